@@ -9,7 +9,7 @@ from support.command import ROOT
 
 from pipe_lang.audit.verifying import verify
 from pipe_lang.errors import Fault
-from pipe_lang.host import trail_format
+from pipe_lang.host.trail import trail_format
 
 
 def lines_of(trail):

@@ -10,7 +10,7 @@ import pytest
 from support.gateway import PLAIN_SERVER
 from support.jail import CANARY, needed
 
-from pipe_lang.host.registries import registry_settings, without_credentials
+from pipe_lang.host.config.registries import registry_settings, without_credentials
 from pipe_lang.policy.runners import download_command
 
 NPM_END = " --yes --call true"

@@ -20,7 +20,7 @@ def model_folder(hub_variables):
     from pipe_lang.api import Runtime
     from pipe_lang.host.environment import Environment
     from pipe_lang.host.masking import Masker
-    from pipe_lang.host.model_cache import ModelCache
+    from pipe_lang.host.models.cache import ModelCache
 
     def folder(model):
         with Runtime(environ=hub_variables) as runtime:

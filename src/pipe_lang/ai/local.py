@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Request, Wire
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
-from pipe_lang.host.model_files import ModelFiles, OpenModel, require_libraries
+from pipe_lang.host.models.files import ModelFiles, OpenModel, require_libraries
 from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
@@ -85,7 +85,7 @@ class LocalWire(Wire):
         self._loaded = None
         with _failures_worded(f"cannot load the model {model}"):
             from pipe_lang.ai.local_chat import Chat
-            from pipe_lang.host.model_engine import Engine
+            from pipe_lang.host.models.engine import Engine
 
             self._loaded = model, Chat(Engine(self._files[model]))
         return self._loaded[1]

@@ -13,7 +13,7 @@ from pipe_lang.ai.wire import Reply, Request, Tokens, ToolCall
 from pipe_lang.errors import Fault
 
 if TYPE_CHECKING:
-    from pipe_lang.host.model_engine import Engine
+    from pipe_lang.host.models.engine import Engine
 
 # More than this would take minutes to read, and gigabytes to remember.
 MAX_CONTEXT_TOKENS = 32_768

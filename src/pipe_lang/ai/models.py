@@ -119,7 +119,7 @@ class Models(Service):
 def _connection(chosen: Selection, path: str) -> Connection:
     import httpx2
 
-    from pipe_lang.host.http_transport import connection_to
+    from pipe_lang.host.http.transport import connection_to
 
     try:
         return connection_to(httpx2.URL(chosen.host + path), (), chosen.origin_set_under)

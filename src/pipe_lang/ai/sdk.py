@@ -14,7 +14,7 @@ import httpx2
 from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Wire
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_transport import GatedTransport
+from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.runtime.context import Context
 
 T = TypeVar("T")

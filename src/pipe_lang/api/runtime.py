@@ -7,10 +7,10 @@ from pipe_lang import stdlib
 from pipe_lang.ai.settings import Settings
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.errors import PipeError, Stop
+from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
 from pipe_lang.host.console import OutputClosed, as_binary
+from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
-from pipe_lang.host.locations import PathName, path_text
-from pipe_lang.host.operator_profiles import ProfileSource, load_profile
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.tools.toolbox import Toolbox

@@ -20,8 +20,8 @@ from pipe_lang.audit.wording import counted
 from pipe_lang.cli.audit_flags import HELP, parse_audit_flags
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host import trail_files
 from pipe_lang.host.failures import os_text
+from pipe_lang.host.trail import trail_files
 from pipe_lang.values.text import printable
 
 

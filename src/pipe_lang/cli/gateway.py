@@ -12,8 +12,8 @@ from pipe_lang.gateway.accepting import accept
 from pipe_lang.gateway.fetching import fetch
 from pipe_lang.gateway.serving import TOKEN_VARIABLE, Http, serve
 from pipe_lang.gateway.setup import Setup
+from pipe_lang.host.config.operator_profiles import is_profile_file
 from pipe_lang.host.failures import reported
-from pipe_lang.host.operator_profiles import is_profile_file
 from pipe_lang.host.terminal import Terminal
 from pipe_lang.policy.hosts import join_authority
 from pipe_lang.runtime.context import Context

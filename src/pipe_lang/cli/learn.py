@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pipe_lang.analysis import check
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.session import run_script, runtime_for, write_error
+from pipe_lang.host.config.profile_file import check_writable, write_profile
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.host.observer import Observer
-from pipe_lang.host.profile_file import check_writable, write_profile
 from pipe_lang.values.text import printable
 
 USAGE = """\

@@ -4,9 +4,9 @@ import posixpath
 import re
 from typing import Any, NamedTuple
 
-from pipe_lang.host.config_files import ConfigFile, read_config
+from pipe_lang.host.config.config_files import ConfigFile, read_config
+from pipe_lang.host.fs.locations import real_path
 from pipe_lang.host.host import Host
-from pipe_lang.host.locations import real_path
 from pipe_lang.mcp.wire import Json, as_map, maps_in
 from pipe_lang.policy.paths import within
 

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.config import Config
 from pipe_lang.gateway.entries import Entry, Remote
+from pipe_lang.host.config.pin_file import pin_folder
+from pipe_lang.host.fs.locations import names_of, real_path
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch.needs import system_paths
-from pipe_lang.host.locations import names_of, real_path
-from pipe_lang.host.pin_file import pin_folder
 from pipe_lang.policy.hosts import join_authority
 from pipe_lang.policy.paths import PathGlob, within, within_any
 from pipe_lang.policy.profile import NONE, Profile

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import Config, Written
 from pipe_lang.gateway.references import References
-from pipe_lang.host.env_files import read_env_file
+from pipe_lang.host.config.env_files import read_env_file
+from pipe_lang.host.config.operator_profiles import is_profile_file, load_profile
+from pipe_lang.host.fs.locations import is_folder, real_path
 from pipe_lang.host.host import Host
-from pipe_lang.host.locations import is_folder, real_path
-from pipe_lang.host.operator_profiles import is_profile_file, load_profile
 from pipe_lang.mcp.wire import as_map
 from pipe_lang.policy.config import BadKey
 from pipe_lang.policy.profile import Profile

@@ -9,10 +9,10 @@ import re
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Local
 from pipe_lang.gateway.setup import Setup
+from pipe_lang.host.config.registries import registry_settings
+from pipe_lang.host.fs.locations import real_path, status_of
 from pipe_lang.host.launch.needs import CA_VARIABLES
-from pipe_lang.host.locations import real_path, status_of
 from pipe_lang.host.processes import Processes
-from pipe_lang.host.registries import registry_settings
 from pipe_lang.policy.paths import within
 from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.runners import download_command

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.pin_file import PinFile
+from pipe_lang.host.config.pin_file import PinFile
 from pipe_lang.mcp.wire import Json
 
 FORMAT_VERSION = 1

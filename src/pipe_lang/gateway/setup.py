@@ -8,9 +8,9 @@ from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.confinement import Confinement, excess
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
 from pipe_lang.gateway.pins import Pins
-from pipe_lang.host.operator_profiles import load_profile
-from pipe_lang.host.pin_file import PinFile
-from pipe_lang.host.registries import registry_settings, without_credentials
+from pipe_lang.host.config.operator_profiles import load_profile
+from pipe_lang.host.config.pin_file import PinFile
+from pipe_lang.host.config.registries import registry_settings, without_credentials
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.settings import Credentials, OAuth, Settings
 from pipe_lang.mcp.wire import safe_names

@@ -6,10 +6,10 @@ from typing import Any, NoReturn, Protocol
 
 from pipe_lang.errors import Refusal, Stop
 from pipe_lang.host.masking import Masker
-from pipe_lang.host.spans import Spans
 from pipe_lang.host.threads import Threads
-from pipe_lang.host.trail import Trail
-from pipe_lang.host.trail_format import harmless
+from pipe_lang.host.trail.spans import Spans
+from pipe_lang.host.trail.trail_format import harmless
+from pipe_lang.host.trail.writer import Trail
 from pipe_lang.policy.ledger import Ledger
 from pipe_lang.policy.scope import Chain
 

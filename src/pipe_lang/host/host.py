@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeVar, cast
 from pipe_lang.host.clock import Clock
 from pipe_lang.host.console import Console
 from pipe_lang.host.environment import Environment
-from pipe_lang.host.file_requests import FileRequests
-from pipe_lang.host.files import Files
+from pipe_lang.host.fs.files import Files
+from pipe_lang.host.fs.open_files import OpenFiles
+from pipe_lang.host.fs.protected import ProtectedPaths
+from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.modules import Modules
-from pipe_lang.host.open_files import OpenFiles
-from pipe_lang.host.protected import ProtectedPaths
 from pipe_lang.host.sandbox import Sandbox
-from pipe_lang.host.spans import Spans, operators_spans
 from pipe_lang.host.threads import Threads
-from pipe_lang.host.trail import Trail
+from pipe_lang.host.trail.spans import Spans, operators_spans
+from pipe_lang.host.trail.writer import Trail
 from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
-    from pipe_lang.host.connector import Connector
-    from pipe_lang.host.http_client import HttpClient
+    from pipe_lang.host.http.client import HttpClient
+    from pipe_lang.host.net.connector import Connector
 
 # From a host name and port to the addresses to dial, in order. Raises OSError.
 Resolver = Callable[[str, int], Sequence[str]]
@@ -94,13 +94,13 @@ class Host:
 
     @property
     def connector(self) -> "Connector":
-        from pipe_lang.host.connector import Connector
+        from pipe_lang.host.net.connector import Connector
 
         return self.part(Connector)
 
     @property
     def http(self) -> "HttpClient":
-        from pipe_lang.host.http_client import HttpClient
+        from pipe_lang.host.http.client import HttpClient
 
         return self.part(HttpClient)
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 
-from pipe_lang.host.file_requests import FileRequests
+from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
+from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.host import Host, Options
-from pipe_lang.host.operator_profiles import ProfileSource, load_profile
 from pipe_lang.policy.config import Surroundings
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.network_access import Connection
@@ -57,7 +57,7 @@ class Inspector:
         """What the gate would judge before it looks the host up, or None for a bad URL."""
         import httpx2
 
-        from pipe_lang.host.http_transport import connection_to
+        from pipe_lang.host.http.transport import connection_to
 
         try:
             return connection_to(httpx2.URL(url))

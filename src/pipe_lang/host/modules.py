@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.config.saved_text import read_saved_text, saved_text
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.failures import reported
-from pipe_lang.host.file_requests import FileRequests
-from pipe_lang.host.files import Files
+from pipe_lang.host.fs.files import Files
+from pipe_lang.host.fs.protected import ProtectedPaths
+from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
-from pipe_lang.host.protected import ProtectedPaths
-from pipe_lang.host.saved_text import read_saved_text, saved_text
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.paths import within_any
 

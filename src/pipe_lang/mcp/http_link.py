@@ -12,10 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._per_request_error import PerRequestError
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.async_http import AsyncGatedTransport
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_headers import checked_header
-from pipe_lang.host.http_transport import connection_to
+from pipe_lang.host.http.async_transport import AsyncGatedTransport
+from pipe_lang.host.http.headers import checked_header
+from pipe_lang.host.http.transport import connection_to
 from pipe_lang.mcp.http_mending import Mending
 from pipe_lang.mcp.link import Link
 from pipe_lang.mcp.settings import Credentials

@@ -10,8 +10,8 @@ import httpx2
 from mcp.client import oauth
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.asgi import Listener, respond
 from pipe_lang.host.host import Host
+from pipe_lang.host.http.asgi import Listener, respond
 from pipe_lang.host.loop import ACTING_FOR, Loop
 from pipe_lang.mcp.settings import OAuth
 from pipe_lang.values.text import printable

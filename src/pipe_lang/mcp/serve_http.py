@@ -9,7 +9,7 @@ from typing import Any
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.asgi import Listener, respond
+from pipe_lang.host.http.asgi import Listener, respond
 from pipe_lang.host.loop import Loop
 from pipe_lang.mcp.server import Hub
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES

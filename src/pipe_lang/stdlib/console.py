@@ -5,8 +5,8 @@ Under a restricting profile `env` sees only the variables that the profile's `en
 
 import posixpath
 
+from pipe_lang.host.config.saved_text import saved_text
 from pipe_lang.host.host import Host
-from pipe_lang.host.saved_text import saved_text
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.stdlib.strings import WHITE_SPACE

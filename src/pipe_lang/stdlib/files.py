@@ -5,8 +5,8 @@ gives at most 2 GiB. Under `temp-only`, paths lead into the sandbox folder.
 """
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.fs.open_files import FileLock
 from pipe_lang.host.host import Host
-from pipe_lang.host.open_files import FileLock
 from pipe_lang.runtime.arguments import Data, LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, decode, encode

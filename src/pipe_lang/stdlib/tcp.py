@@ -13,7 +13,7 @@ from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, decode, type_name
 
 if TYPE_CHECKING:
-    from pipe_lang.host.tcp import Tcp, TcpConnection
+    from pipe_lang.host.net.tcp import Tcp, TcpConnection
 
 
 @builtin(Effect.LISTEN)
@@ -25,7 +25,7 @@ def tcp_listen(host: Host, name: str, port: LooseInt | None = None) -> Value:
 @builtin(Effect.LISTEN)
 def tcp_accept(host: Host, listener: Value) -> Value:
     """Wait for the next connection."""
-    from pipe_lang.host.tcp import TcpListener
+    from pipe_lang.host.net.tcp import TcpListener
 
     if not isinstance(listener, TcpListener):
         raise Fault(f"listener must be a TCP_LISTENER, not {type_name(listener)}")
@@ -80,7 +80,7 @@ def tcp_write(host: Host, connection: Value, data: Data) -> None:
 @builtin(Effect.NET)
 def tcp_close(host: Host, endpoint: Value) -> None:
     """Close a connection or a listener. Repeatable."""
-    from pipe_lang.host.tcp import Endpoint
+    from pipe_lang.host.net.tcp import Endpoint
 
     if not isinstance(endpoint, Endpoint):
         raise Fault(f"endpoint must be a TCP_CONN or TCP_LISTENER, not {type_name(endpoint)}")
@@ -111,13 +111,13 @@ def _positive(name: str, number: int) -> int:
 
 def _tcp(host: Host) -> "Tcp":
     # Imported here because `ssl` is slow to load.
-    from pipe_lang.host.tcp import Tcp
+    from pipe_lang.host.net.tcp import Tcp
 
     return host.part(Tcp)
 
 
 def _connection(value: Value) -> "TcpConnection":
-    from pipe_lang.host.tcp import TcpConnection
+    from pipe_lang.host.net.tcp import TcpConnection
 
     if not isinstance(value, TcpConnection):
         raise Fault(f"connection must be a TCP_CONN, not {type_name(value)}")

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from pipe_lang.host.locations import resolve
+from pipe_lang.host.fs.locations import resolve
 
 _TAIL_LENGTH = 16 * 1024
 _MAX_CANDIDATES = 50

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipe_lang.host.environment import Environment
+from pipe_lang.host.fs.locations import resolve
 from pipe_lang.host.launch.command_line import INTERPRETER, beginning
-from pipe_lang.host.locations import resolve
 from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.rights import granted_roots
 from pipe_lang.policy.scope import Chain

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pipe_lang.errors import PipeError, Refusal, Stop
-from pipe_lang.host.denied import HardLinks
+from pipe_lang.host.fs.denied import HardLinks
+from pipe_lang.host.fs.locations import status_of
 from pipe_lang.host.gate import Request
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch import complaints
 from pipe_lang.host.launch.tampering import Snapshot
-from pipe_lang.host.locations import status_of
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.hosts import ListenRule, Target, address_of, join_authority, normal_host
 from pipe_lang.policy.launch_plan import Plan

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 
-from pipe_lang.host.locations import status_of
+from pipe_lang.host.fs.locations import status_of
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import within
 

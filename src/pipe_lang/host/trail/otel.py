@@ -13,10 +13,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from pipe_lang.errors import PipeError, Refusal
 from pipe_lang.host.masking import Masker
-from pipe_lang.host.otel_conventions import Shape, mcp_shape, shape_of
-from pipe_lang.host.otel_delivery import Delivery
-from pipe_lang.host.spans import Spans
-from pipe_lang.host.trail_format import harmless
+from pipe_lang.host.trail.otel_conventions import Shape, mcp_shape, shape_of
+from pipe_lang.host.trail.otel_delivery import Delivery
+from pipe_lang.host.trail.spans import Spans
+from pipe_lang.host.trail.trail_format import harmless
 
 _CARRIED = ("traceparent", "tracestate")
 

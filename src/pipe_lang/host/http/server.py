@@ -14,7 +14,7 @@ import h11
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.sockets import patiently
+from pipe_lang.host.net.sockets import patiently
 from pipe_lang.host.streams import deadline_in
 from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.policy.hosts import ListenRule

@@ -11,7 +11,7 @@ import httpx2
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_transport import GatedTransport
+from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.host.loop import ACTING_FOR, Loop
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ import httpx2
 from pipe_lang.errors import Fault
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_transport import GatedTransport
-from pipe_lang.host.model_cache import COMMIT, ModelCache, is_model_file, missing_from
+from pipe_lang.host.http.transport import GatedTransport
+from pipe_lang.host.models.cache import COMMIT, ModelCache, is_model_file, missing_from
 
 _EVENT = "model_download"
 _PATIENCE_SECONDS = 60

@@ -16,9 +16,9 @@ import torch
 import transformers
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.model_cache import is_weights
-from pipe_lang.host.model_files import OpenModel
-from pipe_lang.host.saved_text import MAX_BYTES, saved_text
+from pipe_lang.host.config.saved_text import MAX_BYTES, saved_text
+from pipe_lang.host.models.cache import is_weights
+from pipe_lang.host.models.files import OpenModel
 
 # Settings that a configuration class reads without declaring them.
 _UNDECLARED_SETTINGS = ("rope_theta", "rope_scaling", "partial_rotary_factor", "head_dim")

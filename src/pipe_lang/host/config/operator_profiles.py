@@ -36,7 +36,7 @@ def is_profile_file(name: str) -> bool:
 
 
 def _from_file(host: Host, path: str) -> Profile:
-    from pipe_lang.host.config_files import read_config
+    from pipe_lang.host.config.config_files import read_config
 
     file = read_config(path, host.environment.cwd)
     host.protected.add(path)

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from pipe_lang.errors import Fault
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.model_cache import ModelCache, is_model_file, missing_from
+from pipe_lang.host.models.cache import ModelCache, is_model_file, missing_from
 
 OpenModel = Mapping[str, BinaryIO]
 
@@ -70,7 +70,7 @@ class ModelFiles:
         cache = ModelCache(host.environment, model)
         host.protected.add(cache.folder)
         if not cache.snapshot() and not host.gate.chain:
-            from pipe_lang.host.model_hub import Download
+            from pipe_lang.host.models.hub import Download
 
             Download(host, model, cache).run()
         if not (folder := cache.snapshot()):

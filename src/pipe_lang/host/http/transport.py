@@ -14,8 +14,8 @@ import httpx2
 
 from pipe_lang.host.failures import os_text
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_pools import Pools, Route
-from pipe_lang.host.proxies import proxy_for
+from pipe_lang.host.http.pools import Pools, Route
+from pipe_lang.host.net.proxies import proxy_for
 from pipe_lang.host.streams import deadline_in
 from pipe_lang.policy.hosts import Target, normal_host, path_segments
 from pipe_lang.policy.network_access import Connection

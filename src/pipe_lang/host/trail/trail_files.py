@@ -12,8 +12,8 @@ from pipe_lang.errors import Fault
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.failures import reported
 from pipe_lang.host.masking import Masker
-from pipe_lang.host.trail import trail_folder
-from pipe_lang.host.trail_format import LINE_START, MAX_LINE_BYTES
+from pipe_lang.host.trail.trail_format import LINE_START, MAX_LINE_BYTES
+from pipe_lang.host.trail.writer import trail_folder
 
 SUFFIX = ".jsonl"
 _POLL_SECONDS = 0.1

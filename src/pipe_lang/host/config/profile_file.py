@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.config.operator_profiles import FORMAT_VERSION
 from pipe_lang.host.failures import reported
 from pipe_lang.host.inspection import Inspector
-from pipe_lang.host.operator_profiles import FORMAT_VERSION
 
 _LINE_LENGTH = 100
 

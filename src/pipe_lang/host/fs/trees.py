@@ -6,7 +6,7 @@ import stat
 from contextlib import ExitStack, suppress
 
 from pipe_lang.host.failures import os_error
-from pipe_lang.host.locations import holding_folder
+from pipe_lang.host.fs.locations import holding_folder
 
 
 def make_folders(real: str) -> None:

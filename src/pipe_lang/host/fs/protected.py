@@ -5,7 +5,7 @@ import sys
 from functools import cached_property
 
 from pipe_lang.host.environment import FOLDS_CASE, Environment
-from pipe_lang.host.locations import names_of, status_of
+from pipe_lang.host.fs.locations import names_of, status_of
 from pipe_lang.policy.protected import protected_root
 
 
@@ -55,7 +55,7 @@ def _installation() -> list[str]:
     import sysconfig
 
     return [
-        os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
+        os.path.abspath(os.path.join(__file__, "../../..")),
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
         site.getusersitepackages(),

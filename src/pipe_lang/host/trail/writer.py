@@ -10,10 +10,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pipe_lang.errors import Refusal
-from pipe_lang.host import trail_format
 from pipe_lang.host.failures import os_text
-from pipe_lang.host.locations import names_of
+from pipe_lang.host.fs.locations import names_of
 from pipe_lang.host.masking import Masker
+from pipe_lang.host.trail import trail_format
 from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.scope import Chain
 from pipe_lang.policy.stated import stated_keys

@@ -6,12 +6,12 @@ import stat
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pipe_lang.host.denied import HardLinks
 from pipe_lang.host.environment import FOLDS_CASE
 from pipe_lang.host.failures import os_error
-from pipe_lang.host.locations import descendants, is_standard_stream, resolve, status_of
-from pipe_lang.host.protected import ProtectedPaths
-from pipe_lang.host.trail import Trail
+from pipe_lang.host.fs.denied import HardLinks
+from pipe_lang.host.fs.locations import descendants, is_standard_stream, resolve, status_of
+from pipe_lang.host.fs.protected import ProtectedPaths
+from pipe_lang.host.trail.writer import Trail
 from pipe_lang.policy.file_access import FileAccess, mapped_path
 from pipe_lang.policy.paths import folded, normalised, within, within_any
 from pipe_lang.policy.scope import Chain

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.config.saved_text import read_saved_text
 from pipe_lang.host.host import Host
-from pipe_lang.host.saved_text import read_saved_text
 from pipe_lang.policy.runners import runner_of
 
 _NPM_SETTING = re.compile(r"(?m)^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)")

@@ -11,7 +11,7 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 
 
 class Spans:
-    """Exports nothing. `host/otel.py` has the subclass that does."""
+    """Exports nothing. `host/trail/otel.py` has the subclass that does."""
 
     exporting = False
 
@@ -49,8 +49,8 @@ def operators_spans(
     if not exporters or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return Spans()
     try:
-        from pipe_lang.host.otel import ExportedSpans
-        from pipe_lang.host.otel_delivery import Delivery
+        from pipe_lang.host.trail.otel import ExportedSpans
+        from pipe_lang.host.trail.otel_delivery import Delivery
 
         return ExportedSpans(Delivery(exporters, warn), script, masker, unstoppable)
     except ImportError:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.saved_text import read_saved_text
+from pipe_lang.host.config.saved_text import read_saved_text
 
 MAX_MIB = 1
 # JSON with comments takes a far slower parser.

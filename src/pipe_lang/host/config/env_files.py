@@ -3,7 +3,7 @@
 import re
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.saved_text import read_saved_text
+from pipe_lang.host.config.saved_text import read_saved_text
 
 _BLANK = re.compile(r"(?:\s+|#.*)*+")
 _SETTING = re.compile(

@@ -11,8 +11,8 @@ import httpx2
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
-from pipe_lang.host.http_headers import TOKEN, checked_header, header_map
-from pipe_lang.host.http_transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
+from pipe_lang.host.http.headers import TOKEN, checked_header, header_map
+from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
 from pipe_lang.values import decode
 from pipe_lang.values.text import printable
 

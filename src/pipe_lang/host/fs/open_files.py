@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.failures import os_error, reported
-from pipe_lang.host.files import Files
+from pipe_lang.host.fs.files import Files
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import MAX_READ_BYTES, deadline_in, write_whole
 from pipe_lang.host.threads import Threads, wait_slice

@@ -1,0 +1,1 @@
+"""What the operator wrote, or keeps, to decide a run."""

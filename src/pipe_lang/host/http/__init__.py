@@ -1,0 +1,1 @@
+"""HTTP in both directions, over the sockets of `net`."""

@@ -1,0 +1,1 @@
+"""The audit trail on disk, and its events as spans."""
