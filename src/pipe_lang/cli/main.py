@@ -3,21 +3,16 @@
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
-from types import FrameType
 from typing import NoReturn
 
-from pipe_lang.cli.flags import Flags, parse_flags
+from pipe_lang.cli.flags import parse_flags
 from pipe_lang.cli.session import run_script, runtime_for, write_error
+from pipe_lang.cli.signals import Ended, end_on_signals, start_timeout
 from pipe_lang.errors import PipeError
 from pipe_lang.values.text import printable
-
-TIMEOUT_STATUS = 124
-# After a signal, children get this long to end before we leave regardless.
-_CLOSING_SECONDS = 8
 
 HELP = """\
 Pipe: a scripting language in which an AI agent and its sandbox are one program.
@@ -50,16 +45,10 @@ Flags that grant something or write a file, read only before FILE:
 """
 
 
-class _Ended(BaseException):
-    def __init__(self, status: int, message: str = "") -> None:
-        self.status = status
-        self.message = message
-
-
 def main() -> NoReturn:
     try:
         status = _reporting_errors(sys.argv[1:])
-    except _Ended as ended:
+    except Ended as ended:
         if ended.message:
             write_error(ended.message)
         status = ended.status
@@ -68,9 +57,7 @@ def main() -> NoReturn:
 
 
 def _reporting_errors(words: list[str]) -> int:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            _end_on(number, _Ended(128 + number))
+    end_on_signals()
     try:
         status = _dispatch(words)
         if sys.stdout is not None:
@@ -91,7 +78,7 @@ def _run_command(module: str, words: list[str]) -> int:
 def _run_timed(module: str, words: list[str]) -> int:
     command = import_module(f"pipe_lang.cli.{module}")
     request = command.parse(words)
-    _start_timeout(request.flags)
+    start_timeout(request.flags.timeout)
     status: int = command.main(request)
     return status
 
@@ -118,7 +105,7 @@ def _dispatch(words: list[str]) -> int:
 
         print(f"Pipe (SPR) v1.3.0, as implemented by pipe-lang {version('pipe-lang')}")
         return 0
-    _start_timeout(flags)
+    start_timeout(flags.timeout)
     if "-test" in flags.switches:
         from pipe_lang.cli.test_runner import run_tests
 
@@ -128,22 +115,3 @@ def _dispatch(words: list[str]) -> int:
         return 1
     with runtime_for(flags, flags.args) as runtime:
         return run_script(runtime, flags)
-
-
-def _start_timeout(flags: Flags) -> None:
-    if flags.timeout:
-        message = f"TIMEOUT: execution exceeded {flags.timeout:g}s"
-        _end_on(signal.SIGALRM, _Ended(TIMEOUT_STATUS, message))
-        signal.setitimer(signal.ITIMER_REAL, flags.timeout)
-
-
-def _end_on(number: signal.Signals, ended: _Ended) -> None:
-    def end(_number: int, _frame: FrameType | None) -> None:
-        # A second signal is someone's impatience with the closing itself.
-        signal.signal(number, lambda *_: os._exit(ended.status))
-        leave = threading.Timer(_CLOSING_SECONDS, os._exit, [ended.status])
-        leave.daemon = True
-        leave.start()
-        raise ended
-
-    signal.signal(number, end)
