@@ -113,7 +113,6 @@ def test_a_bad_profile_file_stops_the_run(pipe, name, content, message):
         (["--ai-provider", "nope", "x"], "nope"),
         (["-c", "x = 1"], "Parse errors:\n  line 1 col 3"),
         (["-c", "1 / 0"], "Runtime error: E003: division by zero"),
-        ([], "Usage:"),
     ],
 )
 def test_a_failure_gives_its_cause_and_status_1(pipe, words, message):

@@ -32,7 +32,7 @@ Mask = Callable[[str], str]
 
 def main(words: list[str]) -> int:
     flags = parse_flags([word for word in words if word != "--json"])
-    if flags.switches & {"-h", "--help"}:
+    if flags.asks_for_help:
         print(USAGE, end="")
         return 0
     files = [flags.file or "-c", *flags.args]

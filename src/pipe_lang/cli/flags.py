@@ -15,7 +15,7 @@ _ONLY_BEFORE_SCRIPT = (
     "--audit-file",
     "-c",
 )
-_WITH_VALUE = (
+WITH_VALUE = (
     "--sandbox-profile",
     "--timeout",
     "--ai-provider",
@@ -58,6 +58,10 @@ class Flags:
     def has_script(self) -> bool:
         return self.file is not None or self.source is not None
 
+    @property
+    def asks_for_help(self) -> bool:
+        return not self.switches.isdisjoint(("-h", "--help"))
+
 
 def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str] = ()) -> Flags:
     """A `command` of ours forwards no arguments, so its flags count wherever they stand."""
@@ -66,11 +70,11 @@ def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str
     for word in rest:
         forwarded = flags.has_script and not command
         name, equals, attached = word.partition("=")
-        is_ours = name in _WITH_VALUE or word in _SWITCHES
+        is_ours = name in WITH_VALUE or word in _SWITCHES
         if word == "--":
             _take_plain(flags, [word, *rest] if flags.has_script else list(rest))
         elif is_ours and not (forwarded and name in _ONLY_BEFORE_SCRIPT):
-            if name in _WITH_VALUE:
+            if name in WITH_VALUE:
                 _take_value(flags, name, attached if equals else next_value(name, rest))
             elif word == "--sandbox":
                 flags.profiles.append("strict")
@@ -137,6 +141,6 @@ def _seconds(text: str) -> float:
 def _nearest(name: str, own_flags: Sequence[str]) -> str:
     import difflib
 
-    known = [*_WITH_VALUE, *_SWITCHES, *own_flags]
+    known = [*WITH_VALUE, *_SWITCHES, *own_flags]
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return f" (did you mean {close[0]}?)" if close else ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pipe_lang.cli.flags import Flags, UsageError, next_value, parse_flags
 from pipe_lang.cli.session import runtime_for
+from pipe_lang.cli.signals import start_timeout
 from pipe_lang.gateway import client_entry
 from pipe_lang.gateway.accepting import accept
 from pipe_lang.gateway.fetching import fetch
@@ -81,13 +82,15 @@ def parse(words: list[str]) -> Request:
     return request
 
 
-def main(request: Request) -> int:
+def main(words: list[str]) -> int:
+    request = parse(words)
     flags = request.flags
-    if flags.switches & {"-h", "--help"}:
+    if flags.asks_for_help:
         print(HELP, end="")
         return 0
     if flags.file is None:
         raise UsageError("name the client's MCP configuration; see pipe gateway --help")
+    start_timeout(flags.timeout)
     for folder in request.values.get("--cwd", []):
         with reported("open", folder):
             os.chdir(os.path.expanduser(folder))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pipe_lang.analysis import check
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.session import run_script, runtime_for, write_error
+from pipe_lang.cli.signals import start_timeout
 from pipe_lang.host.config.profile_file import check_writable, write_profile
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.host.observer import Observer
@@ -43,7 +44,7 @@ def parse(words: list[str]) -> Request:
         else:
             others.append(word)
     flags = parse_flags(others)
-    if not flags.switches & {"-h", "--help"}:
+    if not flags.asks_for_help:
         if len(own["-o"]) != 1 or not flags.has_script or "-test" in flags.switches:
             raise UsageError("write: pipe learn -o PROFILE FILE [args]")
         if flags.profiles:
@@ -53,11 +54,12 @@ def parse(words: list[str]) -> Request:
     return Request(flags, "".join(own["-o"]), own["--env"])
 
 
-def main(request: Request) -> int:
-    flags, output, variables = request
-    if flags.switches & {"-h", "--help"}:
+def main(words: list[str]) -> int:
+    flags, output, variables = parse(words)
+    if flags.asks_for_help:
         print(USAGE, end="")
         return 0
+    start_timeout(flags.timeout)
     check_writable(output)
     source, expected = _looked_over(flags)
     with runtime_for(flags, flags.args) as runtime:

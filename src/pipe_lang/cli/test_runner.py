@@ -1,16 +1,31 @@
-"""`pipe -test`: run test files, each in a runtime of its own."""
+"""`pipe test`: run test files, each in a runtime of its own."""
 
 import glob
 import os
 from dataclasses import replace
 
-from pipe_lang.cli.flags import Flags
+from pipe_lang.cli.flags import Flags, parse_flags
 from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import runtime_for, write_error
+from pipe_lang.cli.signals import start_timeout
 from pipe_lang.errors import ParseError, PipeError
 
+HELP = """\
+Usage: pipe test [flags] [PATH...]
 
-def run_tests(flags: Flags) -> int:
+Runs each file, and the *_test.pipe files of each folder (or else its *.test.pipe files), in name
+order and with fresh variables. The default is the working directory. The status is 1 if any fails.
+
+The flags are those of a run, such as --sandbox-profile and --timeout: see pipe --help.
+"""
+
+
+def main(words: list[str]) -> int:
+    flags = parse_flags(words)
+    if flags.asks_for_help:
+        print(HELP, end="")
+        return 0
+    start_timeout(flags.timeout)
     paths = [flags.file, *flags.args] if flags.file else [""]
     files = [file for path in paths for file in _test_files(path)]
     if not files:

@@ -1,0 +1,67 @@
+"""`pipe help [COMMAND]`."""
+
+from pipe_lang.cli.commands import MODULES, SPELLINGS, advice_on, run_command
+from pipe_lang.cli.flags import UsageError
+
+HELP = """\
+Pipe: a scripting language in which an AI agent and its sandbox are one program.
+
+Usage:
+  pipe [flags] FILE [args]        run a program; also pipe run
+  pipe [flags] -c SOURCE [args]   run source text
+  pipe [flags]                    start the REPL; also pipe repl
+  pipe COMMAND ...                see pipe help COMMAND
+
+Writing programs:
+  new            write a starter agent with a tight profile
+  test           run *_test.pipe files
+  fmt            format source files
+  doc            write Markdown from --! comments, or the builtin reference
+  ast            print a program's syntax tree
+  lsp            serve an editor as its language server
+  build          pack a program and its modules into one executable file
+
+The sandbox:
+  check          list a program's effects and faults without running it
+  learn          run a trusted program and write the profile that it needs
+  audit          show what a run did, or check its trail
+  gateway        sandbox the MCP servers of a client's configuration
+  doctor         report what this machine can enforce on child processes
+
+Modules:
+  init           start a module
+  validate       check a module's pipe.json
+  search         look in the registry
+  get            download one module
+  install        download the dependencies of pipe.json, and write pipe.lock
+  gen-registry   write the registry.json of a folder of modules
+
+Flags that restrict, read from anywhere before a `--`:
+  --sandbox-profile NAME   a preset (strict, noexec, isolated, networked) or a .json or .toml
+                           file; repeat it to form a chain
+  --sandbox                the same as --sandbox-profile strict
+  --timeout SECONDS        end the whole run with status 124
+  --ai-provider NAME       the model provider to start with
+
+Flags that grant something or write a file, read only before FILE:
+  --allow-ai               let --sandbox call models
+  --ai-host URL            the provider's origin
+  --approve GLOB           approve these tools in advance; repeatable
+  --audit-file PATH        keep the audit trail, in this file
+  --unconfined-children    start children even where the kernel cannot confine them
+
+  -h, --help, --version
+
+Go Pipe's spellings, such as -fmt and -test, work too.
+"""
+
+
+def main(words: list[str]) -> int:
+    topics = [word for word in words if word not in ("-h", "--help")]
+    if not topics or topics[0] == "help":
+        print(HELP, end="")
+        return 0
+    command = SPELLINGS.get(topics[0], topics[0])
+    if command not in MODULES:
+        raise UsageError(f"there is no command '{command}' ({advice_on(command)})")
+    return run_command(command, ["--help"])

@@ -1,0 +1,97 @@
+"""Which command the words choose."""
+
+import subprocess
+import sys
+
+import pytest
+from support.command import PIPE
+
+from pipe_lang.cli import commands
+from pipe_lang.cli.flags import UsageError
+
+
+@pytest.fixture
+def chosen(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(commands, "run_command", lambda name, words: " ".join([name, *words]))
+    return lambda line: commands.dispatch(line.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "meaning"),
+    [
+        ("", "repl"),
+        ("--sandbox --timeout 3", "repl --sandbox --timeout 3"),
+        ("fmt a.pipe", "fmt a.pipe"),
+        ("-fmt a.pipe --indent-size 2", "fmt a.pipe --indent-size 2"),
+        ("--indent-size 2 -fmt a.pipe", "fmt --indent-size 2 a.pipe"),
+        ("--check a.pipe", "fmt --check a.pipe"),
+        ("--check -fmt a.pipe", "fmt --check a.pipe"),
+        ("--builtins -doc", "doc --builtins"),
+        ("--embed-file x -build a.pipe -o b", "build --embed-file x a.pipe -o b"),
+        ("-gen-registry d", "gen-registry d"),
+        ("--sandbox -get m", "get --sandbox m"),
+        ("--sandbox get m", "get --sandbox m"),
+        ("-search test", "search test"),
+        ("--sandbox-profile test a.pipe", "run --sandbox-profile test a.pipe"),
+        ("--sandbox a.pipe -fmt --update get", "run --sandbox a.pipe -fmt --update get"),
+        ("-c 1 -fmt", "run -c 1 -fmt"),
+        ("-c=1 -fmt", "run -c=1 -fmt"),
+        ("-- -fmt", "run -- -fmt"),
+    ],
+)
+def test_words_choose_a_command(chosen, line, meaning):
+    assert chosen(line) == meaning
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["-bench", "-n 3 -gen", "-build a.pipe -upx", "-publish d", "--update", "--update-check"],
+)
+def test_what_is_not_offered_says_what_to_do(chosen, line):
+    with pytest.raises(UsageError, match=r"is not offered: \w"):
+        chosen(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("format a.pipe", "did you mean pipe fmt?"),
+        ("instal", "did you mean pipe install?"),
+        ("--fmt a.pipe", "did you mean -fmt?"),
+        ("publish", "pipe gen-registry"),
+        ("hello", "did you mean hello.pipe?"),
+        ("zzz", "pipe --help"),
+    ],
+)
+def test_a_mistyped_command_gets_a_suggestion(chosen, tmp_path, line, advice):
+    (tmp_path / "hello.pipe").touch()
+    with pytest.raises(UsageError) as raised:
+        chosen(line)
+    assert advice in raised.value.text
+
+
+def test_commands_after_the_script_are_its_arguments(pipe):
+    words = [*(commands.SPELLINGS.keys() - {"-test"}), "-bench", "--update", "fmt"]
+    assert pipe.ok("print   args", *words) == [f"[{', '.join(words)}]"]
+    assert (pipe.folder / "main.pipe").read_text() == "print   args"
+
+
+def test_a_file_comes_before_a_command_of_its_name(pipe):
+    pipe.write("fmt", "print args")
+    for before in ([], ["--sandbox"], ["run"]):
+        assert pipe.run(*before, "fmt", "a").lines == ["[a]"]
+
+
+def test_help_lists_every_command_and_explains_one(pipe):
+    listing = pipe.run("help").stdout
+    assert set(commands.MODULES) <= set(listing.replace("--", " ").split())
+    assert pipe.run("help", "test").stdout.startswith("Usage: pipe test")
+    assert pipe.run("version").stdout == pipe.run("--version").stdout
+
+
+def test_a_script_loads_no_command(pipe):
+    pipe.write("hello.pipe", "print 1")
+    command = [sys.executable, "-X", "importtime", PIPE, pipe.folder / "hello.pipe"]
+    log = subprocess.run(command, capture_output=True, text=True, env=pipe.env, check=True).stderr
+    assert "pipe_lang.cli.flags" in log and "pipe_lang.cli.commands" not in log
