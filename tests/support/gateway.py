@@ -52,8 +52,8 @@ class Gateways:
         options = {"cwd": self.command.folder, "environ": self.command.env} | self.options
         with Runtime(stderr=self.stderr, **options | streams) as runtime:
             profiles = [profile] if profile else []
-            setup = runtime._perform(
-                lambda: Setup(runtime._context, self.config, profiles, "pipe gateway CONFIG")
+            setup = runtime.engine.perform(
+                lambda: Setup(runtime.engine.context, self.config, profiles, "pipe gateway CONFIG")
             )
             yield runtime, setup
 
@@ -67,7 +67,7 @@ class Gateways:
         """Whether it went well, and what it printed."""
         stdout = io.BytesIO()
         with self.setup(profile, stdout=stdout) as (runtime, setup):
-            return runtime._perform(lambda: job(setup)), stdout.getvalue().decode()
+            return runtime.engine.perform(lambda: job(setup)), stdout.getvalue().decode()
 
     @contextmanager
     def serving(self, profile=None):
@@ -78,7 +78,7 @@ class Gateways:
             def run():
                 with its_output:
                     try:
-                        runtime._perform(lambda: serve(setup, None))
+                        runtime.engine.perform(lambda: serve(setup, None))
                     except PipeError as error:
                         client.failure = error
 

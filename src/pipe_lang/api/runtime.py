@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self, TypedDict, TypeVar, cast
 
-from pipe_lang import stdlib
 from pipe_lang.ai.settings import Settings
 from pipe_lang.api.conversion import to_pipe, to_python
-from pipe_lang.errors import PipeError, Stop
+from pipe_lang.api.engine import Engine
 from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
-from pipe_lang.host.console import OutputClosed, as_binary
+from pipe_lang.host.console import as_binary
 from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
 from pipe_lang.runtime.context import Context
@@ -72,12 +71,11 @@ class Runtime:
             )
         )
         # For Pipe's own commands. It is no part of the stable API.
-        self._context = Context(host, stdlib.declarations())
-        self._closed = False
+        self.engine = Engine(host)
         try:
             with host.threads.under(host.sandbox.root):
                 # Made even if nothing is selected, so that the providers' keys are masked.
-                self._context.service(Settings).select(ai_provider or None, ai_host or None)
+                self.engine.context.service(Settings).select(ai_provider or None, ai_host or None)
                 for source in profile if isinstance(profile, list | tuple) else [profile]:
                     host.sandbox.impose(load_profile(host, cast(ProfileSource, source)))
         except BaseException:
@@ -86,24 +84,26 @@ class Runtime:
 
     def run(self, source: str, *, filename: str = "<string>") -> Any:
         """Run source and give its last statement's value. Later runs see its variables."""
-        return self._perform(lambda: to_python(self._interpreter.run(source, filename)))
+        return self.engine.perform(lambda: to_python(self.engine.interpreter.run(source, filename)))
 
     def execute(self, source: str, *, filename: str = "<string>") -> None:
         """Run source as a script: its last value is dropped, so no task in it is waited for."""
-        self._perform(lambda: self._interpreter.run(source, filename, wait=False))
+        self.engine.perform(lambda: self.engine.interpreter.run(source, filename, wait=False))
 
     def run_file(self, path: PathName) -> None:
         """Run a script. It may import the modules beside it under any profile."""
         filename = path_text(path)
-        modules = self._context.host.modules
-        run = self._interpreter.run
-        self._perform(lambda: run(modules.read_entry(filename), filename, wait=False))
+        modules = self.engine.host.modules
+        run = self.engine.interpreter.run
+        self.engine.perform(lambda: run(modules.read_entry(filename), filename, wait=False))
 
     def call(self, name: str, /, *args: Any) -> Any:
         """Call a function that the program has defined, or a builtin."""
         values = [to_pipe(argument) for argument in args]
-        interpreter = self._interpreter
-        return self._perform(lambda: to_python(interpreter.call(interpreter.lookup(name), *values)))
+        interpreter = self.engine.interpreter
+        return self.engine.perform(
+            lambda: to_python(interpreter.call(interpreter.lookup(name), *values))
+        )
 
     def add_tool(
         self,
@@ -120,23 +120,21 @@ class Runtime:
         """
         from pipe_lang.api.python_tools import python_tool
 
-        tool = python_tool(function, self._context.host.sandbox.root, name, description, schema)
-        self._perform(lambda: self._context.service(Toolbox).add(tool))
+        tool = python_tool(function, self.engine.host.sandbox.root, name, description, schema)
+        self.engine.perform(lambda: self.engine.context.service(Toolbox).add(tool))
         return function
 
     def audit_log(self) -> list[AuditEntry]:
         """The trail so far. Read it before closing; afterwards it is in the file `audit_path`."""
-        return cast(list[AuditEntry], list(self._context.host.trail.entries()))
+        return cast(list[AuditEntry], list(self.engine.host.trail.entries()))
 
     @property
     def audit_path(self) -> str | None:
-        return self._context.host.trail.path
+        return self.engine.host.trail.path
 
     def close(self) -> None:
         """Stop every task, child process and server. Repeatable."""
-        if not self._closed:
-            self._closed = True
-            self._context.close()
+        self.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -144,23 +142,14 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # Older spellings of what `engine` offers.
     @property
     def _interpreter(self) -> Interpreter:
-        return self._context.service(Interpreter)
+        return self.engine.interpreter
+
+    @property
+    def _context(self) -> Context:
+        return self.engine.context
 
     def _perform(self, work: Callable[[], T]) -> T:
-        """Pipe code gets a thread with a deep stack, and this one stays free for Ctrl-C."""
-        if self._closed:
-            raise PipeError("the runtime is closed")
-        host = self._context.host
-        try:
-            # A Python tool that calls back in must not shed the scope that it was called under.
-            with host.threads.under(host.threads.scope_or(host.sandbox.root)):
-                return host.threads.worker(work).result()
-        except PipeError as error:
-            host.masker.mask_error(error)
-            raise
-        except OutputClosed:
-            raise BrokenPipeError("the program's standard output is closed") from None
-        except Stop:
-            raise PipeError("the run was stopped") from None
+        return self.engine.perform(work)

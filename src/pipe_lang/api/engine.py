@@ -1,0 +1,54 @@
+"""What a `Runtime` runs on. Pipe's own commands use it too, but it is no part of the stable API."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from pipe_lang import stdlib
+from pipe_lang.errors import PipeError, Stop
+from pipe_lang.host.console import OutputClosed
+from pipe_lang.host.host import Host
+from pipe_lang.host.threads import Worker
+from pipe_lang.runtime.context import Context
+from pipe_lang.runtime.interpreter import Interpreter
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.context = Context(host, stdlib.declarations())
+        self._closed = False
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return self.context.service(Interpreter)
+
+    def perform(self, work: Callable[[], T]) -> T:
+        """Do `work` under the runtime's profiles. Its errors come out with keys masked."""
+        return self.finish(self.start(work))
+
+    def start(self, work: Callable[[], T]) -> Worker[T]:
+        """Pipe code gets a thread with a deep stack, and this one stays free for Ctrl-C."""
+        if self._closed:
+            raise PipeError("the runtime is closed")
+        threads = self.host.threads
+        # A Python tool that calls back in must not shed the scope that it was called under.
+        with threads.under(threads.scope_or(self.host.sandbox.root)):
+            return threads.worker(work)
+
+    def finish(self, worker: Worker[T]) -> T:
+        try:
+            return worker.result()
+        except PipeError as error:
+            self.host.masker.mask_error(error)
+            raise
+        except OutputClosed:
+            raise BrokenPipeError("the program's standard output is closed") from None
+        except Stop:
+            raise PipeError("the run was stopped") from None
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.context.close()
