@@ -5,13 +5,19 @@ import re
 from pipe_lang.errors import ParseError, Position, SyntaxProblem
 from pipe_lang.syntax.limits import MAX_SOURCE_BYTES
 
+BYTE_ORDER_MARK = "\ufeff"
+SHEBANG = "#!"
+
 _UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 # Surrogates from U+DC80 to U+DCFF stand for bytes that are not UTF-8. The others stand for nothing.
 _STRAY_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
 
 
 class Source:
-    """`text` has no byte-order mark and no CRLF, and is within the size limit."""
+    """`text` has no byte-order mark and no CRLF, and is within the size limit.
+
+    A first line that starts with `#!` has become a comment of the same length.
+    """
 
     __slots__ = ("filename", "text")
 
@@ -24,7 +30,9 @@ class Source:
             )
         if text.startswith(_UTF16_MARKS) or (len(text) > 1 and "\0" in text[:2]):
             raise self._refusal("the file is UTF-16 or binary, not UTF-8", "save it as UTF-8")
-        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        self.text = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")
+        if self.text.startswith(SHEBANG):
+            self.text = "--" + self.text[len(SHEBANG) :]
         if not self.text.isascii() and (stray := re.search(_STRAY_SURROGATE, self.text)):
             raise self.error(stray.start(), f"U+{ord(stray[0]):04X} is not a valid character")
 
