@@ -2,11 +2,9 @@
 
 import json
 import os
-import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
 
@@ -18,16 +16,17 @@ from pipe_lang.audit.table import Table, run_list
 from pipe_lang.audit.verifying import verify
 from pipe_lang.audit.wording import counted
 from pipe_lang.cli.audit_flags import HELP, parse_audit_flags
+from pipe_lang.cli.options import asks_for_help
+from pipe_lang.cli.output import write_text
 from pipe_lang.cli.session import write_error
-from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.failures import os_text
+from pipe_lang.errors import PipeError
 from pipe_lang.host.trail import trail_files
 from pipe_lang.values.text import printable
 
 
 def main(words: list[str]) -> int:
-    if {"-h", "--help"} & set(words):
-        _write([HELP])
+    if asks_for_help(words):
+        write_text([HELP])
         return 0
     if words[:1] == ["list"]:
         return _list(parse_audit_flags("list", words[1:]))
@@ -43,7 +42,7 @@ def _show(flags: Namespace) -> int:
 
     def catch_up() -> None:
         nonlocal warned
-        _write([])
+        write_text([])
         if report.reader.flaw and not warned:
             warned = True
             _warn(f"{path} is not as it was written: {report.reader.flaw}")
@@ -55,9 +54,9 @@ def _show(flags: Namespace) -> int:
         if report.matched > page.MAX_ENTRIES:
             _warn(f"the page lists the first {page.MAX_ENTRIES:,} entries; filter to see others")
     elif flags.json and flags.follow:
-        _write(f"{entry_json(entry)}\n" for entry in report.entries())
+        write_text(f"{entry_json(entry)}\n" for entry in report.entries())
     elif flags.json:
-        _write(as_json(report, with_entries=not flags.summary))
+        write_text(as_json(report, with_entries=not flags.summary))
     else:
         _show_table(report, flags)
     catch_up()
@@ -70,16 +69,16 @@ def _show_table(report: Report, flags: Namespace) -> None:
     table = Table(report, colour=os.isatty(1) and not plain)
     if flags.summary:
         deque(report.entries(), maxlen=0)
-        _write(table.totals())
+        write_text(table.totals())
         return
     try:
-        _write(table.rows())
+        write_text(table.rows())
     except BaseException as end:
         # Ctrl-C is how following ends.
         if flags.follow and not isinstance(end, Exception):
-            _write(["\n", *table.totals()])
+            write_text(["\n", *table.totals()])
         raise
-    _write(["\n" * bool(report.matched), *table.totals()])
+    write_text(["\n" * bool(report.matched), *table.totals()])
 
 
 def _verify(flags: Namespace) -> int:
@@ -87,15 +86,17 @@ def _verify(flags: Namespace) -> int:
     verdict = verify(trail_files.read_lines(path), flags.head, flags.run)
     if flags.json:
         flaw = verdict.flaw and verdict.flaw._asdict()
-        _write([json.dumps({"file": path, **verdict._asdict(), "flaw": flaw}), "\n"])
+        write_text([json.dumps({"file": path, **verdict._asdict(), "flaw": flaw}), "\n"])
     elif verdict.flaw:
         _warn(f"{path} fails at {verdict.flaw}")
     else:
         size = f"{counted(verdict.entries, 'entry', 'entries')} in {counted(verdict.runs, 'run')}"
-        _write([f"{printable(path)}: ok, {size}, last hash {verdict.last_hash or 'none'}\n"])
+        write_text([f"{printable(path)}: ok, {size}, last hash {verdict.last_hash or 'none'}\n"])
         _note_cuts(verdict.cut_lines)
         if not flags.head:
-            _write(["Without --head HASH, a removed tail or a rewritten chain would not show.\n"])
+            write_text(
+                ["Without --head HASH, a removed tail or a rewritten chain would not show.\n"]
+            )
     return 1 if verdict.flaw else 0
 
 
@@ -108,11 +109,11 @@ def _list(flags: Namespace) -> int:
         found = ((str(run.number), source, run) for run in _newest_runs(source, flags.limit + 1))
     runs = list(islice(found, flags.limit))
     if flags.json:
-        _write([json.dumps([{"file": path, **asdict(run)} for _, path, run in runs]), "\n"])
+        write_text([json.dumps([{"file": path, **asdict(run)} for _, path, run in runs]), "\n"])
     elif runs:
-        _write(run_list([(printable(name), run) for name, _, run in runs]))
+        write_text(run_list([(printable(name), run) for name, _, run in runs]))
     else:
-        _write([f"No runs in {printable(source)}.\n"])
+        write_text([f"No runs in {printable(source)}.\n"])
     if next(found, None):
         _warn(f"these are the latest {flags.limit:,}; raise --limit for more")
     return 0
@@ -140,23 +141,3 @@ def _note_cuts(lines: list[int]) -> None:
 
 def _warn(text: str) -> None:
     write_error(f"pipe: {printable(text)}")
-
-
-def _write(pieces: Iterable[str]) -> None:
-    if sys.stdout is None:
-        raise BrokenPipeError
-    with _writing_output():
-        try:
-            sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
-        finally:
-            sys.stdout.buffer.flush()
-
-
-@contextmanager
-def _writing_output() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Fault(f"write standard output: {os_text(error)}") from None

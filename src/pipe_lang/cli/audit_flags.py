@@ -3,9 +3,8 @@
 import argparse
 import re
 from datetime import UTC, datetime, timedelta
-from typing import NoReturn
 
-from pipe_lang.cli.flags import UsageError
+from pipe_lang.cli.options import OptionParser
 
 HELP = """\
 Usage:
@@ -35,13 +34,8 @@ DEFAULT_LIMIT = 20
 _SECONDS_IN = (("s", 1), ("m", 60), ("h", 3600), ("d", 86400))
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.removeprefix('argument ')}; see pipe audit --help")
-
-
 def parse_audit_flags(action: str, words: list[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = OptionParser("audit")
     parser.add_argument("file", nargs="?")
     parser.add_argument("--json", action="store_true")
     if action == "list":

@@ -83,7 +83,8 @@ def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str
                 flags.switches.add(word)
         elif word.startswith("-") and not forwarded:
             see = " ".join(filter(None, ["pipe", command, "--help"]))
-            raise UsageError(f"unknown flag {word}{_nearest(name, own_flags)}; see {see}")
+            advice = nearest_flag(name, [*WITH_VALUE, *_SWITCHES, *own_flags])
+            raise UsageError(f"unknown flag {word}{advice}; see {see}")
         else:
             _take_plain(flags, [word])
     # A script's forwarded arguments must not name other files to run.
@@ -138,9 +139,8 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _nearest(name: str, own_flags: Sequence[str]) -> str:
+def nearest_flag(name: str, known: Sequence[str]) -> str:
     import difflib
 
-    known = [*WITH_VALUE, *_SWITCHES, *own_flags]
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return f" (did you mean {close[0]}?)" if close else ""

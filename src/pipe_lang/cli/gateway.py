@@ -101,7 +101,9 @@ def main(words: list[str]) -> int:
     trail = None if request.job == "--print-config" else flags.audit_file
     # The gateway enters the profiles itself, once it knows which files to hide from its servers.
     with runtime_for(replace(flags, profiles=[], audit_file=trail), []) as runtime:
-        return 0 if runtime._perform(lambda: _do(runtime._context, request, path)) else 1
+        return (
+            0 if runtime.engine.perform(lambda: _do(runtime.engine.context, request, path)) else 1
+        )
 
 
 def _do(context: Context, request: Request, path: str) -> bool:

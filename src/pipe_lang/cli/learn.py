@@ -63,7 +63,7 @@ def main(words: list[str]) -> int:
     check_writable(output)
     source, expected = _looked_over(flags)
     with runtime_for(flags, flags.args) as runtime:
-        host = runtime._context.host
+        host = runtime.engine.host
         observer = Observer(host, passed=variables, expected=expected)
         status = run_script(runtime, flags)
     if status:

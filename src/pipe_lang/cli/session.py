@@ -60,12 +60,12 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
 def _report_model_use(runtime: Runtime) -> None:
     from pipe_lang.ai.usage import Usage
 
-    if report := runtime._context.service(Usage).report():
+    if report := runtime.engine.context.service(Usage).report():
         write_error(report)
 
 
 def _report_last_hash(runtime: Runtime) -> None:
-    trail = runtime._context.host.trail
+    trail = runtime.engine.host.trail
     if trail.count:
         write_error(f"audit trail: {printable(trail.path or '')}, last hash {trail.last_hash}")
 
