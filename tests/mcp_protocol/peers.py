@@ -86,7 +86,7 @@ class StdioProgram(Program):
         self.version, self.capabilities, self.answer = version, capabilities or {}, answer
         self.notices, self.questions, self.stderr = [], [], io.BytesIO()
         self.input, self._own = open(to_stdin, "wb"), (open(stdin, "rb"), open(stdout, "wb"))  # noqa: SIM115
-        self._ids, self._received, self._replies = itertools.count(1), queue.Queue(), {}
+        self._ids, self._received, self.unclaimed_replies = itertools.count(1), queue.Queue(), {}
         threading.Thread(target=self._read, args=(from_stdout,), daemon=True).start()
         streams = {"stdin": self._own[0], "stdout": self._own[1], "stderr": self.stderr}
         super().__init__(pipe, source + SERVE, **streams, **options)
@@ -134,7 +134,7 @@ class StdioProgram(Program):
     def step(self):
         message = self.receive()
         if "method" not in message:
-            self._replies[message["id"]] = message.get("result", message)
+            self.unclaimed_replies[message["id"]] = message.get("result", message)
         elif "id" in message:
             self.send(id=message["id"], result=self._answered(message))
         else:
@@ -142,9 +142,9 @@ class StdioProgram(Program):
 
     def reply(self, number):
         """The result, or the whole message if it is an error."""
-        while number not in self._replies:
+        while number not in self.unclaimed_replies:
             self.step()
-        return self._replies.pop(number)
+        return self.unclaimed_replies.pop(number)
 
     def notice(self, method):
         while not (found := [each for each in self.notices if each["method"] == method]):

@@ -11,7 +11,7 @@ from pipe_lang.mcp.served_call import SERVED_CALL
 class OvertakenLoop:
     """The handler runs before `offload` has returned."""
 
-    def offload(self, work, scope):
+    def offload(self, work, scope, **_):
         outcome = Future()
         outcome.set_result(Context().run(work))
         return outcome

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 
 from pipe_lang.errors import Stop
 from pipe_lang.host.host import Host
+from pipe_lang.host.lane import Lane
 from pipe_lang.host.streams import deadline_in
-from pipe_lang.host.thread_pool import Order, ThreadPool
-from pipe_lang.host.threads import Job, bare_thread, wait_slice
+from pipe_lang.host.thread_pool import Order, ThreadPool, take
+from pipe_lang.host.threads import Job, bare_thread
 from pipe_lang.policy.scope import Scope
 
 T = TypeVar("T")
@@ -35,8 +36,9 @@ class Loop:
             if not logger.handlers:
                 logger.addHandler(logging.NullHandler())
         self._threads = host.threads
-        self._pool = ThreadPool(host.threads)
+        self._pool = host.part(ThreadPool)
         self._loop = asyncio.new_event_loop()
+        self._lane = Lane(self._loop, self._pool)
         self._thread = bare_thread(self._run)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
@@ -67,8 +69,13 @@ class Loop:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(callback, *arguments)
 
-    def offload(self, work: Callable[[], T], scope: Scope) -> asyncio.Future[T]:
-        """From the loop: run blocking work under `scope`. Cancelling the future stops the work."""
+    def offload(
+        self, work: Callable[[], T], scope: Scope, *, likely_quick: bool = False
+    ) -> asyncio.Future[T]:
+        """From the loop: run blocking work under `scope`. Cancelling the future stops the work.
+
+        Work that is `likely_quick` may wait a few milliseconds for other such work.
+        """
         future: asyncio.Future[T] = self._loop.create_future()
         job = Job(self._threads.job)
 
@@ -89,14 +96,14 @@ class Loop:
             if future.cancelled():
                 self._threads.stop(job)
 
-        self._pool.run(Order(run, scope, job, lambda: self.call_soon(future.cancel)))
+        order = Order(run, scope, job, lambda: self.call_soon(future.cancel))
+        (self._lane if likely_quick else self._pool).run(order)
         future.add_done_callback(stop_if_cancelled)
         return future
 
     def close(self) -> None:
         self.call_soon(self._loop.stop)
         self._thread.join(2 * _CLOSING_SECONDS)
-        self._pool.close()
 
     def _run(self) -> None:
         try:
@@ -108,10 +115,3 @@ class Loop:
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         finally:
             self._loop.close()
-
-
-def take(mailbox: "queue.SimpleQueue[T]", deadline: float | None) -> T:
-    """The next item, in a wait that a stop can end. Raises TimeoutError at the deadline."""
-    while True:
-        with suppress(queue.Empty):
-            return mailbox.get(timeout=wait_slice(deadline))

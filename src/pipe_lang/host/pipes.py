@@ -115,10 +115,18 @@ class Writer:
         self._closed = False
         self._emptied = asyncio.Event()
 
+    @property
+    def is_behind(self) -> bool:
+        return len(self._unsent) > _MAX_UNSENT_BYTES
+
     async def write(self, data: bytes) -> None:
         """Raises BrokenPipeError once the other side has gone."""
-        if len(self._unsent) > _MAX_UNSENT_BYTES:
+        if self.is_behind:
             await self.drain()
+        self.write_now(data)
+
+    def write_now(self, data: bytes) -> None:
+        """Like `write`, however much is still unsent."""
         if not self._closed:
             waiting = bool(self._unsent)
             self._unsent += data

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.loop import take
+from pipe_lang.host.thread_pool import take
 from pipe_lang.mcp.wire import Json
 from pipe_lang.policy.scope import Scope
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.thread_pool import ThreadPool
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.content import prompt_messages, resource_result
@@ -124,7 +125,7 @@ class Catalog(Service):
             if (seconds := self.host.gate.chain.limited(None)) is None:
                 return run()
             try:
-                return threads.worker(run).result(seconds)
+                return self.host.part(ThreadPool).within(seconds, run)
             except TimeoutError:
                 raise Fault(f"the handler timed out after {seconds:g} s and was stopped") from None
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import deque
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -13,9 +14,10 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.loop import ACTING_FOR, Loop
 from pipe_lang.host.pipes import ChildPipes, LineTooLong
 from pipe_lang.host.processes import Child
+from pipe_lang.mcp.direct_requests import DirectRequests
 from pipe_lang.mcp.framing import LineStream, as_message, decoded, error_message
 from pipe_lang.mcp.link import GOODBYE_SECONDS, Link
-from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, as_map
+from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
 from pipe_lang.policy.scope import Chain
 
 _WATCH_SECONDS = 0.25
@@ -29,17 +31,20 @@ class ChildLink(Link):
         self._loop = host.part(Loop)
         self._child = child
         self._pipes: ChildPipes | None = None
+        self._direct: DirectRequests | None = None
         self._ending = "the server closed its output"
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
         self._pipes = pipes = ChildPipes(self._child, MAX_MESSAGE_BYTES)
-        stream = _ServerStream(pipes)
+        self._direct = direct = DirectRequests(self._loop, pipes.writer)
+        stream = _ServerStream(pipes, direct)
         watcher = asyncio.create_task(self._watch(pipes))
         try:
             yield stream, stream
         finally:
             watcher.cancel()
+            direct.close()
             try:
                 pipes.close_input()
                 status = await self._exit_within(_DYING_SECONDS if stream.over else GOODBYE_SECONDS)
@@ -55,6 +60,9 @@ class ChildLink(Link):
                 )
                 self._ending = f"the server {how}"
             await self._loop.offload(self._child.close, ACTING_FOR.get())
+
+    def request_directly(self, method: str, params: Json) -> Future[Json] | None:
+        return self._direct.send(method, params) if self._direct else None
 
     def fits(self, chain: Chain) -> bool:
         return self._child.fits(chain)
@@ -89,14 +97,20 @@ class ChildLink(Link):
 
 
 class _ServerStream(LineStream):
-    def __init__(self, pipes: ChildPipes) -> None:
+    def __init__(self, pipes: ChildPipes, direct: DirectRequests) -> None:
         super().__init__(pipes.writer)
+        self._direct = direct
         self.over = self.overflowed = False
         self._reader = pipes.reader
         self._received: deque[types.JSONRPCMessage] = deque()
         self._indented = bytearray()
 
     async def next_message(self) -> types.JSONRPCMessage | None:
+        while (message := await self._next_of_any()) and self._direct.takes(message):
+            pass
+        return message
+
+    async def _next_of_any(self) -> types.JSONRPCMessage | None:
         while not self._received:
             try:
                 line = await self._reader.read()

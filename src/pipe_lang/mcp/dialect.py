@@ -52,18 +52,22 @@ class Dialect:
             raise failures[newest]
         return await self._discover(None)
 
+    def enveloped(self, params: Json) -> Json:
+        if not self.stateless:
+            return params
+        envelope: Json = {
+            types.PROTOCOL_VERSION_META_KEY: self.version,
+            types.CLIENT_INFO_META_KEY: self._identity,
+            types.CLIENT_CAPABILITIES_META_KEY: self._capabilities,
+        }
+        return params | {"_meta": params.get("_meta", {}) | envelope}
+
     async def request(
         self, method: str, params: Json, schema: Json | None = None, seconds: float | None = None
     ) -> Json:
         """`schema` is that of the tool being called, whose arguments may have to go in headers."""
         headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}
         if self.stateless:
-            envelope: Json = {
-                types.PROTOCOL_VERSION_META_KEY: self.version,
-                types.CLIENT_INFO_META_KEY: self._identity,
-                types.CLIENT_CAPABILITIES_META_KEY: self._capabilities,
-            }
-            params = params | {"_meta": params.get("_meta", {}) | envelope}
             headers[inbound.MCP_METHOD_HEADER] = method
             if key := inbound.NAME_BEARING_METHODS.get(method):
                 headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
@@ -73,7 +77,7 @@ class Dialect:
         options: CallOptions = {"headers": headers}
         if seconds is not None:
             options |= {"timeout": seconds, "cancel_on_abandon": False}
-        return await self._outbound.send_raw_request(method, params, options)
+        return await self._outbound.send_raw_request(method, self.enveloped(params), options)
 
     async def _discover(self, seconds: float | None) -> None:
         self.version = STATELESS

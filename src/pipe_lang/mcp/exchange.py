@@ -48,7 +48,14 @@ class _Errand:
 
 
 class Exchange(ServedCall):
-    def __init__(self, loop: Loop, peer: Peer, work: Callable[[], Json], scope: Scope) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        peer: Peer,
+        work: Callable[[], Json],
+        scope: Scope,
+        likely_quick: bool = False,
+    ) -> None:
         self.peer = peer
         self.wants_progress = peer.wants_progress
         self.unanswered = _Errand()
@@ -63,7 +70,7 @@ class Exchange(ServedCall):
             SERVED_CALL.set(self)
             return work()
 
-        self.outcome = loop.offload(serve, scope)
+        self.outcome = loop.offload(serve, scope, likely_quick=likely_quick)
         self.outcome.add_done_callback(self._end)
 
     @property
@@ -158,7 +165,9 @@ class Exchanges:
         self._room = asyncio.Semaphore(MAX_RUNNING)
         self._parked: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}
 
-    async def run(self, peer: Peer, work: Callable[[], Json]) -> Json:
+    async def run(
+        self, peer: Peer, work: Callable[[], Json], *, likely_quick: bool = False
+    ) -> Json:
         def traced() -> Json:
             with self._host.spans.serving(peer.context.method, peer.version, peer.params):
                 return work()
@@ -168,7 +177,7 @@ class Exchanges:
         else:
             await self._room.acquire()
             try:
-                exchange = Exchange(self._loop, peer, traced, self._scope)
+                exchange = Exchange(self._loop, peer, traced, self._scope, likely_quick)
             except BaseException:
                 self._room.release()
                 raise

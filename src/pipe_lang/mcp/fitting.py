@@ -37,13 +37,18 @@ def fitted_tool_result(result: Json, version: str) -> Json:
     fitted: Json = {"content": [fitted_part(p, version) for p in maps_in(result.get("content"))]}
     for key, value in result.items():
         is_free = key == "structuredContent" and version >= wire.STATELESS
-        if key != "content" and (is_free or _is_valid_call({"content": [], key: value})):
+        is_fine = is_free or (key == "isError" and type(value) is bool)
+        if key != "content" and (is_fine or _is_valid_call({"content": [], key: value})):
             fitted[key] = value
     return fitted
 
 
+def is_plain_text(part: Json) -> bool:
+    return len(part) == 2 and part.get("type") == "text" and type(part.get("text")) is str
+
+
 def fitted_part(part: Json, version: str) -> Json:
-    if part.keys() == {"type", "text"} and part["type"] == "text" and type(part["text"]) is str:
+    if is_plain_text(part):
         return part
     known = version >= _INTRODUCED_IN.get(str(part.get("type")), "")
     if known and _is_valid_call({"content": [part]}):

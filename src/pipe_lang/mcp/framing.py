@@ -38,7 +38,7 @@ class LineStream(ABC):
 
     async def write(self, plain: object) -> None:
         try:
-            await self._writer.write(_ENCODER.encode(plain).encode() + b"\n")
+            await self._writer.write(encoded(plain))
         except BrokenPipeError:
             raise anyio.BrokenResourceError from None
 
@@ -66,6 +66,10 @@ def as_plain(message: types.JSONRPCMessage) -> dict[str, Any]:
         error = message.error.model_dump(exclude_none=True)
         return {"jsonrpc": "2.0", "id": message.id, "error": error}
     return {field: value for field, value in vars(message).items() if value is not None}
+
+
+def encoded(plain: object) -> bytes:
+    return _ENCODER.encode(plain).encode() + b"\n"
 
 
 def decoded(line: bytes) -> Any:

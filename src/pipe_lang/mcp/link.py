@@ -1,9 +1,11 @@
 """The way to one instance of a server: a child's pipes, or HTTP."""
 
 from abc import ABC, abstractmethod
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from pipe_lang.mcp.wire import Json
 from pipe_lang.policy.scope import Chain
 
 # How long a server may take to end once it is told to.
@@ -20,6 +22,10 @@ class Link(ABC):
     @abstractmethod
     def streams(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
         """The SDK's read and write streams, on the loop."""
+
+    def request_directly(self, method: str, params: Json) -> Future[Json] | None:
+        """Send a request past the SDK, if that can be done. Cancel the reply to give up on it."""
+        return None
 
     def fits(self, chain: Chain) -> bool:
         """Whether a caller under `chain` may use this instance."""

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
+from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import RootModel
 
@@ -19,13 +21,23 @@ class Peer:
         self.version = context.protocol_version
         self.stateless = self.version >= STATELESS
         self._meta = as_map(self.params.get("_meta"))
-        self.wants_progress = "progressToken" in self._meta
+        self._progress_token = progress_token_from_params(self.params) if self._meta else None
+        self.wants_progress = self._progress_token is not None
         # The SDK gives handlers no public way to a connection's state or its end.
         self._connection = context.session._connection
+
+    def with_request(self, method: str, params: Json) -> "Peer":
+        """A request of the same client's that the SDK has not seen, and so has no stream for."""
+        version = self._connection.protocol_version
+        about: Json = {"method": method, "params": params, "protocol_version": version}
+        return Peer(replace(self.context, request_id=None, meta=None, **about))
 
     @property
     def capabilities(self) -> Json:
         declared = self.context.session.client_capabilities
+        if self.stateless:
+            stated = self._meta[types.CLIENT_CAPABILITIES_META_KEY]
+            declared = types.ClientCapabilities.model_validate(stated, by_name=False)
         return declared.model_dump(by_alias=True, exclude_none=True) if declared else {}
 
     @property
@@ -53,7 +65,11 @@ class Peer:
         self._connection.exit_stack.callback(callback)
 
     async def progress(self, done: float, total: float | None, message: str | None) -> None:
-        await self.context.session.report_progress(done, total, message)
+        given = {"progress": done, "total": total, "message": message}
+        params = {key: value for key, value in given.items() if value is not None}
+        await self.notify(
+            "notifications/progress", {"progressToken": self._progress_token} | params
+        )
 
     async def notify(self, method: str, params: Json) -> None:
         """On this request's own stream."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, BinaryIO
 
 import anyio
@@ -13,11 +13,13 @@ from pipe_lang.host.loop import Loop
 from pipe_lang.host.pipes import LineReader, LineTooLong, Writer, standard_pipes
 from pipe_lang.mcp.framing import LineStream, as_message, as_plain, decoded, error_message
 from pipe_lang.mcp.server import Hub
+from pipe_lang.mcp.short_path import ShortPath
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
 from pipe_lang.runtime.context import Context
 
 # After the end of input, how long each further answer is waited for.
 _LINGER_SECONDS = 5
+_SETTINGS = ("initialize", "logging/setLevel")
 
 
 def serve_stdio(context: Context, name: str, version: str) -> None:
@@ -29,20 +31,24 @@ def serve_stdio(context: Context, name: str, version: str) -> None:
 
 async def _serve(hub: Hub, loop: Loop, stdin: BinaryIO, stdout: BinaryIO) -> None:
     async with standard_pipes(loop, stdin, stdout, MAX_MESSAGE_BYTES) as (reader, writer):
-        stream = _ClientStream(reader, writer)
+        stream = _ClientStream(hub, reader, writer)
         with hub.running():
-            await hub.protocol.run(stream, stream, hub.protocol.create_initialization_options())
+            async with aclosing(stream.short_path):
+                await hub.protocol.run(stream, stream, hub.protocol.create_initialization_options())
         await writer.drain()
 
 
 class _ClientStream(LineStream):
-    def __init__(self, reader: LineReader, writer: Writer) -> None:
+    def __init__(self, hub: Hub, reader: LineReader, writer: Writer) -> None:
         super().__init__(writer)
+        self.short_path = ShortPath(hub, self._send_plain)
         self._reader = reader
         self._received: deque[types.JSONRPCMessage] = deque()
         # The requests that we have yet to answer, each with the answers of its batch, if any.
         self._owed: dict[Any, list[Json] | None] = {}
         self._awaited: set[Any] = set()
+        # Those of them that change how a later call is served, which must not overtake them.
+        self._settings_owed: set[Any] = set()
         self._sent = asyncio.Event()
 
     async def next_message(self) -> types.JSONRPCMessage | None:
@@ -59,18 +65,25 @@ class _ClientStream(LineStream):
         return self._received.popleft()
 
     async def send(self, item: SessionMessage, /) -> None:
-        message, plain = item.message, as_plain(item.message)
+        await self._send_plain(as_plain(item.message))
+
+    async def _send_plain(self, message: Json) -> None:
         self._sent.set()
-        if isinstance(message, types.JSONRPCRequest):
-            self._awaited.add(message.id)
-        elif "id" in plain and (batch := self._owed.get(plain["id"])) is not None:
-            batch.append(plain)
-            return await self._settle(plain["id"])
-        elif "id" in plain:
-            self._owed.pop(plain["id"], None)
-        return await self.write(plain)
+        if "method" in message:
+            if "id" in message:
+                self._awaited.add(message["id"])
+            await self.write(message)
+        elif (batch := self._owed.get(message["id"])) is not None:
+            batch.append(message)
+            await self._settle(message["id"])
+        else:
+            self._forget(message["id"])
+            await self.write(message)
 
     async def _accept(self, data: Any) -> None:
+        if isinstance(data, dict) and not self._settings_owed and self.short_path.takes(data):
+            self._owed[data["id"]] = None
+            return
         batch: list[Json] | None = [] if data and isinstance(data, list) else None
         for item in [data] if batch is None else data:
             try:
@@ -83,14 +96,21 @@ class _ClientStream(LineStream):
             if isinstance(message, types.JSONRPCRequest):
                 if message.method != "subscriptions/listen":
                     self._owed[message.id] = batch
+                if message.method in _SETTINGS:
+                    self._settings_owed.add(message.id)
             elif not isinstance(message, types.JSONRPCNotification):
                 self._awaited.discard(message.id)
             elif message.method == "notifications/cancelled":
+                self.short_path.cancel(as_map(message.params))
                 with suppress(TypeError, anyio.BrokenResourceError):
                     await self._settle(as_map(message.params).get("requestId"))
 
+    def _forget(self, request_id: Any) -> list[Json] | None:
+        self._settings_owed.discard(request_id)
+        return self._owed.pop(request_id, None)
+
     async def _settle(self, request_id: Any) -> None:
-        batch = self._owed.pop(request_id, None)
+        batch = self._forget(request_id)
         if batch and not any(other is batch for other in self._owed.values()):
             await self.write(batch)
 

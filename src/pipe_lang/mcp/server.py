@@ -46,6 +46,9 @@ class Hub:
         self._exchanges = Exchanges(context.host, self._scope)
         self._notices = Notices(context)
         self._warned_of: set[str] = set()
+        self._handlers: dict[str, Callable[[Peer], Awaitable[Json]]] = {}
+        # Sees each request that the SDK hands to us.
+        self.on_request: Callable[[Peer], None] = lambda _: None
         self.protocol = _LiveServer(
             to_plain(name), version=to_plain(version), get_tool_input_schema=self._schema_of
         )
@@ -56,7 +59,7 @@ class Hub:
         )
         for kind, listing in wire.LISTS.items():
             self._handle(listing.method, partial(self._list, kind))
-        self._handle("tools/call", self._call_tool)
+        self._handle(wire.CALL_TOOL, self._call_tool)
         self._handle("resources/read", self._read_resource)
         self._handle("prompts/get", self._get_prompt)
         self._handle("completion/complete", self._complete)
@@ -71,17 +74,22 @@ class Hub:
         with self._notices.watching(), closing(self._exchanges):
             yield
 
+    async def answer(self, peer: Peer) -> Json:
+        """The result for a request that is valid. Raises MCPError."""
+        try:
+            result = await self._handlers[peer.context.method](peer)
+        except ProtocolFault as fault:
+            raise MCPError(fault.code, self._shown(fault), fault.data) from None
+        except PipeError as error:
+            raise MCPError(wire.INTERNAL_ERROR, self._shown(error)) from None
+        return {"resultType": "complete", **result} if peer.stateless else result
+
     def _handle(self, method: str, handler: Callable[[Peer], Awaitable[Json]]) -> None:
         async def handle(context: ServerRequestContext[Any, Any], _: object) -> Json:
-            peer = Peer(context)
-            try:
-                result = await handler(peer)
-            except ProtocolFault as fault:
-                raise MCPError(fault.code, self._shown(fault), fault.data) from None
-            except PipeError as error:
-                raise MCPError(wire.INTERNAL_ERROR, self._shown(error)) from None
-            return {"resultType": "complete", **result} if peer.stateless else result
+            self.on_request(peer := Peer(context))
+            return await self.answer(peer)
 
+        self._handlers[method] = handler
         self.protocol.add_request_handler(method, types.RequestParams, handle)
 
     def _shown(self, error: PipeError) -> str:
@@ -151,7 +159,7 @@ class Hub:
             return fitting.fitted_tool_result(result, peer.version)
 
         try:
-            return await self._exchanges.run(peer, call)
+            return await self._exchanges.run(peer, call, likely_quick=tool.source == LOCAL)
         except PipeError as error:
             return {"content": [text_part(self._shown(error))], "isError": True}
 

@@ -93,7 +93,9 @@ class Session:
         if dialect.stateless and (self._settings.on_log or served):
             meta[types.LOG_LEVEL_META_KEY] = wire.LOG_LEVELS[0]
         self._callers[token] = caller
-        reply = self._loop.submit(dialect.request(method, params | {"_meta": meta}, schema))
+        params = params | {"_meta": meta} if meta else params
+        reply = self.link.request_directly(method, dialect.enveloped(params))
+        reply = reply or self._loop.submit(dialect.request(method, params, schema))
         try:
             caller.wait_for(reply, deadline)
         finally:

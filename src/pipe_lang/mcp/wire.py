@@ -15,6 +15,7 @@ TOO_LARGE = f"larger than {MAX_MESSAGE_BYTES // 2**20} MiB"
 # From this revision on there is no handshake, and a server asks for input by returning.
 STATELESS = "2026-07-28"
 
+CALL_TOOL = "tools/call"
 ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
 ROOTS = "roots/list"
@@ -30,7 +31,7 @@ INTERNAL_ERROR = -32603
 MISSING_CAPABILITY = -32021
 
 _MAX_NAME_LENGTH = 64
-_NOT_IN_NAME = "[^A-Za-z0-9_-]"
+_NOT_IN_NAME = re.compile("[^A-Za-z0-9_-]")
 
 
 class Listing(NamedTuple):
@@ -73,7 +74,7 @@ def maps_in(value: object) -> list[Json]:
 
 def is_safe_name(name: str) -> bool:
     """Whether every client accepts this as a tool's name."""
-    return 0 < len(name) <= _MAX_NAME_LENGTH and not re.search(_NOT_IN_NAME, name)
+    return 0 < len(name) <= _MAX_NAME_LENGTH and not _NOT_IN_NAME.search(name)
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
@@ -83,7 +84,7 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
     chosen = {name: name for name in names}
     taken = set(filter(is_safe_name, chosen))
     for name in sorted(chosen.keys() - taken):
-        safe = re.sub(_NOT_IN_NAME, "_", name)
+        safe = _NOT_IN_NAME.sub("_", name)
         while safe in taken or not is_safe_name(safe):
             safe = f"{safe[: _MAX_NAME_LENGTH - 9]}_{sha256(encode(name + safe)).hexdigest()[:8]}"
         taken.add(safe)

@@ -4,10 +4,12 @@ import contextvars
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from pipe_lang.errors import Fault, PipeError, Refusal
+from pipe_lang.host.thread_pool import ThreadPool
 from pipe_lang.policy.tool_access import ToolCall, is_offered
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.tools.tool import LOCAL, Tool
@@ -114,8 +116,8 @@ class Toolbox(Service):
         if (seconds := self.host.gate.chain.limited(None)) is None:
             return context.run(tool.run, arguments)
         try:
-            return self.host.threads.worker(lambda: context.run(tool.run, arguments)).result(
-                seconds
+            return self.host.part(ThreadPool).within(
+                seconds, partial(context.run, tool.run, arguments)
             )
         except TimeoutError:
             raise PipeError(

@@ -12,6 +12,7 @@ from jsonschema import validators
 from jsonschema.exceptions import best_match
 from referencing.exceptions import Unresolvable
 
+from pipe_lang.tools.plain_schemas import quick_test
 from pipe_lang.values import Value, encode
 
 _MAX_PROBLEM_LENGTH = 300
@@ -38,6 +39,7 @@ class Validator:
             dialect.check_schema(schema, format_checker=None)
         except jsonschema.SchemaError as error:
             raise UnusableSchema(_described(error)) from None
+        self._surely_fits = quick_test(schema)
         # An empty registry: a `$ref` is never fetched.
         extend: Any = validators.extend
         self._validator = extend(dialect, {"pattern": partial(_pattern, is_own)})(
@@ -46,6 +48,8 @@ class Validator:
 
     def problem(self, arguments: Mapping[str, Value]) -> str | None:
         """What is wrong with the arguments, if anything. Raises UnusableSchema."""
+        if self._surely_fits(arguments):
+            return None
         try:
             error = best_match(self._validator.iter_errors(arguments))
         except Unresolvable as unknown:
