@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from importlib import import_module
+from itertools import takewhile
 
 from pipe_lang.cli.flags import WITH_VALUE, UsageError, parse_flags
 
@@ -60,7 +61,8 @@ _TAKING_A_VALUE = (*WITH_VALUE, "--indent-size", "--quote-style", "--embed-file"
 
 def dispatch(words: list[str]) -> int:
     command, others = _chosen(words)
-    if command == "build" and "-upx" in others:
+    # The words after --run belong to a built program.
+    if command == "build" and "-upx" in takewhile(lambda word: word != "--run", others):
         raise _not_offered("-upx")
     return run_command(command, others)
 

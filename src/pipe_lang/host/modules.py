@@ -1,9 +1,11 @@
 """Finding and reading source files: the entry script, and what it imports."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.config.saved_text import read_saved_text, saved_text
@@ -13,12 +15,36 @@ from pipe_lang.host.fs.files import Files
 from pipe_lang.host.fs.protected import ProtectedPaths
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
+from pipe_lang.host.library.versions import name_and_version
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.paths import within_any
+
+if TYPE_CHECKING:
+    from pipe_lang.host.host import Host
+    from pipe_lang.host.library.store import Store
+
+# How a built program starts.
+BUNDLE_FIRST_LINE = "#!/usr/bin/env -S pipe -build --run\n"
 
 
 class ModuleNotFound(Fault):
     """Its text says where the module was looked for."""
+
+
+class NotDownloaded(ModuleNotFound):
+    """It is not on this machine, but a run would try to download it."""
+
+
+class Packed(NamedTuple):
+    """The unpacked sources of a built program."""
+
+    folder: str
+    # From the importer's real path and the path that it wrote, to the module's real path.
+    imports: Mapping[tuple[str | None, str], str]
+
+
+def is_url(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
 
 
 class Modules:
@@ -31,16 +57,31 @@ class Modules:
         protected: ProtectedPaths,
     ) -> None:
         self.entry: str | None = None
+        self.packed: Packed | None = None
+        # Only a host that runs programs is set here. One that inspects them downloads nothing.
+        self.downloader: Host | None = None
         self._gate = gate
         self._files = files
         self._requests = requests
         self._environment = environment
         self._protected = protected
+        self._installed = os.path.join(environment.home, ".pipe", "modules")
+        # This run's downloads, by the real path that they have if they are saved.
+        self._downloaded: dict[str, bytes] = {}
+
+    @cached_property
+    def store(self) -> "Store":
+        from pipe_lang.host.library.store import Store
+
+        return Store(self._installed)
 
     def read_entry(self, path: str) -> str:
         """The script that the operator named, which no profile stands in the way of."""
-        whole_path = os.path.join(self._environment.cwd, path)
+        folder = self.packed.folder if self.packed else self._environment.cwd
+        whole_path = os.path.join(folder, path)
         source = read_saved_text(whole_path, shown_as=path)
+        if source.startswith(BUNDLE_FIRST_LINE):
+            raise Fault(f"{path} is a built program: run it by itself, or with pipe build --run")
         self._protected.add(whole_path)
         # A script piped in has no folder of its own.
         self.entry = os.path.realpath(whole_path) if os.path.isfile(whole_path) else None
@@ -48,19 +89,30 @@ class Modules:
 
     def find(self, path: str, importer: str | None) -> str:
         """The real path of the module that `path` names, if the program may read it."""
-        if path.startswith(("http://", "https://")):
-            raise ModuleNotFound("this version of Pipe does not download modules; save it first")
+        try:
+            return self.find_here(path, importer)
+        except NotDownloaded:
+            if not self.downloader:
+                raise
+            return self._download(self.downloader, path, importer)
+
+    def find_here(self, path: str, importer: str | None) -> str:
+        """Like `find`, with no download."""
+        if self.packed and (packed := self.packed.imports.get((importer, path))):
+            return self._checked(packed, path)
+        if is_url(path):
+            if self._exists(cached := self.store.of_url(path)):
+                return self._checked(cached, path)
+            raise NotDownloaded("it is not downloaded yet; pipe get does that")
         folders = self._search_folders(importer)
         passed_over: list[str] = []
-        for candidate in _candidates(path, folders):
-            if os.path.isfile(candidate):
-                with reported("open", path):
-                    access = self.access_to(candidate)
-                self._gate.check("import", replace(access, given=path))
+        for candidate in self._candidates(path, folders):
+            if self._exists(candidate):
+                real = self._checked(candidate, path)
                 # A file put where the search looks earlier would be the next run's module.
-                for place in (candidate, *passed_over):
+                for place in passed_over:
                     self._protected.add(place)
-                return access.real
+                return real
             # A bare `name` stays free for a folder. As a file it would displace `name/init.pipe`.
             if candidate.endswith(".pipe"):
                 passed_over.append(candidate)
@@ -71,13 +123,19 @@ class Modules:
                     os.path.join(folders[0], path.removesuffix(".pipe") + ".pipe")
                 )
                 self._gate.check("import", replace(access, given=path))
-        looked_in = [os.path.dirname(path)] if os.path.isabs(path) else folders
-        raise ModuleNotFound(f"looked in {', '.join(looked_in)}")
+        looked_in = ", ".join([os.path.dirname(path)] if os.path.isabs(path) else folders)
+        if not name_and_version(path):
+            raise ModuleNotFound(f"looked in {looked_in}")
+        if not self._environment.of_host.get("PIPE_REGISTRY"):
+            raise ModuleNotFound(f"looked in {looked_in}; PIPE_REGISTRY is not set")
+        raise NotDownloaded(f"looked in {looked_in}")
 
     def read(self, real_path: str) -> str:
         with reported("open", real_path):
             access = self.access_to(real_path)
         self._gate.admit("import", access)
+        if real_path in self._downloaded:
+            return saved_text(self._downloaded[real_path])
         return saved_text(self._files.read_admitted("import", access))
 
     def access_to(self, path: str) -> FileAccess:
@@ -87,21 +145,51 @@ class Modules:
         is_module = access.real.endswith(".pipe") and within_any(access.real, homes)
         return replace(access, is_module=is_module)
 
+    def _checked(self, candidate: str, path: str) -> str:
+        with reported("open", path):
+            access = self.access_to(candidate)
+        self._gate.check("import", replace(access, given=path))
+        self._protected.add(candidate)
+        return access.real
+
+    def _download(self, host: "Host", path: str, importer: str | None) -> str:
+        from pipe_lang.host.library.fetching import fetch, save
+        from pipe_lang.host.library.registry import NotListed
+
+        try:
+            fetched = fetch(host, "import", path)
+        except NotListed as missing:
+            raise ModuleNotFound(missing.text) from None
+        self._downloaded.setdefault(os.path.realpath(fetched.path), fetched.source)
+        # A confined program could be the server too, so it leaves nothing for a later run.
+        if not self._gate.chain:
+            # With a home that cannot be written, the next run downloads it again.
+            with suppress(Fault):
+                save(host, "import", fetched)
+        # It searches again, so that the places passed over are protected.
+        return self.find_here(path, importer)
+
+    def _exists(self, path: str) -> bool:
+        if self._downloaded and "\0" not in path and os.path.realpath(path) in self._downloaded:
+            return True
+        return os.path.isfile(path)
+
     def _libraries(self) -> list[str]:
         environment = self._environment
         listed = filter(None, environment.of_host.get("PIPE_PATH", "").split(":"))
-        installed = os.path.join(environment.home, ".pipe", "modules")
-        return [installed, *(os.path.join(environment.cwd, folder) for folder in listed)]
+        return [self._installed, *(os.path.join(environment.cwd, folder) for folder in listed)]
 
     def _search_folders(self, importer: str | None) -> list[str]:
         scripts = [os.path.dirname(script) for script in (importer, self.entry) if script]
         return list(dict.fromkeys([*scripts, self._environment.cwd, *self._libraries()]))
 
-
-def _candidates(path: str, folders: list[str]) -> Iterator[str]:
-    for name in (path, f"{path}.pipe") if path else ():
-        for folder in folders:
-            whole_path = os.path.join(folder, name)
-            yield whole_path
-            yield os.path.join(whole_path, "init.pipe")
-            yield os.path.join(whole_path, "module.pipe")
+    def _candidates(self, path: str, folders: list[str]) -> Iterator[str]:
+        for name in (path, f"{path}.pipe") if path else ():
+            for folder in folders:
+                whole_path = os.path.join(folder, name)
+                yield whole_path
+                yield os.path.join(whole_path, "init.pipe")
+                yield os.path.join(whole_path, "module.pipe")
+        name, version = name_and_version(path) or ("", "")
+        if version and version == self.store.installed_version(name):
+            yield self.store.installed(name)

@@ -25,6 +25,7 @@ S = TypeVar("S", bound=Service)
 class Context:
     def __init__(self, host: Host, declarations: Mapping[str, Declaration]) -> None:
         self.host = host
+        host.modules.downloader = host
         self.declarations = declarations
         self._services: dict[type[Service], Service] = {}
         self._lock = threading.RLock()

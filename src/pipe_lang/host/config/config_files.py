@@ -40,6 +40,13 @@ class ConfigFile(NamedTuple):
 def read_config(path: str, cwd: str, *, max_mib: int = MAX_MIB) -> ConfigFile:
     """A `.toml` file, or else JSON in which comments and trailing commas are allowed."""
     text = read_saved_text(os.path.join(cwd, path), shown_as=path)
+    return parse_config(path, text, max_mib=max_mib)
+
+
+def parse_config(
+    path: str, text: str, *, max_mib: int = MAX_MIB, lenient: bool = True
+) -> ConfigFile:
+    """Text from a stranger should not be `lenient`, which is slow."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text.rstrip()):
         text = "\n" * fenced[1].count("\n") + fenced[2]
@@ -51,7 +58,7 @@ def read_config(path: str, cwd: str, *, max_mib: int = MAX_MIB) -> ConfigFile:
         line = _line_at(text, undecoded.start())
         raise Fault(f"{path} line {line}: this is not UTF-8; save the file as UTF-8")
     try:
-        content = _parse_toml(text) if _is_toml(path) else _parse_json(text)
+        content = _parse_toml(text) if _is_toml(path) else _parse_json(text, lenient)
     except _RepeatedKey as repeated:
         line = _line_at(text, _second_place(text, repeated.args[0]))
         raise Fault(f"{path} line {line}: the key '{repeated.args[0]}' appears twice") from None
@@ -88,12 +95,14 @@ def _object(pairs: Any) -> dict[str, Any]:
     return made
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(text: str, lenient: bool) -> Any:
     import json
 
     try:
         return json.loads(text, object_pairs_hook=_object, strict=False)
     except json.JSONDecodeError as problem:
+        if not lenient:
+            raise _Malformed(problem.lineno, "this is not valid JSON") from None
         if len(text) > MAX_LENIENT_CHARACTERS:
             cause = "this is not valid JSON, and a file over 256 KiB can have no comments"
             raise _Malformed(problem.lineno, cause) from None

@@ -1,0 +1,30 @@
+"""`pipe install`: fetch the dependencies of a `pipe.json`, and lock them."""
+
+from pipe_lang.cli.flags import parse_flags
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands, say
+from pipe_lang.host.library.installing import Installation
+
+HELP = """\
+Usage: pipe install [flags] [DIR]
+
+Downloads the dependencies of DIR/pipe.json, and theirs, into ~/.pipe/modules, and writes their
+versions and checksums to DIR/pipe.lock. A locked version stays while it meets the constraints, and
+must match its checksum; delete pipe.lock to upgrade. If anything fails, nothing is changed.
+"""
+
+
+def main(words: list[str]) -> int:
+    flags = parse_flags(words, "install")
+    if flags.asks_for_help:
+        print(HELP + DOWNLOAD_HELP, end="")
+        return 0
+    (folder,) = operands(flags, "install", "")
+    with gated_host(flags, "install") as host:
+        installation = Installation(host, folder)
+        releases = installation.run()
+        for name, release in releases.items():
+            say(f"  {name} {release.version}")
+        say(f"Installed {len(releases)} module(s), and wrote {installation.lock_path}")
+        for line in installation.notes:
+            note(line)
+    return 0

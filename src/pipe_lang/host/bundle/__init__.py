@@ -1,0 +1,1 @@
+"""Built programs: one executable file that holds a script, its modules and embedded files."""

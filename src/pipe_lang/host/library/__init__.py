@@ -1,0 +1,1 @@
+"""Modules that come from elsewhere: their formats, the registry, and `~/.pipe/modules`."""

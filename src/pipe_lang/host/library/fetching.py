@@ -1,0 +1,35 @@
+"""Fetching one module, by its URL or its name, for `import` and for `pipe get`."""
+
+from typing import NamedTuple
+
+from pipe_lang.errors import Fault
+from pipe_lang.host.host import Host
+from pipe_lang.host.library.downloads import Downloads
+from pipe_lang.host.library.registry import Registry
+from pipe_lang.host.library.versions import NAME_RULE, name_and_version
+from pipe_lang.host.modules import is_url
+
+
+class Fetched(NamedTuple):
+    # Where it belongs in the store.
+    path: str
+    source: bytes
+
+
+def fetch(host: Host, event: str, wanted: str) -> Fetched:
+    """`wanted` is a URL, `NAME` or `NAME@VERSION`. Nothing is saved."""
+    downloads, store = Downloads(host, event), host.modules.store
+    if is_url(wanted):
+        return Fetched(store.of_url(wanted), downloads.source(wanted))
+    if not (named := name_and_version(wanted)):
+        raise Fault(f"'{wanted}' is no URL, NAME or NAME@VERSION; a name is {NAME_RULE}")
+    name, version = named
+    registry = Registry(downloads, host.environment.of_host)
+    entry = registry.entry(name)
+    url = registry.url_of(entry, entry.matching(version)[0])
+    return Fetched(store.of_name(name, version), registry.source(url))
+
+
+def save(host: Host, event: str, fetched: Fetched) -> None:
+    host.gate.record(event, f"write {fetched.path}")
+    host.modules.store.write({fetched.path: fetched.source})
