@@ -25,6 +25,10 @@ def main(words: list[str]) -> int:
     if flags.asks_for_help:
         print(HELP, end="")
         return 0
+    if "--version" in flags.switches:
+        from pipe_lang.cli import version
+
+        return version.main([])
     start_timeout(flags.timeout)
     paths = [flags.file, *flags.args] if flags.file else [""]
     files = [file for path in paths for file in _test_files(path)]
