@@ -10,6 +10,7 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.threads import Worker
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
+from pipe_lang.values import Value
 
 T = TypeVar("T")
 
@@ -23,6 +24,10 @@ class Engine:
     @property
     def interpreter(self) -> Interpreter:
         return self.context.service(Interpreter)
+
+    def variables(self) -> dict[str, Value]:
+        """Those of the main module."""
+        return self.interpreter._main.public(exported=())
 
     def perform(self, work: Callable[[], T]) -> T:
         """Do `work` under the runtime's profiles. Its errors come out with keys masked."""

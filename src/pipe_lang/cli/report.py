@@ -17,7 +17,7 @@ def describe(error: PipeError) -> str:
         for problem in error.problems:
             lines += _details(problem.position, problem.hint)
     else:
-        lines = [f"Runtime error: {_harmless(error.text)}", *_details(error.position, error.hint)]
+        lines = [f"Runtime error: {harmless(error.text)}", *_details(error.position, error.hint)]
     return "\n".join(lines) + "\n"
 
 
@@ -28,7 +28,7 @@ def _details(position: Position | None, hint: str) -> list[str]:
         if position.source_line.strip():
             lines += excerpt(position)
     if hint:
-        lines.append(f"hint: {_harmless(hint)}")
+        lines.append(f"hint: {harmless(hint)}")
     return lines
 
 
@@ -56,6 +56,6 @@ def _width(character: str) -> int:
     return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """`text` with its line breaks and tabs, and every other control character spelled out."""
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
