@@ -11,12 +11,13 @@ from pipe_lang.errors import Fault
 from pipe_lang.policy.hosts import HostRule, ListenRule
 from pipe_lang.policy.paths import PathGlob, parse_globs
 from pipe_lang.policy.profile import FS_LEVELS, Price, Profile, Program
+from pipe_lang.policy.sizes import parse_size
 from pipe_lang.policy.tool_rules import ArgumentGlob, ToolRule, ToolRules
 
 T = TypeVar("T")
 
 # Keys of the profile format that nothing enforces. Accepting one would fail open.
-UNENFORCED_KEYS = ("secrets", "inspect_tls", "max_seconds", "max_memory")
+UNENFORCED_KEYS = ("secrets", "inspect_tls")
 
 
 class BadKey(Fault):
@@ -76,6 +77,10 @@ def _count(value: Any, where: Surroundings) -> int:
     if not _amount(value, where).is_integer():
         raise ValueError("must be a whole number")
     return int(value)
+
+
+def _memory(value: Any, _: Surroundings) -> int:
+    return parse_size(value)
 
 
 def _level(value: Any, _: Surroundings) -> str:
@@ -227,6 +232,8 @@ _READERS: Mapping[str, Callable[[Any, Surroundings], Any]] = MappingProxyType(
         "max_tool_calls": _count,
         "tools": _tools,
         "timeout": _amount,
+        "max_seconds": _amount,
+        "max_memory": _memory,
         "prices": _prices,
         "audit_log": _flag,
     }

@@ -45,6 +45,9 @@ class Profile:
     max_tool_calls: int | None = None
     tools: ToolRules | None = None
     timeout: float | None = None
+    max_seconds: float | None = None
+    # In bytes.
+    max_memory: int | None = None
     prices: Mapping[str, Price] | None = None
     audit_log: bool | None = None
 

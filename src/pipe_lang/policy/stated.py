@@ -6,6 +6,7 @@ from typing import Any
 
 from pipe_lang.policy.paths import PathGlob
 from pipe_lang.policy.profile import Profile, Program
+from pipe_lang.policy.sizes import size_text
 from pipe_lang.policy.tool_rules import ToolRules
 
 MAX_LISTED = 200
@@ -22,6 +23,8 @@ def stated_keys(profile: Profile) -> dict[str, Any]:
             for kind in fields(value):
                 if (rules := getattr(value, kind.name)) != kind.default:
                     keys[f"{key}.{kind.name}"] = _listed(rules)
+        elif key == "max_memory":
+            keys[key] = size_text(value)
         elif key == "prices":
             keys[key] = _listed(f"{m}: {p.input:g} in, {p.output:g} out" for m, p in value.items())
         else:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pipe_lang.policy.paths import within_any
 from pipe_lang.policy.profile import NONE, Profile
 from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.policy.sizes import size_text
 
 
 def widening(new: Link, chain: Chain) -> str | None:
@@ -103,7 +104,8 @@ def _limits(new: Link, old: Link) -> Widenings:
     for key, limit in stated_limits(old.profile).items():
         stated = stated_limits(new.profile)[key]
         if limit and stated is not None and not 0 < stated <= limit:
-            yield key, f"more than {limit:g}"
+            shown = size_text(int(limit)) if key == "max_memory" else f"{limit:g}"
+            yield key, f"more than {shown}"
     if old.profile.audit_log and new.profile.audit_log is False:
         yield "audit_log", "running unlogged"
 
@@ -113,4 +115,6 @@ def stated_limits(profile: Profile) -> dict[str, float | None]:
         "budget": profile.budget,
         "max_tool_calls": profile.max_tool_calls,
         "timeout": profile.timeout,
+        "max_seconds": profile.max_seconds,
+        "max_memory": profile.max_memory,
     }
