@@ -203,7 +203,8 @@ held: with_sandbox "strict" (fn: [spawn task])
         ("{prices: {m: {input: 1}}}", "config key 'prices'"),
         ('{tools: {permit: ["a"]}}', "config key 'tools'"),
         ('{tools: {deny: [{name: "a", arguments: {}}]}}', "config key 'tools'"),
-        ("{max_seconds: 1}", "config key 'max_seconds' is not enforced"),
+        ("{max_seconds: -1}", "config key 'max_seconds'"),
+        ('{max_memory: "lots"}', "config key 'max_memory'"),
         ("{secrets: {}}", "config key 'secrets' is not enforced"),
     ],
 )

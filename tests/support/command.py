@@ -1,6 +1,7 @@
 """Running the real `pipe` command, in a folder and an environment of the test's own."""
 
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -79,5 +80,13 @@ class Command:
             [PIPE, *map(str, words)],
             cwd=self.folder,
             env=self.env | (env or {}),
-            **streams | options,
+            **streams | {"preexec_fn": _heed_signals} | options,
         )
+
+
+def _heed_signals():
+    """A shell's `&` and `nohup` leave signals ignored, and `pipe` respects that."""
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    for number in ending:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)

@@ -8,6 +8,7 @@ import threading
 from typing import IO, Any, BinaryIO, cast
 
 from pipe_lang.errors import Fault, Stop
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.values import decode, encode
 
 MAX_HELD_BYTES = 64 * 1024
@@ -146,11 +147,30 @@ class _TextAsBinary(io.RawIOBase):
         return encode(self._stream.read())
 
 
+class _PatientInput(io.FileIO):
+    """Waits in slices, so that a task which is reading can be stopped."""
+
+    def readinto(self, buffer: Any, /) -> int:
+        import select
+
+        while True:
+            # Not `poll`, which fails on a terminal under macOS.
+            is_ready = select.select([self], [], [], WAIT_SLICE_SECONDS)[0]
+            if is_ready and (count := super().readinto(buffer)) is not None:
+                return count
+
+    def readall(self) -> bytes:
+        whole, block = bytearray(), bytearray(io.DEFAULT_BUFFER_SIZE)
+        while count := self.readinto(block):
+            whole += block[:count]
+        return bytes(whole)
+
+
 def _standard_stream(descriptor: int) -> BinaryIO:
     """A stream of our own on the descriptor, so that no task holds a lock on Python's at exit."""
     try:
         if descriptor == 0:
-            return open(descriptor, "rb", closefd=False)
+            return io.BufferedReader(_PatientInput(descriptor, closefd=False))
         return open(descriptor, "wb", buffering=0, closefd=False)
     except OSError:
         return open(os.devnull, "wb" if descriptor else "rb")

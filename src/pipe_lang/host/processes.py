@@ -27,7 +27,9 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.launch import command_line
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.child import Child
+from pipe_lang.host.launch.child_limits import ChildLimits
 from pipe_lang.host.launch.commands import Command, Outcome, kill_with_descendants, run_plainly
+from pipe_lang.host.threads import Job
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.policy.rights import granted_roots
 from pipe_lang.policy.scope import Chain
@@ -46,6 +48,7 @@ _MAX_WORD_BYTES = 128 * 1024 - 1
 class Processes:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._limits = ChildLimits(host)
         self._launcher: Launcher | None = None
         self._making_launcher = threading.Lock()
         self._closed = False
@@ -74,27 +77,33 @@ class Processes:
                 return run_plainly(process)
             finally:
                 self._plain.discard(process)
-        running = Command(self.launcher.start("exec", launch, chain, one_output=True), chain)
+        running = Command(self._launch("exec", launch, chain, one_output=True), chain)
         running.collect()
         return running.outcome()
 
     def start(self, command: str) -> int:
         launch, chain = self._admit_command("proc_start", command)
-        running = Command(self.launcher.start("proc_start", launch, chain), chain)
-        threading.Thread(target=running.collect, daemon=True).start()
+        running = Command(self._launch("proc_start", launch, chain), chain)
+        try:
+            # Under the caller's scope, so that the output counts as its memory; but not in its job.
+            self._host.threads.start(running.collect, job=Job())
+        except Fault:
+            running.child.close()
+            raise
         handle = next(self._handles)
         self._started[handle] = running
         return handle
 
     def wait(self, handle: int) -> Outcome:
-        return self._command(handle).outcome()
+        command = self._command(handle)
+        return command.outcome(lambda: self._host.threads.enforce_limits(command.child.declared_in))
 
     def kill(self, handle: int) -> None:
         if not (command := self._command(handle)).running:
             raise Fault("process already finished")
         self._host.gate.record("proc_kill", str(handle))
         command.child.end()
-        command.outcome()
+        self.wait(handle)
 
     def is_running(self, handle: int) -> bool:
         return handle in self._started and self._started[handle].running
@@ -145,7 +154,7 @@ class Processes:
         """Run the operator's `npx` or `uvx` into the cache that a server's instances start from."""
         launch = self.declare_server(argv, variables, by_operator=True, folder=folder)
         launch, chain = replace(launch, downloads_for=tuple(for_server)), self._host.gate.chain
-        running = Command(self.launcher.start("exec", launch, chain, one_output=True), chain)
+        running = Command(self._launch("exec", launch, chain, one_output=True), chain)
         running.child.close_input()
         running.collect()
         return running.outcome()
@@ -154,7 +163,7 @@ class Processes:
         """Start an instance under the calling thread's scope and the server's own."""
         with self._host.threads.under(self._host.threads.scope.meet(server.scope)):
             self._host.gate.record("mcp_server_start", shlex.join(server.argv))
-            child = self.launcher.start("mcp_use_stdio", server, self._host.gate.chain)
+            child = self._launch("mcp_use_stdio", server, self._host.gate.chain)
         self._servers.append(child)
         return child
 
@@ -168,6 +177,19 @@ class Processes:
             self._launcher.close()
         for child in self._servers:
             child.close_streams()
+
+    def _launch(
+        self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False
+    ) -> Child:
+        name = command_line.shell_line(launch.argv) or launch.argv[0]
+        self._limits.check(event, name, chain)
+        child = self.launcher.start(event, launch, chain, one_output=one_output)
+        try:
+            self._limits.hold(child, name, chain)
+        except BaseException:
+            child.close()
+            raise
+        return child
 
     def _admit_command(self, event: str, command: str) -> tuple[Launch, Chain]:
         _check_words([command])

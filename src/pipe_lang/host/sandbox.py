@@ -21,6 +21,8 @@ class Sandbox:
         self.root = Scope()
         # Called after `set_sandbox`, by whatever holds things that may now be too wide.
         self.on_narrowed: list[Callable[[], None]] = []
+        # Called by the watchdog, again and again, while some profile's time or memory is spent.
+        self.on_spent: list[Callable[[], None]] = []
         self._gate = gate
         self._threads = threads
         self._environment = environment
@@ -63,7 +65,7 @@ class Sandbox:
         """Run a step of our own under a further profile, which no lock or subset check bars."""
         scope = Scope(self._threads.scope)
         with self._switching:
-            scope.narrow(self._ratchet.link(profile, scope.chain))
+            self._narrow(scope, self._ratchet.link(profile, scope.chain))
         with self._threads.under(scope):
             yield
 
@@ -77,9 +79,13 @@ class Sandbox:
 
     def info(self, *, trail_always_on: bool) -> dict[str, Value]:
         chain = self._gate.chain
+        limits = self._threads.limits
+        seconds_left, memory_left = limits.left(chain) if limits else (None, None)
         state = {
             "audit_log": trail_always_on or chain.audited,
             "locked": self._ratchet.is_locked(chain),
+            "memory_left": memory_left,
+            "seconds_left": seconds_left,
         }
         return dict(sorted((summary(chain) | state).items()))
 
@@ -93,5 +99,14 @@ class Sandbox:
 
     def _add(self, scope: Scope, link: Link, detail: str) -> None:
         # Narrow first: if the trail cannot be written, the program must not go on with more rights.
-        scope.narrow(link)
+        self._narrow(scope, link)
         self._gate.record_outcome("set_sandbox", detail, scope.chain)
+
+    def _narrow(self, scope: Scope, link: Link) -> None:
+        threads = self._threads
+        if link.profile.max_seconds or link.profile.max_memory:
+            from pipe_lang.host.limits import Limits
+
+            threads.limits = threads.limits or Limits(threads, self._gate, self.on_spent)
+            threads.limits.begin(link)
+        scope.narrow(link)

@@ -4,19 +4,14 @@ import errno
 import os
 import select
 import stat
-import time
 from collections.abc import Iterator
 
-from pipe_lang.host.threads import wait_slice
+from pipe_lang.host.deadlines import deadline_in as deadline_in
+from pipe_lang.host.deadlines import wait_slice
+from pipe_lang.values.room import make_room
 
 BLOCK_BYTES = 1024 * 1024
 MAX_READ_BYTES = 2 * 1024**3
-# A socket takes no timeout much longer.
-_LONGEST_SECONDS = 1e9
-
-
-def deadline_in(seconds: float | None) -> float | None:
-    return None if seconds is None else time.monotonic() + min(seconds, _LONGEST_SECONDS)
 
 
 def is_ready(descriptor: int, deadline: float | None, *, write: bool = False) -> bool:
@@ -49,13 +44,15 @@ def blocks(descriptor: int, seconds: float | None) -> Iterator[bytes]:
 
 def read_whole(descriptor: int, seconds: float | None) -> bytes:
     too_large = OSError(errno.EFBIG, "file is larger than 2 GiB; read it in parts with file_open")
-    if os.fstat(descriptor).st_size > MAX_READ_BYTES:
+    make_room(stated := os.fstat(descriptor).st_size)
+    if stated > MAX_READ_BYTES:
         raise too_large
     pieces, size = [], 0
     for block in blocks(descriptor, seconds):
         pieces.append(block)
         if (size := size + len(block)) > MAX_READ_BYTES:
             raise too_large
+    make_room(size)
     return b"".join(pieces)
 
 

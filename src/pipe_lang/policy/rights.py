@@ -52,6 +52,14 @@ def granted_programs(chain: Chain) -> list[Program] | None:
     )
 
 
+def least_seconds(chain: Chain) -> float | None:
+    return min(filter(None, (link.profile.max_seconds for link in chain)), default=None)
+
+
+def least_memory(chain: Chain) -> int | None:
+    return min(filter(None, (link.profile.max_memory for link in chain)), default=None)
+
+
 def summary(chain: Chain) -> dict[str, Value]:
     """The rights in force and what is left of each limit. nil is no limit."""
     profiles = [link.profile for link in chain]
@@ -70,6 +78,8 @@ def summary(chain: Chain) -> dict[str, Value]:
         "exec_whitelist": None if programs is None else [program.name for program in programs],
         "fs": levels[-1] if levels else "full",
         "listen": _texts(granted_listening(chain)),
+        "max_memory": least_memory(chain),
+        "max_seconds": least_seconds(chain),
         "max_tool_calls": min((cap for _, cap in caps), default=None),
         "network": all(profile.network is not False for profile in profiles),
         "network_whitelist": _texts(granted_hosts(chain)),

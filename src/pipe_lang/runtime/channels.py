@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.values import Handle, Value, settled, type_name
 
 

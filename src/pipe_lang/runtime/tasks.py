@@ -1,12 +1,11 @@
 """Running a call in the background."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 
 from pipe_lang.errors import PipeError
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.runtime.calls import not_callable, python_callable, stage_callee
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
@@ -33,13 +32,18 @@ class Tasks(Service):
             outcome.append(result)
             done.set()
 
-        thread = self._start(function, arguments, finish)
+        thread, scope = self._start(function, arguments, finish), self.host.threads.scope
 
         def wait(seconds: float | None) -> Value:
-            left = _wait_for(done, thread, math.inf if seconds is None else seconds)
+            deadline = deadline_in(seconds)
+            while not (done.is_set() or done.wait(wait_slice(deadline))):
+                self.host.threads.enforce_limits(scope)
+                if not thread.is_alive() and not done.is_set():
+                    raise PipeError("the task was stopped before it gave a value")
             if isinstance(outcome[0], PipeError):
                 raise duplicate(outcome[0])
-            return outcome[0].wait(left) if type(outcome[0]) is Future else outcome[0]
+            value = outcome[0]
+            return value.wait(seconds_until(deadline)) if type(value) is Future else value
 
         return Future(wait)
 
@@ -80,16 +84,6 @@ class Tasks(Service):
             finish(result)
 
         return self.host.threads.start(work)
-
-
-def _wait_for(done: threading.Event, thread: threading.Thread, left: float) -> float:
-    """Gives about how many of the seconds are still `left`."""
-    while not done.wait(max(0, min(left, WAIT_SLICE_SECONDS))):
-        if not thread.is_alive() and not done.is_set():
-            raise PipeError("the task was stopped before it gave a value")
-        if (left := left - WAIT_SLICE_SECONDS) <= 0:
-            raise TimeoutError
-    return left
 
 
 def _with_own_variables(function: FunctionType) -> FunctionType:

@@ -10,13 +10,15 @@ from types import MappingProxyType
 from typing import BinaryIO
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
 from pipe_lang.host.fs.files import Files
 from pipe_lang.host.gate import Gate
-from pipe_lang.host.streams import MAX_READ_BYTES, deadline_in, write_whole
-from pipe_lang.host.threads import Threads, wait_slice
+from pipe_lang.host.streams import MAX_READ_BYTES, write_whole
+from pipe_lang.host.threads import Threads
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.values import Handle
+from pipe_lang.values.room import make_room
 
 _MODES: Mapping[str, int] = MappingProxyType(
     {
@@ -64,6 +66,7 @@ class OpenFiles:
             status = os.fstat(file.fileno())
             # Devices and /proc report no size.
             count = min(count, max(0, status.st_size - offset) if status.st_size else 2**24)
+            make_room(count)
             if count > MAX_READ_BYTES:
                 raise os_error(errno.EFBIG)
             return os.pread(file.fileno(), count, offset)

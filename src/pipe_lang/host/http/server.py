@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import h11
 
 from pipe_lang.errors import Fault, Refusal
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, deadline_in, seconds_until
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 from pipe_lang.host.net.sockets import patiently
-from pipe_lang.host.streams import deadline_in
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.policy.hosts import ListenRule
 from pipe_lang.policy.network_access import Listening
 from pipe_lang.values import Handle, decode
@@ -78,8 +77,8 @@ class HttpServer(Handle):
                 each.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         # A handler that closes its own server must not wait for itself.
-        deadline = time.monotonic() + seconds
-        while self._answering - {threading.get_ident()} and time.monotonic() < deadline:
+        deadline = deadline_in(seconds)
+        while self._answering - {threading.get_ident()} and seconds_until(deadline):
             time.sleep(0.01)
 
     def _accept(self) -> None:

@@ -12,13 +12,19 @@ from typing import NoReturn
 
 from pipe_lang.host.jail import family, linux
 from pipe_lang.host.jail.back_ends import Unconfined, back_end_for
+from pipe_lang.host.jail.tree_memory import TreeMemory
 from pipe_lang.host.jail.wire import Line, Order, Unenforceable
 
 _LONGEST_WAIT_SECONDS = 3600.0
+_MEASURING_SECONDS = 0.025
 
 
 def keep(to_pipe: int, lifeline: int, *streams: int) -> None:
-    """The tree is ended as soon as `lifeline` can be read: Pipe has said so, or has gone."""
+    """The tree is ended as soon as `lifeline` is closed: Pipe has said so, or has gone.
+
+    Pipe may first send a limit on memory there. It is then told of the tree's use, since several
+    trees may share that limit.
+    """
     line = Line(socket.socket(fileno=to_pipe))
     order: Order = pickle.loads(line.receive()[0])
     woken = _wake_on_child_exit()
@@ -132,13 +138,19 @@ def _become(
 def _watch(order: Order, tree: _Tree, line: Line, lifeline: int, woken: int) -> None:
     deadline = time.monotonic() + (order.seconds or float("inf"))
     group = tree.root
+    memory: TreeMemory | None = None
     while tree.reap() and (tree.root or not order.ends_as_one):
         if (left := deadline - time.monotonic()) <= 0:
             line.send("timed_out")
             return
-        ready = select.select([lifeline, woken], [], [], min(left, _LONGEST_WAIT_SECONDS))[0]
-        if lifeline in ready:
+        if memory and not memory.report(line):
             return
+        longest = _MEASURING_SECONDS if memory else _LONGEST_WAIT_SECONDS
+        ready = select.select([lifeline, woken], [], [], min(left, longest))[0]
+        if lifeline in ready:
+            if not (limit := os.read(lifeline, 64)):
+                return
+            memory = TreeMemory(int(limit))
         if woken in ready:
             os.read(woken, 4096)
     if sys.platform != "linux":

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pipe_lang.policy.launch import rights_of
+from pipe_lang.policy.rights import least_memory, least_seconds
 from pipe_lang.policy.scope import Chain, Scope
 
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ class Child:
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         # Whether `timeout` ended it.
         self.timed_out = False
+        # The refusal of `max_seconds` or `max_memory`, if one of them ended it.
+        self.ended_by = ""
+        # The bytes that its tree holds, once it is being measured.
+        self.memory = 0
+        # The chain whose time it runs on: its first caller's or, for a server, the latest one's.
+        self.used_under = Chain()
         # The scope that a server was declared in.
         self.declared_in = Scope()
         self._open = {stdin, stdout, stderr} - {-1}
@@ -37,6 +44,11 @@ class Child:
         self._gone = threading.Event()
         self._lifeline: socket.socket | None = None
         self._overseer: Overseer | None = None
+        self._on_memory: Callable[[], None] = lambda: None
+
+    @property
+    def is_gone(self) -> bool:
+        return self._gone.is_set()
 
     def follow(
         self, line: "Line", lifeline: socket.socket, overseer: "Overseer", gone: Callable[[], None]
@@ -48,6 +60,13 @@ class Child:
         """The exit status, negative for a signal, or None if it still runs after `seconds`."""
         self._exited.wait(seconds)
         return self._status
+
+    def measure(self, limit: int, on_change: Callable[[], None]) -> None:
+        """Have its keeper keep `memory` up to date."""
+        self._on_memory = on_change
+        with self._closing, suppress(OSError):
+            if self._lifeline:
+                self._lifeline.send(b"%d" % limit)
 
     def kill(self) -> None:
         """End the whole tree at once."""
@@ -74,12 +93,20 @@ class Child:
 
     def explain(self, text: str) -> str:
         """The refusal behind a failure, given what the child said of it; empty if there is none."""
-        return self._overseer.explain(text) if self._overseer else ""
+        return self.ended_by or (self._overseer.explain(text) if self._overseer else "")
 
     def fits(self, chain: Chain) -> bool:
-        """Whether this is the jail that a caller under `chain` gets: no wider, and no narrower."""
-        own = self._overseer and rights_of(self._overseer.chain)
-        return rights_of(chain.joined(self.declared_in.chain)) == own
+        """Whether this is the jail that a caller under `chain` gets: no wider, and no narrower.
+
+        If so, it now lasts as long as that caller's time does.
+        """
+        wanted = chain.joined(self.declared_in.chain)
+        if self.ended_by or _terms(wanted) != _terms(
+            self._overseer.chain if self._overseer else Chain()
+        ):
+            return False
+        self.used_under = max(self.used_under, wanted, key=_timed_entries)
+        return True
 
     def _close(self, *descriptors: int) -> None:
         with self._closing:
@@ -109,6 +136,9 @@ class Child:
             line.send(overseer.answer(*details))
         elif kind == "timed_out":
             self.timed_out = True
+        elif kind == "memory":
+            self.memory = details[0]
+            self._on_memory()
         else:
             overseer.compare_protected()
             self._settle(details[0])
@@ -117,3 +147,11 @@ class Child:
         if self._status is None:
             self._status = status
             self._exited.set()
+
+
+def _terms(chain: Chain) -> object:
+    return rights_of(chain), least_seconds(chain), least_memory(chain)
+
+
+def _timed_entries(chain: Chain) -> list[int]:
+    return [link.order for link in chain if link.profile.max_seconds]

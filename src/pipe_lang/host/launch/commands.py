@@ -5,16 +5,17 @@ import select
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from pipe_lang.errors import Fault, Refusal
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.host.jail import family
 from pipe_lang.host.launch.child import Child
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values import decode
+from pipe_lang.values.room import make_room
 
 MAX_OUTPUT_BYTES = 1024**3
 _TOO_MUCH = "the command wrote more than 1 GiB; send its output to a file"
@@ -47,6 +48,7 @@ def drain(descriptors: Sequence[int]) -> bytes | None:
             if not chunk:
                 watch.unregister(descriptor)
                 left -= 1
+    make_room(total)
     return b"".join(received.values())
 
 
@@ -81,6 +83,7 @@ class Command:
         self.child = child
         self._chain = chain
         self._outcome: Outcome | None = None
+        self._failure = "the command was stopped"
         self._finished = threading.Event()
 
     @property
@@ -92,6 +95,7 @@ class Command:
         try:
             output = drain([each for each in (child.stdout, child.stderr) if each >= 0])
             if output is None:
+                self._failure = _TOO_MUCH
                 child.kill()
                 return
             while (status := child.wait(WAIT_SLICE_SECONDS)) is None:
@@ -104,14 +108,17 @@ class Command:
             child.close_streams()
             self._finished.set()
 
-    def outcome(self) -> Outcome:
+    def outcome(self, raise_if_stopped: Callable[[], None] = lambda: None) -> Outcome:
         while not self._finished.wait(WAIT_SLICE_SECONDS):
-            pass
+            raise_if_stopped()
         if self._outcome is None:
-            raise Fault(_TOO_MUCH)
+            raise_if_stopped()
+            raise Fault(self._failure)
         return self._outcome
 
     def _explained(self, outcome: Outcome) -> Outcome:
+        if self.child.ended_by:
+            return outcome._replace(error=f"signal: killed; {self.child.ended_by}", status=-1)
         if self.child.timed_out:
             seconds = self._chain.limited(None)
             name = next(link.name for link in self._chain if link.profile.timeout == seconds)
