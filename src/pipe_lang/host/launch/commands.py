@@ -68,11 +68,14 @@ def run_plainly(process: "subprocess.Popen[bytes]") -> Outcome:
 
 
 def kill_with_descendants(root: int) -> None:
-    pending = [root]
-    while pending:
+    """Parents go last, so that the tree can still be found if Pipe ends halfway through."""
+    tree = [root]
+    for pid in tree:
         with suppress(OSError):
-            os.kill(pid := pending.pop(), signal.SIGSTOP)
-            pending += family.children(pid)
+            os.kill(pid, signal.SIGSTOP)
+            tree += family.children(pid)
+    for pid in reversed(tree):
+        with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
 
 
