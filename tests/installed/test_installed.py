@@ -95,6 +95,16 @@ def test_a_program_built_in_one_environment_runs_in_another(pipe):
     assert "blocked by profile 'agent'" in new.run("./agent")
 
 
+def test_a_built_program_starts_as_a_confined_child(pipe):
+    user = Installed("wheel-3.13", pipe.folder, pipe.home)
+    pipe.write("app.pipe", 'print "ran"\nwrite_file "out" ""')
+    pipe.write("p.json", json.dumps({"read": ["."], "exec": True}))
+    user.run("pipe", "build", "app.pipe")
+    output = user.run("pipe", "--sandbox-profile", "p.json", "-c", 'print (exec "./app")')
+    assert "ran" in output and "permission denied" in output
+    assert not (pipe.folder / "out").exists()
+
+
 def test_a_users_mypy_sees_the_types(pipe):
     user = Installed("wheel-3.11", pipe.folder, pipe.home)
     pipe.write("use.py", "from pipe_lang.api import Runtime\n\nRuntime().run(1)\n")

@@ -149,11 +149,15 @@ def test_get_takes_the_fallback_url(cli, registry, store):
         ("../a", "is no URL, NAME or NAME@VERSION"),
         ("a@../../x", "is no URL, NAME or NAME@VERSION"),
         ("file", "no http or https URL"),
+        ("escape", "is no version"),
+        ("many", "lists more than 2000"),
     ],
 )
 def test_what_get_refuses(cli, pipe, registry, store, wanted, message):
     registry.add("a", "1.0.0")
     registry.modules["file"] = {"url": pipe.write("canary", "x: 1").as_uri()}
+    registry.modules["escape"] = {"versions": {"../../x": "/a/1.0.0/module.pipe"}}
+    registry.modules["many"] = {"versions": {f"1.0.{n}": "m" for n in range(2001)}}
     assert message in cli.fails("get", wanted)
     assert not store.exists()
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import ROOT
 
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.library.lock import Release
 from pipe_lang.host.library.resolution import resolve
 from pipe_lang.host.library.versions import allows, highest_first
@@ -172,6 +172,16 @@ def test_a_linked_working_copy_is_not_overwritten(cli, pipe, upgrade, store, eve
     before = everything()
     assert "is a link" in cli.fails("install")
     assert everything() == before
+
+
+@pytest.mark.parametrize("name", ["pipe.json", "pipe.lock"])
+def test_confined_code_cannot_redirect_the_next_install(run, pipe, upgrade, name):
+    before = (pipe.folder / name).read_bytes()
+    with pytest.raises(PipeError, match="it decides the next run"):
+        run(f'import "a"\nwrite_file "{name}" ""', profile={"write": ["."]})
+    assert (pipe.folder / name).read_bytes() == before
+    run(f'import "a"\nwrite_file "{name}" ""', profile={"write": [name]})
+    assert (pipe.folder / name).read_bytes() == b""
 
 
 def test_cycles_end_and_an_older_version_settles_a_conflict(cli, pipe, registry):

@@ -14,6 +14,7 @@ def test_the_starter_passes_its_checks_and_runs_with_no_key(cli, pipe):
     folder = pipe.folder / "agent"
     report = cli.ok("check", "agent/agent.pipe", "agent/agent_test.pipe") + cli.stderr
     assert "warning:" not in report
+    cli.ok("fmt", "--check", "agent")
     tested = pipe.run("test", cwd=folder)
     assert tested.status == 0 and tested.stdout.count("  PASS ") == 2, tested
     tried = pipe.run("agent.pipe", cwd=folder)

@@ -96,5 +96,5 @@ def _run(flags: Flags, path: str, args: list[str]) -> int:
             # Where programs for Go Pipe 1.3 look for them.
             os.environ["PIPE_PATH"] = ":".join(filter(None, [folder, os.environ.get("PIPE_PATH")]))
         with runtime_for(replace(flags, file=path), args) as runtime:
-            mount(runtime._context.host, bundle, folder, path)
+            mount(runtime.engine.host, bundle, folder, path)
             return run_script(runtime, replace(flags, file=bundle.entry))

@@ -30,7 +30,7 @@ def gated_host(flags: Flags, command: str) -> Iterator[Host]:
     """A host under the profiles that the flags name, with this thread in its scope."""
     start_timeout(flags.timeout)
     with runtime_for(replace(flags, file=f"pipe {command}"), []) as runtime:
-        host = runtime._context.host
+        host = runtime.engine.host
         with host.threads.under(host.sandbox.root):
             yield host
 

@@ -15,9 +15,8 @@ from pipe_lang.host.fs.files import Files
 from pipe_lang.host.fs.protected import ProtectedPaths
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
-from pipe_lang.host.library.versions import name_and_version
 from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.paths import within_any
+from pipe_lang.policy.paths import within, within_any
 
 if TYPE_CHECKING:
     from pipe_lang.host.host import Host
@@ -124,7 +123,7 @@ class Modules:
                 )
                 self._gate.check("import", replace(access, given=path))
         looked_in = ", ".join([os.path.dirname(path)] if os.path.isabs(path) else folders)
-        if not name_and_version(path):
+        if not _name_and_version(path):
             raise ModuleNotFound(f"looked in {looked_in}")
         if not self._environment.of_host.get("PIPE_REGISTRY"):
             raise ModuleNotFound(f"looked in {looked_in}; PIPE_REGISTRY is not set")
@@ -150,7 +149,16 @@ class Modules:
             access = self.access_to(candidate)
         self._gate.check("import", replace(access, given=path))
         self._protected.add(candidate)
+        if within(candidate, self._installed):
+            self._protect_dependencies()
         return access.real
+
+    def _protect_dependencies(self) -> None:
+        """These files say what the next install puts in an installed module's place."""
+        for folder in {os.path.dirname(self.entry or ""), self._environment.cwd} - {""}:
+            if os.path.isfile(manifest := os.path.join(folder, "pipe.json")):
+                self._protected.add(manifest)
+                self._protected.add(os.path.join(folder, "pipe.lock"))
 
     def _download(self, host: "Host", path: str, importer: str | None) -> str:
         from pipe_lang.host.library.fetching import fetch, save
@@ -190,6 +198,13 @@ class Modules:
                 yield whole_path
                 yield os.path.join(whole_path, "init.pipe")
                 yield os.path.join(whole_path, "module.pipe")
-        name, version = name_and_version(path) or ("", "")
+        name, version = _name_and_version(path) or ("", "")
         if version and version == self.store.installed_version(name):
             yield self.store.installed(name)
+
+
+def _name_and_version(path: str) -> tuple[str, str] | None:
+    # Only an import that no folder has gets here, so a plain start need not load this.
+    from pipe_lang.host.library.versions import name_and_version
+
+    return name_and_version(path)

@@ -101,7 +101,7 @@ class Packer:
             own = {_name_below(whole, folder) for folder in (cwd, self._folder)} - {""}
             base = os.path.basename(whole)
             namesakes = {os.path.realpath(p) for p in paths if os.path.basename(p) == base}
-            real, member = os.path.realpath(whole), self._read(path)
+            real, member = os.path.realpath(whole), _read_named(path)
             for name in sorted(own) or [base]:
                 if not self._place(name, real, member):
                     raise Fault(f"cannot embed {path}: another file has the name {name}")
@@ -115,14 +115,17 @@ class Packer:
         self._embedded[name], self._files[name] = real, member
         return True
 
-    def _read(self, path: str) -> Member:
-        with reported("open", path):
-            status = os.stat(path)
+
+def _read_named(path: str) -> Member:
+    """The operator named it, so as with the main script no profile stands in the way."""
+    with reported("open", path):
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise Fault(f"cannot embed {path}: it is not a file; name each file of a folder")
         if status.st_size > MAX_MIB * 2**20:
             raise Fault(f"cannot embed {path}: it is larger than {MAX_MIB} MiB")
-        return Member(self._host.files.read("build", path), bool(status.st_mode & stat.S_IXUSR))
+        with open(path, "rb") as file:
+            return Member(file.read(), bool(status.st_mode & stat.S_IXUSR))
 
 
 def _name_below(path: str, folder: str) -> str:

@@ -15,6 +15,7 @@ from pipe_lang.host.library.manifest import MANIFEST_FILE, Manifest, manifest_of
 from pipe_lang.host.library.versions import VERSION, allows, highest_first
 
 REGISTRY_FILE = "registry.json"
+MAX_VERSIONS = 2000
 _VERSIONS_SHOWN = 10
 _LOGIN = re.compile(r"\A(https?://)[^/?#]*@")
 
@@ -52,6 +53,8 @@ def entry_of(modules: Fields, name: str) -> Entry:
     modules.check_name(name)
     fields = modules.inner(name)
     listed = fields.inner("versions")
+    if len(listed.content) > MAX_VERSIONS:
+        raise fields.fault("versions", f"lists more than {MAX_VERSIONS}")
     for version in listed.content:
         if not VERSION.fullmatch(version):
             raise listed.fault(version, "is no version such as 1.2.0")

@@ -35,8 +35,10 @@ def resolve(dependencies: Mapping[str, str], candidates: Candidates) -> dict[str
 
     def search(chosen: dict[str, Release], needs: list[_Need]) -> dict[str, Release]:
         nonlocal tries
+        newest = next(reversed(chosen), None)
         for need in needs:
-            if need.name in chosen and not allows(need.constraint, chosen[need.name].version):
+            is_new = newest in (need.by, need.name) and need.name in chosen
+            if is_new and not allows(need.constraint, chosen[need.name].version):
                 raise _conflict(need, needs, chosen)
         if not (wanted := next((need for need in needs if need.name not in chosen), None)):
             return chosen
