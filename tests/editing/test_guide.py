@@ -95,6 +95,7 @@ def test_what_is_no_variable_has_no_definition(text):
         ('import "open"\n‸', {"own", "A", "P"}),
         ('import "closed" as m\nm.‸', {"A", "P"}),
         ('a: 1\nprint "‸"', set()),
+        ('a: 1\nprint "b"‸', set()),
         ("a: 1 -- ‸", set()),
         ('sandbox_profile "p" {fs: "‸', {"none", "read-only", "temp-only", "full"}),
         ('a: 1\nsandbox_profile "p" {budget: ‸', {"a"}),

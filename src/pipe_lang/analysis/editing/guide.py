@@ -34,7 +34,10 @@ class Guide(NamedTuple):
         spot = outline.spot_at(offset)
         if spot is None:
             return Completions(offset, [])
-        start = spot.piece.start
+        start, before = spot.piece.start, outline.piece(spot.number - 1)
+        # Editors ask at each quote, and Enter after a closing one must not pick a name.
+        if before.is_string and before.end == start:
+            return Completions(offset, [])
         found = [
             entry
             for entry in self._meanings(outline, spot).values()
@@ -42,7 +45,7 @@ class Guide(NamedTuple):
         ]
         if spot.piece.is_string:
             return Completions(start + 1, found)
-        if not _is_profile_key(outline, spot) and outline.piece(spot.number - 1).kind != ".":
+        if not _is_profile_key(outline, spot) and before.kind != ".":
             found += [Entry(word, Kind.KEYWORD) for word in sorted({*KEYWORDS, "select"})]
         return Completions(start, found)
 
