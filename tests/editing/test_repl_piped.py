@@ -1,5 +1,6 @@
 """The REPL, fed through a pipe."""
 
+import os
 import shutil
 import signal
 import stat
@@ -168,6 +169,14 @@ key: "name"
 """
         session(pipe, text, env={"SOME_TOKEN": "canary-2222"})
         assert history.read_text() == 'key: "name"\n'
+
+    def test_a_link_is_kept_and_only_a_file_is_replaced(self, pipe, history):
+        history.symlink_to(target := pipe.folder / "target")
+        session(pipe, "1\n")
+        assert history.is_symlink() and target.read_text() == "1\n"
+        target.unlink()
+        os.mkfifo(target)
+        assert session(pipe, "2\n") == (["2"], "") and target.is_fifo()
 
     def test_a_place_that_cannot_be_written_is_reported_once(self, pipe):
         lines, errors = session(pipe, "1\n2\n", env={"HOME": str(pipe.home / "missing")})

@@ -38,6 +38,9 @@ def test_blocks_are_indented_and_recalled(repl, pipe):
     assert repl.enter(UP + "\r") == ["minus"]
     stored = (pipe.home / ".pipe_history").read_text()
     assert r"n\n    if n < 0\n        \"minus\"\n    else\n        \"plus\"\n    -- done" in stored
+    assert repl.enter('"ab"\x1b\r\t> len\r') == ["2"]
+    repl.press("\x12sign (\r", shows="sign")
+    assert repl.enter("\r") == ["minus"]
     repl.press("if true\r", shows="...")
     assert repl.enter(":c\r") == [] and repl.enter("1\r") == ["1"]
     repl.type(CTRL_D)
@@ -50,7 +53,8 @@ def test_pastes_with_and_without_marks(repl):
     assert repl.enter("f 1\r    > print\r") == ["10"]
 
 
-def test_completion_and_colour(repl):
+def test_completion_and_colour(repl, pipe):
+    pipe.write("library.pipe", 'print "loaded"')
     repl.enter('settings: {colour: "red"}\r')
     for typed, completed, rest, output in [
         ("setti", "ngs", ".colour\r", "red"),
@@ -59,6 +63,7 @@ def test_completion_and_colour(repl):
         ("fals", "false", "\r", "false"),
         ('sandbox_profile "mine" {max_too', "l_calls", ": 1}\r", "true"),
         ('set_sandbox "mi', "ne", '"\r', "true"),
+        (":load li", "brary", "\r", "loaded"),
         (":hi", "story", "\r", '1  settings: {colour: "red"}'),
     ]:
         repl.press(typed + "\t", shows=completed)
