@@ -46,8 +46,7 @@ class PathGlob:
 
     def __post_init__(self) -> None:
         tail = folded(self.tail) if self.fold_case else self.tail
-        segments = "".join(_segment_pattern(part) for part in tail.split("/") if part)
-        object.__setattr__(self, "_tail_pattern", re.compile(rf"{segments}(?:/|\Z)", re.DOTALL))
+        object.__setattr__(self, "_tail_pattern", re.compile(_tail_regex(tail), re.DOTALL))
 
     def matches(self, path: str) -> bool:
         roots = self.roots
@@ -95,21 +94,50 @@ def _choices(text: str) -> list[str]:
     return finished
 
 
+def _tail_regex(tail: str) -> str:
+    runs = _split([part for part in tail.split("/") if part], "**")
+    patterns = ["".join(map(_segment_pattern, run)) + r"(?=/|\Z)" for run in runs]
+    crosses_folders = any("**" in segment for run in runs for segment in run)
+    return _with_gaps(patterns, "(?:/[^/]+)*", commits=not crosses_folders)
+
+
 def _segment_pattern(segment: str) -> str:
-    if segment == "**":
-        return "(?:/[^/]+)*"
-    pattern = "".join(map(_piece_pattern, re.findall(r"\*+|\[[!^]?[^\]]+\]|.", segment, re.DOTALL)))
+    pieces = re.findall(r"\*+|\[[!^]?[^\]]+\]|.", segment, re.DOTALL)
+    runs = ["".join(map(_piece_pattern, run)) for run in _split(pieces, "*")]
+    pattern = _with_gaps(runs, "[^/]*", commits="**" not in segment)
     # A folder may really be called `[id]`, and a denial must not miss it.
     return f"/(?:{pattern}|{re.escape(segment)})" if "[" in segment else f"/{pattern}"
 
 
+def _split(parts: list[str], wildcard: str) -> list[list[str]]:
+    runs: list[list[str]] = [[]]
+    for part in parts:
+        if part == wildcard:
+            runs.append([])
+        else:
+            runs[-1].append(part)
+    return runs
+
+
+def _with_gaps(runs: list[str], gap: str, *, commits: bool) -> str:
+    """Where runs have a fixed length, the first place that fits one is as good as any later.
+
+    Committing to it keeps a long path from costing a power of its length.
+    """
+    if not commits or len(runs) < 3:
+        return gap.join(runs)
+    first, *middle, last = runs
+    return first + "".join(f"(?>{gap}?{run})" for run in middle) + gap + last
+
+
 def _piece_pattern(piece: str) -> str:
-    if piece.startswith("*"):
-        return "[^/]*" if piece == "*" else ".*"
+    if piece.startswith("**"):
+        return ".*"
     if piece == "?":
         return "[^/]"
     if len(piece) == 1:
         return re.escape(piece)
     negated = piece[1] in "!^" and len(piece) > 3
-    members = "".join(c if c == "-" else re.escape(c) for c in piece[2 if negated else 1 : -1])
-    return f"[^/{members}]" if negated else f"[{members}]"
+    ranges = re.findall(r"(.)(?:-(.))?", piece[2 if negated else 1 : -1], re.DOTALL)
+    members = "".join("-".join(map(re.escape, filter(None, ends))) for ends in ranges)
+    return f"[^/{members}]" if negated else f"(?!/)[{members}]"
