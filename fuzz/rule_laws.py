@@ -13,6 +13,7 @@ from pipe_lang.host.inspection import Inspector
 from pipe_lang.policy.config import BadKey, Surroundings, parse_profile
 from pipe_lang.policy.hosts import HostRule, ListenRule, normal_host
 from pipe_lang.policy.paths import normalised
+from pipe_lang.policy.sizes import parse_size, size_text
 from pipe_lang.policy.stated import stated_keys
 from pipe_lang.values.text import decode
 
@@ -67,6 +68,15 @@ def tool_rules(data):
         assert allowing.allow[0].covers(denying.deny[0]) or "[" in name
         for given in ({"p": values[0]}, {"p": values}):
             assert allowing.objection(tool, given) or denying.objection(tool, given)
+
+
+def sizes(data):
+    """The size that a message states can be pasted into a profile, up to a petabyte."""
+    try:
+        size = parse_size(decode(data))
+    except ValueError:
+        return
+    assert size >= 10**15 or parse_size(size_text(size)) == size
 
 
 def profiles(data):

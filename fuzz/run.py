@@ -54,7 +54,7 @@ def survives(name, target, seconds):
         f"-artifact_prefix={folder}/",
         "-print_final_stats=1",
     ]
-    command = [sys.executable, __file__, "--child", name, corpus, *flags]
+    command = [sys.executable, "-Werror::FutureWarning", __file__, "--child", name, corpus, *flags]
     with open(folder / "log", "wb") as file:
         status = subprocess.run(command, stdout=file, stderr=file).returncode
     log = (folder / "log").read_text(errors="replace")

@@ -108,11 +108,13 @@ TARGETS = {
         ),
         _GLOBS + _ADDRESSES,
     ),
+    "sizes": Target(rule_laws.sizes, _texts("512M", " 1.5 GiB", "1024", "2tb"), ["K", "iB", ".0"]),
     "profiles": Target(
         rule_laws.profiles,
         _texts(
             'fs="read-only"\nread=.,~/a\nwrite=out\ndeny=**/.env\nwork_dir="out"\naudit_log=true',
             "network=true\nnetwork_whitelist=a.test:1/b\nlisten=:80\nexec=true\nexec_whitelist=sh",
+            'max_seconds=2.5\nmax_memory="512M"\nmax_tool_calls=3\nai=false',
             'env={"A": "b"}\nbudget=0.5\nprices={"m": {"input": 1, "output": 2}}\ntimeout=3',
             'tools={"allow": ["a*", {"name": "b", "args": {"p": "./*"}}], "ask": ["c"]}\nenv=A,B',
         ),
