@@ -55,3 +55,12 @@ def new_web():
 @pytest.fixture
 def web(new_web):
     return new_web()
+
+
+@pytest.fixture
+def sites(pipe):
+    from support.sites import Sites
+
+    sites = Sites(pipe)
+    yield sites
+    sites.stop()

@@ -6,8 +6,6 @@ import pytest
 import trustme
 from support.jail import eventually, needed, python
 
-from pipe_lang.errors import Refusal
-
 
 def fetching(client, url):
     if client == "python":
@@ -177,9 +175,10 @@ def test_listening_follows_the_listen_rules(jail, profile, allowed):
     jail.refused(sockets("socket().listen()"), **profile)
 
 
-def test_a_path_rule_refuses_the_child(jail, web):
-    with pytest.raises(Refusal, match=r"cannot be confined to profile 'p': .* limits a path"):
-        jail(fetching("curl", f"{web.url}/b"), network_whitelist=[f"{web.address}/a"])
+def test_a_path_rule_holds_a_child(jail, web):
+    profile = {"network_whitelist": [f"{web.address}/a"]}
+    assert "not in whitelist" in jail.refused(f"curl -f {web.url}/b", **profile)
     assert web.connections == 0
+    assert jail.ok(fetching("curl", f"{web.url}/a/b"), **profile) == "hello"
     whole = [f"{web.address}/a", web.address]
     assert jail.ok(fetching("curl", web.url), network_whitelist=whole) == "hello"

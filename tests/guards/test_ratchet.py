@@ -205,7 +205,6 @@ held: with_sandbox "strict" (fn: [spawn task])
         ('{tools: {deny: [{name: "a", arguments: {}}]}}', "config key 'tools'"),
         ("{max_seconds: -1}", "config key 'max_seconds'"),
         ('{max_memory: "lots"}', "config key 'max_memory'"),
-        ("{secrets: {}}", "config key 'secrets' is not enforced"),
     ],
 )
 def test_a_bad_profile_is_an_error_and_is_not_registered(run, config, message):

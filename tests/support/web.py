@@ -19,6 +19,8 @@ class Web(ThreadingHTTPServer):
         self.requests = []
         self.connections = 0
         self.routes = {}
+        # Functions that read the body themselves.
+        self.streaming = {}
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             certificate.configure_cert(context)
@@ -42,7 +44,14 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def answer(self):
+        if self.path in self.server.streaming:
+            self.server.streaming[self.path](self)
+            return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Transfer-Encoding"] == "chunked":
+            while size := int(self.rfile.readline(), 16):
+                body += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
         self.server.requests.append(Seen(self.command, self.path, self.headers, body))
         route = self.server.routes.get(self.path, (200, {}, b"hello"))
         if callable(route):

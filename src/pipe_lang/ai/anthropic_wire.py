@@ -9,8 +9,9 @@ import anthropic
 import httpx2
 from anthropic._constants import ANTHROPIC_API_VERSION
 
-from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, count, cut_short, part
-from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, Tokens, ToolCall
+from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short, part
+from pipe_lang.ai.token_counts import anthropic_tokens
+from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, ToolCall
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context
 
@@ -55,7 +56,7 @@ class AnthropicWire(SdkWire):
 
         return Reply(
             "".join(part(block, "text", str) for block in blocks("text", "")),
-            _tokens(part(data, "usage", dict)),
+            anthropic_tokens(part(data, "usage", dict)),
             tuple(map(_tool_call, blocks("tool_use"))),
             "".join(part(block, "thinking", str) for block in blocks("thinking")),
             blocks(*_THINKING_BLOCKS),
@@ -85,7 +86,7 @@ class AnthropicWire(SdkWire):
                     ending = part(delta, "stop_reason", str) or ending or "end_turn"
         if not ending:
             raise cut_short()
-        return Reply("".join(pieces), _tokens(usage), truncated=ending in _CUT_OFF)
+        return Reply("".join(pieces), anthropic_tokens(usage), truncated=ending in _CUT_OFF)
 
 
 def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
@@ -132,12 +133,3 @@ def _source(image: str) -> dict[str, str]:
 def _tool_call(block: dict[str, Any]) -> ToolCall:
     arguments = json.dumps(block.get("input", {}), ensure_ascii=False)
     return ToolCall(part(block, "id", str), part(block, "name", str), arguments)
-
-
-def _tokens(usage: dict[str, Any]) -> Tokens | None:
-    fresh, output = count(usage, "input_tokens"), count(usage, "output_tokens")
-    read = count(usage, "cache_read_input_tokens")
-    written = count(usage, "cache_creation_input_tokens") or 0
-    if fresh is None or output is None or not (prompt := fresh + (read or 0) + written):
-        return None
-    return Tokens(prompt, output, read or 0, 0 if read is None else prompt - read, written)

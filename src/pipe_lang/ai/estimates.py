@@ -8,7 +8,7 @@ _PER_MESSAGE = 6
 _PER_TOOL_CALL = 48
 _PER_TOOL = 24
 # Providers explain tool use to the model in a prompt of their own, and bill it.
-_TOOL_INSTRUCTIONS = 800
+TOOL_INSTRUCTIONS = 800
 # Providers scale an image down, so the bound is the model's, whatever the file's size.
 _PER_IMAGE = (("4o-mini", 48_200), ("claude", 6_000), (r"gpt-4|\bo\d", 4_000), ("", 36_000))
 
@@ -23,6 +23,10 @@ def most_text_tokens(text: str) -> int:
     return len(text.encode()) + _PER_MESSAGE
 
 
+def most_image_tokens(model: str) -> int:
+    return next(most for name, most in _PER_IMAGE if re.search(name, model))
+
+
 def most_prompt_tokens(endpoint: Endpoint, request: Request) -> int:
     total = endpoint.provider.template_tokens
     if request.system:
@@ -30,13 +34,13 @@ def most_prompt_tokens(endpoint: Endpoint, request: Request) -> int:
     for message in request.messages:
         total += most_text_tokens(message.text + message.call_id)
         if message.image:
-            total += next(most for name, most in _PER_IMAGE if re.search(name, endpoint.model))
+            total += most_image_tokens(endpoint.model)
         if message.resend:
             total += _json_bytes(message.resend)
         total += sum(_PER_TOOL_CALL + len("".join(call).encode()) for call in message.tool_calls)
     if request.tools:
         shown = [(tool.name, tool.description, tool.schema) for tool in request.tools]
-        total += _TOOL_INSTRUCTIONS + _PER_TOOL * len(shown) + _json_bytes(shown)
+        total += TOOL_INSTRUCTIONS + _PER_TOOL * len(shown) + _json_bytes(shown)
     return total
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pipe_lang.ai.cache import ReplyCache
 from pipe_lang.ai.estimates import default_cap, most_prompt_tokens, most_text_tokens
 from pipe_lang.ai.json_replies import holds_json
-from pipe_lang.ai.meter import EVENT, Order, describe, place
+from pipe_lang.ai.meter import Order, place
+from pipe_lang.ai.payment import EVENT, describe
 from pipe_lang.ai.providers import wire_of
 from pipe_lang.ai.scrubbing import ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings

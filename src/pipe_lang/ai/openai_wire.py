@@ -14,10 +14,10 @@ from pipe_lang.ai.sdk import (
     WholeReply,
     amount,
     as_one_piece,
-    count,
     cut_short,
     part,
 )
+from pipe_lang.ai.token_counts import embedding_tokens, openai_tokens
 from pipe_lang.ai.wire import (
     Embedding,
     Endpoint,
@@ -26,7 +26,6 @@ from pipe_lang.ai.wire import (
     ProviderFailure,
     Reply,
     Request,
-    Tokens,
     ToolCall,
 )
 from pipe_lang.errors import Fault
@@ -75,7 +74,7 @@ class OpenAIWire(SdkWire):
         vector = [number for number in map(amount, numbers) if number is not None]
         if not vector or len(vector) != len(numbers):
             raise self._empty(data)
-        return Embedding(vector, _tokens({"completion_tokens": 0} | part(data, "usage", dict)))
+        return Embedding(vector, embedding_tokens(part(data, "usage", dict)))
 
     def moderate(self, endpoint: Endpoint, text: str) -> Moderation:
         data = self.post(endpoint, {"model": endpoint.model, "input": text})
@@ -95,7 +94,7 @@ class OpenAIWire(SdkWire):
             raise self._empty(data)
         return Reply(
             _text(message),
-            _tokens(part(data, "usage", dict)),
+            openai_tokens(part(data, "usage", dict)),
             tuple(map(_tool_call, part(message, "tool_calls", list))),
             part(message, "reasoning_content", str) or part(message, "reasoning", str),
             {name: message[name] for name in _RESENT_FIELDS if message.get(name) is not None},
@@ -118,7 +117,7 @@ class OpenAIWire(SdkWire):
                     tokens = None
                     on_text(piece)
                 ending = ending or part(choice, "finish_reason", str) or part(chunk, _DONE, str)
-                tokens = _tokens(part(chunk, "usage", dict)) or tokens
+                tokens = openai_tokens(part(chunk, "usage", dict)) or tokens
         if not ending:
             raise cut_short()
         return Reply("".join(pieces), tokens, truncated=ending == "length")
@@ -202,25 +201,4 @@ def _tool_call(call: Any) -> ToolCall:
         part(call, "id", str),
         part(function, "name", str),
         arguments if isinstance(arguments, str) else json.dumps(arguments),
-    )
-
-
-def _tokens(usage: dict[str, Any]) -> Tokens | None:
-    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    # No prompt is empty: zeros are how some servers say that they did not count.
-    if not prompt or output is None:
-        return None
-    details = part(usage, "prompt_tokens_details", dict)
-    hits, misses = count(usage, "prompt_cache_hit_tokens"), count(usage, "prompt_cache_miss_tokens")
-    if hits is None and (hits := count(details, "cached_tokens")) is not None:
-        misses = max(prompt - hits, 0)
-    cost = amount(usage.get("cost"))
-    return Tokens(
-        prompt,
-        # Some leave reasoning out of the completion's count, but not out of the total.
-        max(output, (count(usage, "total_tokens") or 0) - prompt),
-        hits or 0,
-        misses or 0,
-        count(details, "cache_write_tokens") or 0,
-        cost if cost is not None and cost >= 0 else None,
     )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Wire
+from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, ProviderFailure, Reply, Wire
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.transport import GatedTransport
@@ -20,8 +20,6 @@ from pipe_lang.runtime.context import Context
 T = TypeVar("T")
 
 MAX_ERROR_CHARACTERS = 2000
-# A gateway gave up waiting, so the model may well have done the work.
-_GATEWAY_TIMEOUTS = (504, 524)
 # The SDKs insist on a key and a URL. The relay supplies the real ones with each request.
 PLACEHOLDERS: Mapping[str, Any] = {"api_key": "unset", "base_url": "http://unset.invalid"}
 
@@ -141,7 +139,7 @@ class SdkWire(Wire):
             body = ""
         return ProviderFailure(
             f"API error {status}: {self.excerpt(body)}",
-            billed=status in _GATEWAY_TIMEOUTS,
+            billed=status in GATEWAY_TIMEOUTS,
             # An account that is out of credit gets 429 too, and waiting does not cure that.
             retry=(status == 429 and "insufficient_quota" not in body) or status >= 500,
             retry_after=self._retry_after(response.headers),

@@ -12,6 +12,9 @@ from pipe_lang.errors import Fault
 from pipe_lang.policy.scope import Chain
 from pipe_lang.runtime.context import Service
 
+# With these statuses a gateway gave up waiting, so the model may well have done the work.
+GATEWAY_TIMEOUTS = (504, 524)
+
 
 class ToolSpec(NamedTuple):
     """A tool as a model sees it: name and schema are already ones that providers accept."""

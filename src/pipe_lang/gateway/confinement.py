@@ -45,9 +45,11 @@ class Confinement:
         return (
             "no --sandbox-profile was given, so servers run under this default:\n"
             f"{json.dumps(self._default | {'network': False}, ensure_ascii=False)}\n"
-            "A remote server is reached at its own host. To allow more, save that as "
-            'profile.json,\nadd "write" folders or "network": true with a "network_whitelist", '
-            "and pass --sandbox-profile profile.json"
+            "A remote server is reached at its own host, and a local one "
+            'reaches those of its "secrets".\n'
+            'To allow more, save that as profile.json, add "write" folders '
+            'or "network": true with a\n'
+            '"network_whitelist", and pass --sandbox-profile profile.json'
         )
 
     def impose(self) -> None:
@@ -63,10 +65,14 @@ class Confinement:
         profiles = [self._default_network(entry)] if self.is_default else []
         if entry.profile and entry.profile is not NONE:
             profiles.append(self.hiding(entry.profile))
+        if entry.secrets and not profiles:
+            profiles.append(self.hiding(Profile(entry.written.name)))
         scope = self._host.threads.scope
         for profile in profiles:
             with self._host.threads.under(scope), self._host.sandbox.narrowed(profile):
                 scope = self._host.threads.scope
+        if entry.secrets:
+            scope.chain[-1].server_secrets = entry.secrets
         return scope
 
     def hiding(self, profile: Profile) -> Profile:
@@ -88,7 +94,8 @@ class Confinement:
 
     def _default_network(self, entry: Entry) -> Profile:
         if not isinstance(entry.target, Remote):
-            return Profile(DEFAULT, network=False)
+            hosts = tuple(rule for secret in entry.secrets.values() for rule in secret.hosts)
+            return Profile(DEFAULT, network=bool(hosts), network_whitelist=hosts or None, listen=())
         try:
             url = urlsplit(entry.target.url)
             authority = join_authority(url.hostname or "", url.port)
@@ -101,4 +108,6 @@ def excess(entry: Entry, chain: Chain) -> str | None:
     """What an entry's own profile states in vain. `chain` is that of its scope."""
     if entry.profile is None or entry.profile is NONE:
         return 'the profile "none" lifts nothing' if entry.profile and chain else None
-    return widening(chain[-1], Chain(chain[:-1]))
+    stated = {n: s for n, s in (entry.profile.secrets or {}).items() if n not in entry.secrets}
+    own = replace(chain[-1], profile=replace(chain[-1].profile, secrets=stated))
+    return widening(own, Chain(chain[:-1]))

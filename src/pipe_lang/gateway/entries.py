@@ -19,10 +19,12 @@ from pipe_lang.host.config.operator_profiles import is_profile_file, load_profil
 from pipe_lang.host.fs.locations import is_folder, real_path
 from pipe_lang.host.host import Host
 from pipe_lang.mcp.wire import as_map
-from pipe_lang.policy.config import BadKey
+from pipe_lang.policy.config import BadKey, secret_hosts
 from pipe_lang.policy.profile import Profile
+from pipe_lang.policy.secrets import Secret, Secrets
 
 PROFILE_KEY = "sandboxProfile"
+SECRETS_KEY = "secrets"
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _REMOTE_TYPES = ("http", "streamablehttp", "sse")
 _GATEWAY = re.compile(r"""(?:^|[\s/"'])pipe(?:[-_]lang\S*)?["']?\s+gateway(?:\s|$)""")
@@ -43,6 +45,8 @@ class Entry(NamedTuple):
     written: Written
     target: Local | Remote
     profile: Profile | None
+    # Those of its variables that it sees only as placeholders.
+    secrets: Secrets
 
 
 class Entries(NamedTuple):
@@ -86,7 +90,12 @@ class _Reader:
             for name, value in self._references.taken.items():
                 if not value.startswith("/"):
                     self._host.masker.add_variable(name, value)
-        self._entries.usable.append(Entry(self._written, target, self._profile()))
+        profile = self._profile()
+        secrets = self._secrets(target, profile)
+        if isinstance(target, Local):
+            for name, secret in secrets.items():
+                target.variables[name] = secret.placeholder or ""
+        self._entries.usable.append(Entry(self._written, target, profile, secrets))
         for name in sorted(self._references.unset):
             self._note(f"the variable {name} is not set, so it counts as empty")
 
@@ -152,6 +161,31 @@ class _Reader:
             if not re.match(r"https?://[^/?#]", url, re.IGNORECASE):
                 raise ValueError("it must start with http:// or https://")
         return Remote(url, headers)
+
+    def _secrets(self, target: Local | Remote, profile: Profile | None) -> Secrets:
+        for key in self._fields.keys() - {SECRETS_KEY}:
+            # Ignoring a misspelt one would hand the server the real value.
+            if difflib.get_close_matches(key.lower(), [SECRETS_KEY], cutoff=0.8):
+                raise self._fault(f'unknown key "{key}"; did you mean "{SECRETS_KEY}"?', key)
+        marked = self._fields.get(SECRETS_KEY, {})
+        if not isinstance(marked, dict):
+            problem = f'"{SECRETS_KEY}" must map names in "env" to lists of hosts'
+            raise self._fault(problem, SECRETS_KEY)
+        if isinstance(target, Remote):
+            if marked:
+                self._note(f'"{SECRETS_KEY}" is not read: "headers" reach no host but its own')
+            return {}
+        stated = (profile and profile.secrets) or {}
+        hosts = {name: secret.hosts for name, secret in stated.items() if name in target.variables}
+        secrets = {}
+        for name in {**hosts, **marked}:
+            with self._reading(*([SECRETS_KEY, name] if name in marked else ["env", name])):
+                if name not in target.variables:
+                    raise ValueError('it is marked as a secret, but "env" has no such name')
+                listed = secret_hosts(marked[name]) if name in marked else hosts[name]
+                placeholder = self._host.environment.vault.keep(name, target.variables[name])
+            secrets[name] = Secret(placeholder, listed)
+        return secrets
 
     def _env_file(self) -> str | None:
         if not self._fields.get("envFile"):

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from pipe_lang.host.failures import reported
 from pipe_lang.host.masking import Masker
+from pipe_lang.host.vault import Vault
 from pipe_lang.policy.config import Surroundings
 from pipe_lang.policy.scope import Chain
 
@@ -21,6 +22,7 @@ class Environment:
         with reported("open", cwd or "the working directory"):
             self.cwd = os.path.realpath(cwd or os.getcwd(), strict=True)
         self._masker = masker
+        self.vault = Vault(masker)
         self._variables = dict(os.environ if variables is None else variables)
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
         for name, value in self._variables.items():
@@ -44,7 +46,10 @@ class Environment:
         return os.path.join(self.home, usual, "pipe")
 
     def visible(self, name: str, chain: Chain) -> str | None:
-        return chain.variable(name) if chain else self._variables.get(name)
+        if not chain:
+            return self._variables.get(name)
+        value = chain.variable(name)
+        return value and self.vault.concealed(value, chain)
 
     def notice(self, name: str, value: str) -> None:
         """Learn of a variable from elsewhere, so that a secret one is masked."""
@@ -86,4 +91,10 @@ class Environment:
             find_program=self.find_program,
             variable=(chain.variables if chain else self._variables).get,
             fold_case=FOLDS_CASE,
+            placeholder=lambda name: self._placeholder(name, chain),
         )
+
+    def _placeholder(self, name: str, chain: Chain) -> str | None:
+        if not chain:
+            return self.vault.keep(name, self._variables.get(name))
+        return chain.secrets[name].placeholder if name in chain.secrets else None

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
+from pipe_lang.policy.config import parse_profile
 from pipe_lang.policy.learn import Learned, learned, objections
 from pipe_lang.policy.learn_files import Place
 from pipe_lang.policy.learn_needs import Needs
@@ -82,8 +83,10 @@ class Observer:
                         self._pass_variable(fact)
                 case str() if event == "unobserved":
                     self._unseen.add(fact)
-                case Mapping() if is_open and isinstance(fact.get("env"), list | dict):
-                    self._pass_stated(fact["env"])
+                case Mapping() if is_open and event == "sandbox_profile":
+                    self._pass_secrets(fact.get("secrets", {}))
+                    if isinstance(fact.get("env"), list | dict):
+                        self._pass_stated(fact["env"])
                 case Profile() if fact is not NONE:
                     link = Ratchet(self._host.environment.cwd).link(fact, chain)
                     self._needs.own_profiles[fact.name] = link
@@ -97,6 +100,15 @@ class Observer:
             self._pass_variable(name)
         if isinstance(stated, dict):
             self.stated_otherwise |= {name for name in stated if stated[name] != of_host.get(name)}
+
+    def _pass_secrets(self, stated: object) -> None:
+        """Only the first profile can state a secret, and that is now ours."""
+        where = self._host.environment.surroundings(Chain())
+        secrets = dict(self._link.secrets)
+        for name, secret in (parse_profile("", {"secrets": stated}, where).secrets or {}).items():
+            hosts = (*secrets.get(name, secret).hosts, *secret.hosts)
+            secrets[name] = secret._replace(hosts=tuple(dict.fromkeys(hosts)))
+        self._link.secrets = self._needs.secrets = secrets
 
     def _pass_expanded(self, command: str) -> None:
         for name in set(_EXPANDED.findall(command)) - _GIVEN_TO_CHILDREN:

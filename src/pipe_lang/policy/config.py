@@ -11,13 +11,11 @@ from pipe_lang.errors import Fault
 from pipe_lang.policy.hosts import HostRule, ListenRule
 from pipe_lang.policy.paths import PathGlob, parse_globs
 from pipe_lang.policy.profile import FS_LEVELS, Price, Profile, Program
+from pipe_lang.policy.secrets import Secret, Secrets
 from pipe_lang.policy.sizes import parse_size
 from pipe_lang.policy.tool_rules import ArgumentGlob, ToolRule, ToolRules
 
 T = TypeVar("T")
-
-# Keys of the profile format that nothing enforces. Accepting one would fail open.
-UNENFORCED_KEYS = ("secrets", "inspect_tls")
 
 
 class BadKey(Fault):
@@ -36,15 +34,13 @@ class Surroundings:
     find_program: Callable[[str], str | None]
     variable: Callable[[str], str | None]
     fold_case: bool = False
+    # What stands for a variable's value as a secret, or None if it is not set.
+    placeholder: Callable[[str], str | None] = lambda _: None
 
 
 def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> Profile:
     stated = {}
     for key, value in config.items():
-        if key in UNENFORCED_KEYS:
-            raise BadKey(
-                key, f"config key '{key}' is not enforced by this version of Pipe; remove it"
-            )
         if key not in _READERS:
             raise BadKey(key, f"unknown config key '{key}'{suggestion(key, list(_READERS))}")
         try:
@@ -176,6 +172,29 @@ def _variables(value: Any, where: Surroundings) -> Mapping[str, str | None]:
     return MappingProxyType(dict(value))
 
 
+def _secrets(value: Any, where: Surroundings) -> Secrets:
+    if not isinstance(value, dict):
+        raise ValueError('must map each variable to its hosts: {TOKEN: ["api.example.com"]}')
+    secrets = {}
+    for name in _entries(list(value), _variable_name):
+        try:
+            secrets[name] = Secret(where.placeholder(name), secret_hosts(value[name]))
+        except ValueError as problem:
+            raise ValueError(f"{name}: {problem}") from None
+    return MappingProxyType(secrets)
+
+
+def secret_hosts(value: Any) -> tuple[HostRule, ...]:
+    """No error quotes an entry: people put the token itself here by mistake."""
+    try:
+        return _entries(value, HostRule.parse)
+    except ValueError:
+        raise ValueError(
+            'list its hosts in full, such as ["api.example.com"], with no wildcard; '
+            "the value comes from the environment"
+        ) from None
+
+
 def _prices(value: Any, where: Surroundings) -> Mapping[str, Price]:
     if not isinstance(value, dict) or not all(
         isinstance(price, dict) and price.keys() == {"input", "output"} for price in value.values()
@@ -227,6 +246,8 @@ _READERS: Mapping[str, Callable[[Any, Surroundings], Any]] = MappingProxyType(
         "exec": _flag,
         "exec_whitelist": _programs,
         "env": _variables,
+        "secrets": _secrets,
+        "inspect_tls": _flag,
         "ai": _flag,
         "budget": _amount,
         "max_tool_calls": _count,

@@ -135,6 +135,13 @@ class HostRule:
             and other.path[: len(self.path)] == self.path
         )
 
+    def meet(self, other: "HostRule") -> "HostRule | None":
+        """The rule that matches what both do, if they have anything in common."""
+        port = other.port if self.port is None else self.port
+        host, path = max(self.host, other.host, key=len), max(self.path, other.path, key=len)
+        rule = HostRule(host, port, path)
+        return rule if self.covers(rule) and other.covers(rule) else None
+
     def __str__(self) -> str:
         return "/".join([join_authority(self.host, self.port), *self.path])
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from pipe_lang.policy.hosts import HostRule, ListenRule
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import PathGlob, within, within_any
-from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots
-from pipe_lang.policy.scope import Chain
+from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots, is_inspected
+from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.policy.secrets import Secret
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Rights:
     sandbox_folder: str | None
     first_grants: frozenset[str]
     audited: bool
+    # None if its traffic is judged by address alone.
+    inspection: "Inspection | None"
+
+
+class Inspection(NamedTuple):
+    """What a child's requests are judged by, besides its hosts."""
+
+    secrets: frozenset[tuple[str, Secret]]
+    may_call_models: bool
+    # The entries into profiles whose budgets pay for its model calls.
+    payers: frozenset[Link]
 
 
 class Facts(NamedTuple):
@@ -64,20 +76,16 @@ def rights_of(chain: Chain) -> Rights | None:
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
         first_grants=frozenset(grant for link in chain for grant in link.first_grants),
         audited=chain.audited,
+        inspection=_inspection(chain) if hosts != [] and is_inspected(chain) else None,
     )
 
 
-def unenforceable(rights: Rights) -> str | None:
-    """Why no back end can hold a child to these rights."""
-    hosts = rights.hosts or ()
-    for rule in sorted(hosts, key=str):
-        whole = HostRule(rule.host, rule.port)
-        if not any(other.covers(whole) for other in hosts):
-            return (
-                f'the rule "{rule}" limits a path, which cannot be seen in a child\'s traffic '
-                f'(list "{whole}" instead, or leave it out in a profile for the child)'
-            )
-    return None
+def _inspection(chain: Chain) -> Inspection:
+    return Inspection(
+        frozenset(chain.secrets.items()),
+        all(link.profile.ai is not False for link in chain),
+        frozenset(link for link in chain if link.profile.budget),
+    )
 
 
 def plan_for(rights: Rights, facts: Facts) -> Plan:
@@ -104,7 +112,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         trails=exposed(facts.trails),
         may_hold_repository=facts.holds_repository,
         own_repositories=facts.own_repositories,
-        connect=_extent(rights.hosts),
+        connect="inspected" if rights.inspection else _extent(rights.hosts),
         listen=_extent(rights.listen),
     )
 

@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     # Device and inode of each `.git` folder that a child made in this run.
     own_repositories: frozenset[tuple[int, int]]
     # Where it may connect and listen: "all", "listed" or "none". The gate judges each address.
+    # `connect` may also be "inspected": then each connection ends in Pipe, which judges requests.
     connect: str
     listen: str
     # While `pipe learn` watches: what the child may read under any profile. The rest is reported.

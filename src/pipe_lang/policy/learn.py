@@ -32,11 +32,13 @@ class Learned(NamedTuple):
 
 def learned(needs: Needs, spent: float, place: Place, where: Surroundings) -> Learned:
     notes: list[str] = []
+    secrets = {name: list(map(str, each.hosts)) for name, each in sorted(needs.secrets.items())}
     keys = {
         **_files(needs, place, notes),
         **_network(needs, notes),
         **_programs(needs, where, notes),
-        "env": sorted(needs.variables),
+        "env": sorted(needs.variables - secrets.keys()),
+        **({"secrets": secrets} if secrets else {}),
         **_models(needs, spent, notes),
         **_tools(needs, notes),
     }

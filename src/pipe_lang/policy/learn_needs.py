@@ -12,6 +12,7 @@ from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.policy.profile import Price
 from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.policy.secrets import Secrets
 from pipe_lang.policy.tool_access import ToolCall
 
 # What `command_words` reads just as a shell does: plain words, and quotes that expand nothing.
@@ -38,6 +39,7 @@ class Needs:
     programs: dict[str, str] = field(default_factory=dict)
     shell_commands: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
+    secrets: Secrets = field(default_factory=dict)
     tool_calls: Counter[str] = field(default_factory=Counter)
     calls_models: bool = False
     largest_reservation: float = 0.0

@@ -7,6 +7,7 @@ from pipe_lang.policy.hosts import (
     HostRule,
     ListenRule,
     Target,
+    is_loopback,
     is_public,
     join_authority,
     split_authority,
@@ -76,6 +77,47 @@ def _names(claimed: str, target: Target) -> bool:
 
 def _is_listed(whitelist: tuple[HostRule, ...], spellings: tuple[Target, ...]) -> bool:
     return any(r.host == each.host and r.matches(each) for r in whitelist for each in spellings)
+
+
+@dataclass(frozen=True)
+class SecretUse:
+    """A request whose headers hold a secret's placeholder. If refused, it goes out as it is."""
+
+    name: str
+    placeholder: str
+    connection: Connection
+    over_tls: bool
+    # Whether something inside the sandbox has listened on the target's port.
+    port_is_ours: bool
+
+    @property
+    def detail(self) -> str:
+        target = self.connection.target
+        return f"{self.name} to {join_authority(target.host, target.port)}"
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        if objection := self._objection(chain):
+            return Refusal(
+                f"secret {self.detail} withheld by profile '{chain.active_name}'", objection
+            )
+        return None
+
+    def _objection(self, chain: Chain) -> str | None:
+        secret, target = chain.secrets.get(self.name), self.connection.target
+        if secret is None or secret.placeholder != self.placeholder:
+            return "it is not among the secrets in force"
+        if not secret.is_for(target):
+            return f'add "{target.host}" to its hosts in secrets to allow it'
+        if not all(_names(claimed, target) for claimed in self.connection.claimed_hosts):
+            return f"the Host header must be '{target.host}'"
+        if self.over_tls:
+            return None
+        addresses = self.connection.addresses
+        if not addresses or not all(map(is_loopback, addresses)):
+            return "it is sent only over https, or to loopback"
+        if self.port_is_ours:
+            return "the program or a child has listened on that port, and would learn the value"
+        return None
 
 
 @dataclass(frozen=True)

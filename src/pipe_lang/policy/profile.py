@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipe_lang.policy.hosts import HostRule, ListenRule
 from pipe_lang.policy.paths import PathGlob
+from pipe_lang.policy.secrets import Secrets
 from pipe_lang.policy.tool_rules import ToolRules
 
 FS_LEVELS = ("none", "read-only", "temp-only", "full")
@@ -40,6 +41,8 @@ class Profile:
     exec: bool | None = None
     exec_whitelist: tuple[Program, ...] | None = None
     env: Mapping[str, str | None] | None = None
+    secrets: Secrets | None = None
+    inspect_tls: bool | None = None
     ai: bool | None = None
     budget: float | None = None
     max_tool_calls: int | None = None

@@ -55,11 +55,13 @@ class Ratchet:
         """The link that entering `profile` adds to `chain`, without the subset check."""
         order = next(self._order)
         if not chain:
-            work_dir = profile.work_dir or self._cwd
-            return Link(profile, order, work_dir, profile.env or {}, profile.write or ())
+            work_dir, grants = profile.work_dir or self._cwd, profile.write or ()
+            return Link(profile, order, work_dir, profile.env or {}, grants, profile.secrets or {})
         last = chain[-1]
         variables = last.variables if profile.env is None else profile.env
-        return Link(profile, order, profile.work_dir or last.work_dir, variables, last.first_grants)
+        secrets = last.secrets if profile.secrets is None else profile.secrets
+        work_dir = profile.work_dir or last.work_dir
+        return Link(profile, order, work_dir, variables, last.first_grants, secrets)
 
     def _checked_link(self, profile: Profile, chain: Chain) -> Link:
         link = self.link(profile, chain)

@@ -24,13 +24,17 @@ def granted_roots(chain: Chain, *, write: bool) -> list[str]:
 
 def granted_hosts(chain: Chain) -> list[HostRule] | None:
     """What every whitelist matches, or None if there is no whitelist."""
+    return _meet((link.profile.network_whitelist or None for link in chain), HostRule.meet)
 
-    def both(a: HostRule, b: HostRule) -> HostRule | None:
-        port = b.port if a.port is None else a.port
-        rule = HostRule(max(a.host, b.host, key=len), port, max(a.path, b.path, key=len))
-        return rule if a.covers(rule) and b.covers(rule) else None
 
-    return _meet((link.profile.network_whitelist or None for link in chain), both)
+def is_inspected(chain: Chain) -> bool:
+    """Whether a child's requests must be read, since their address is too little to judge by."""
+    if any(link.profile.inspect_tls for link in chain):
+        return True
+    hosts = granted_hosts(chain) or ()
+    wholes = (HostRule(rule.host, rule.port) for rule in hosts)
+    limits_a_path = not all(any(rule.covers(whole) for rule in hosts) for whole in wholes)
+    return limits_a_path or bool(chain.secrets)
 
 
 def granted_listening(chain: Chain) -> list[ListenRule] | None:
@@ -77,6 +81,7 @@ def summary(chain: Chain) -> dict[str, Value]:
         "exec": all(profile.exec is not False for profile in profiles),
         "exec_whitelist": None if programs is None else [program.name for program in programs],
         "fs": levels[-1] if levels else "full",
+        "inspect_tls": is_inspected(chain),
         "listen": _texts(granted_listening(chain)),
         "max_memory": least_memory(chain),
         "max_seconds": least_seconds(chain),
@@ -85,6 +90,7 @@ def summary(chain: Chain) -> dict[str, Value]:
         "network_whitelist": _texts(granted_hosts(chain)),
         "profile": chain.active_name,
         "read": granted_roots(chain, write=False),
+        "secrets": {name: _texts(each.hosts) for name, each in sorted(chain.secrets.items())},
         "timeout": chain.limited(None),
         "tool_calls_left": min((cap - link.tool_calls for link, cap in caps), default=None),
         "tools": {

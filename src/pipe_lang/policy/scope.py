@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pipe_lang.policy.profile import Price, Profile
+from pipe_lang.policy.secrets import Secret, Secrets, common_secrets
 
 SANDBOX_FOLDER = ".pipe_sandbox"
 
@@ -20,6 +21,9 @@ class Link:
     variables: Mapping[str, str | None]
     # The `write` grants that may lift a path's protection: those of the chain's first profile.
     first_grants: tuple[str, ...]
+    secrets: Secrets = field(default_factory=dict)
+    # Those that the operator has given to one server of the gateway, on top of the chain's.
+    server_secrets: Secrets = field(default_factory=dict)
     # What `dotenv` loaded while this was the active profile.
     loaded_variables: dict[str, str] = field(default_factory=dict)
     spent: float = 0.0
@@ -68,16 +72,39 @@ class Chain(tuple[Link, ...]):
         return min(limits if seconds is None else [seconds, *limits], default=None)
 
     @property
+    def secrets(self) -> dict[str, Secret]:
+        """The secrets that every profile keeps, for the hosts that every one lists."""
+        kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
+        for link in self[1:]:
+            kept = kept and common_secrets(kept, link.secrets)
+        for link in self:
+            kept.update(link.server_secrets)
+        return kept
+
+    @property
+    def stated_secrets(self) -> list[tuple[str, Secret]]:
+        """Also those that have been dropped: their real values must stay hidden all the same."""
+        return [
+            each for link in self for each in (*link.secrets.items(), *link.server_secrets.items())
+        ]
+
+    @property
     def variables(self) -> dict[str, str]:
         """The variables that every profile lets through, which are what a child gets."""
-        return {
+        secret = dict(self.stated_secrets)
+        plain = {
             name: value
             for name, value in (self[0].variables.items() if self else ())
-            if value is not None and all(link.variables.get(name) == value for link in self)
+            if value is not None
+            and name not in secret
+            and all(link.variables.get(name) == value for link in self)
         }
+        return plain | {n: each.placeholder for n, each in self.secrets.items() if each.placeholder}
 
     def variable(self, name: str) -> str | None:
         """What `env` sees under a restricting profile."""
+        if name in self.secrets:
+            return self.secrets[name].placeholder
         for link in reversed(self):
             if name in link.loaded_variables:
                 return link.loaded_variables[name]

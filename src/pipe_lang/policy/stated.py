@@ -13,7 +13,7 @@ MAX_LISTED = 200
 
 
 def stated_keys(profile: Profile) -> dict[str, Any]:
-    """Each key as a scalar or a list of strings. Of `env`, only the names."""
+    """Each key as a scalar or a list of strings. Of `env` and `secrets`, no value."""
     keys: dict[str, Any] = {}
     for field in fields(profile):
         key, value = field.name, getattr(profile, field.name)
@@ -27,6 +27,8 @@ def stated_keys(profile: Profile) -> dict[str, Any]:
             keys[key] = size_text(value)
         elif key == "prices":
             keys[key] = _listed(f"{m}: {p.input:g} in, {p.output:g} out" for m, p in value.items())
+        elif key == "secrets":
+            keys[key] = _listed(f"{n}: {', '.join(map(str, s.hosts))}" for n, s in value.items())
         else:
             keys[key] = _listed(value) if isinstance(value, tuple | Mapping) else value
     return keys

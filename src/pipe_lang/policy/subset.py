@@ -16,7 +16,7 @@ def widening(new: Link, chain: Chain) -> str | None:
     if chain and new.profile is NONE:
         return "key 'fs': profile 'none' grants everything"
     for link in reversed(chain):
-        for compare in (_files, _network, _programs, _variables, _tools, _limits):
+        for compare in (_files, _network, _programs, _variables, _secrets, _tools, _limits):
             for key, stated in compare(new, link):
                 return f"key '{key}': profile '{link.name}' does not grant {stated}"
     return None
@@ -79,10 +79,24 @@ def _programs(new_link: Link, old_link: Link) -> Widenings:
 
 def _variables(new: Link, old: Link) -> Widenings:
     for name, value in (new.profile.env or {}).items():
+        if name in old.secrets:
+            continue
         if name not in old.variables:
             yield "env", f"the variable {name}"
         elif old.variables[name] != value:
             yield "env", f"another value for {name}"
+
+
+def _secrets(new: Link, old: Link) -> Widenings:
+    for name, secret in (new.profile.secrets or {}).items():
+        if name not in old.secrets:
+            yield "secrets", f"the secret {name}"
+            continue
+        for rule in secret.hosts:
+            if not old.secrets[name].covers(rule):
+                yield "secrets", f"sending {name} to '{rule}'"
+    if old.profile.inspect_tls and new.profile.inspect_tls is False:
+        yield "inspect_tls", "uninspected traffic"
 
 
 def _tools(new_link: Link, old_link: Link) -> Widenings:

@@ -5,10 +5,12 @@ import re
 from pipe_lang.errors import Fault
 from pipe_lang.values import decode, encode
 
+Headers = list[tuple[bytes, bytes]]
+
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
-def header_map(received: list[tuple[bytes, bytes]]) -> dict[str, str]:
+def header_map(received: Headers) -> dict[str, str]:
     """The first value of each header, sorted, with names spelled like `Content-Type`."""
     return dict(
         sorted(
@@ -18,6 +20,11 @@ def header_map(received: list[tuple[bytes, bytes]]) -> dict[str, str]:
             }.items()
         )
     )
+
+
+def without(headers: Headers, *names: bytes) -> Headers:
+    """`names` are in lower case."""
+    return [header for header in headers if header[0].lower() not in names]
 
 
 def checked_header(name: str, value: str) -> tuple[bytes, bytes]:

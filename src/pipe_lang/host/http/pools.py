@@ -38,6 +38,14 @@ class Pools:
     def set_deadline(self, deadline: float | None) -> None:
         self._local.deadline = deadline
 
+    def give_up_when(self, abandoned: Callable[[], bool]) -> None:
+        """For a thread that waits on behalf of someone who may leave."""
+        self._local.abandoned = abandoned
+
+    @property
+    def is_abandoned(self) -> bool:
+        return hasattr(self._local, "abandoned") and self._local.abandoned()
+
     def deadline(self, seconds: float | None) -> float | None:
         """When a wait of `seconds` must end, within the calling thread's request."""
         ends = [self._local.deadline, deadline_in(seconds)]
@@ -145,4 +153,12 @@ class _Stream(httpcore2.NetworkStream):
         return bool(poller.poll(0))
 
     def _patiently(self, attempt: Callable[[], T], seconds: float | None) -> T:
-        return patiently(self._socket, attempt, self._pools.deadline(seconds))
+        def attempt_while_wanted() -> T:
+            try:
+                return attempt()
+            except TimeoutError:
+                if self._pools.is_abandoned:
+                    raise ConnectionAbortedError("nobody waits for the answer") from None
+                raise
+
+        return patiently(self._socket, attempt_while_wanted, self._pools.deadline(seconds))

@@ -4,17 +4,16 @@ It follows redirects itself, so that every hop is judged and no credential leave
 Failures are `httpx2` errors; a `ConnectError` means that nothing was sent. Refusals pass through.
 """
 
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, cast
+from typing import cast
 
 import httpcore2
 import httpx2
 
-from pipe_lang.host.failures import os_text
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.pools import Pools, Route
+from pipe_lang.host.http.sending import Admitted, Body, as_httpx_errors, send
+from pipe_lang.host.http.toll import Toll
 from pipe_lang.host.net.proxies import proxy_for
 from pipe_lang.host.streams import deadline_in
 from pipe_lang.policy.hosts import Target, normal_host, path_segments
@@ -81,43 +80,60 @@ class GatedTransport(httpx2.BaseTransport):
     ) -> httpx2.Response:
         url = request.url
         connection = connection_to(url, request.headers.get_list("host"), set_under)
-        with _as_httpx_errors():
-            admitted, route = self._admit(connection, url.scheme, f"{request.method} {url}")
-            self._pools.set_deadline(deadline)
-            reply = self._pools.pool(route).handle_request(
-                httpcore2.Request(
-                    request.method,
-                    httpcore2.URL(
-                        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-                    ),
-                    headers=request.headers.raw,
-                    content=request.content,
-                    # Other extensions could change the TLS name or the target after the check.
-                    extensions={"timeout": request.extensions.get("timeout", {})},
-                )
-            )
+        with as_httpx_errors():
+            connection, route = self._admit(connection, url.scheme, f"{request.method} {url}")
+        admitted = Admitted(
+            connection,
+            route,
+            request.method,
+            httpcore2.URL(
+                scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+            ),
+            request.headers.raw,
+            request.content,
+            request.extensions.get("timeout", {}),
+        )
+        self._pools.set_deadline(deadline)
+        # A secret may be a provider's key, which must not spend past the budget by this way.
+        tolled = self._origin_set_under is None and self._host.gate.chain.secrets
+        reply = self._host.part(Toll).send(admitted) if tolled else send(self._host, admitted)
         return httpx2.Response(
-            reply.status,
+            reply.status_code,
             headers=reply.headers,
-            stream=_Body(reply, self._host, None if self._endless else deadline, self._endless),
+            stream=Body(self._pieces(reply, None if self._endless else deadline), reply.close),
             request=request,
-            extensions={"pipe_connection": admitted},
+            extensions={"pipe_connection": connection},
         )
 
     def _admit(self, connection: Connection, scheme: str, detail: str) -> tuple[Connection, Route]:
-        connector, target = self._host.connector, connection.target
-        proxy = proxy_for(scheme, target, self._host.environment.of_host)
+        proxy = proxy_for(scheme, connection.target, self._host.environment.of_host)
         # Behind a proxy, outside names often do not resolve here at all.
-        admitted = connector.admit(self._event, connection, must_resolve=not proxy, detail=detail)
-        if not proxy:
-            return admitted, Route(admitted.addresses, target.port, scheme == "https")
-        try:
-            via = connection_to(httpx2.URL(proxy)).target
-        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
-            raise OSError(f"{scheme.upper()}_PROXY must look like http://host:port") from None
-        return admitted, Route(
-            connector.resolve(via.host, via.port), via.port, scheme == "https", proxy
+        admitted = self._host.connector.admit(
+            self._event, connection, must_resolve=not proxy, detail=detail
         )
+        return admitted, route_to(self._host, admitted, scheme)
+
+    def _pieces(self, reply: httpx2.Response, deadline: float | None) -> Iterator[bytes]:
+        pieces, size = iter(cast(Body, reply.stream)), 0
+        while True:
+            per_read = self._host.gate.chain.limited(None)
+            self._pools.set_deadline(deadline or deadline_in(per_read))
+            if (piece := next(pieces, None)) is None:
+                return
+            if (size := size + len(piece)) > MAX_RESPONSE_BYTES and not self._endless:
+                raise too_large()
+            yield piece
+
+
+def route_to(host: Host, admitted: Connection, scheme: str) -> Route:
+    """Straight to the admitted addresses, or through the operator's proxy. Raises OSError."""
+    if not (proxy := proxy_for(scheme, admitted.target, host.environment.of_host)):
+        return Route(admitted.addresses, admitted.target.port, scheme == "https")
+    try:
+        via = connection_to(httpx2.URL(proxy)).target
+    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
+        raise OSError(f"{scheme.upper()}_PROXY must look like http://host:port") from None
+    return Route(host.connector.resolve(via.host, via.port), via.port, scheme == "https", proxy)
 
 
 def connection_to(
@@ -158,49 +174,5 @@ def _redirected(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
     )
 
 
-class _Body(httpx2.SyncByteStream):
-    def __init__(
-        self, reply: httpcore2.Response, host: Host, deadline: float | None, endless: bool
-    ) -> None:
-        self._reply = reply
-        self._host = host
-        self._deadline = deadline
-        self._endless = endless
-
-    def __iter__(self) -> Iterator[bytes]:
-        pools, size = self._host.part(Pools), 0
-        pieces = iter(cast(Iterable[bytes], self._reply.stream))
-        while True:
-            per_read = self._host.gate.chain.limited(None)
-            pools.set_deadline(self._deadline or deadline_in(per_read))
-            with _as_httpx_errors():
-                piece = next(pieces, None)
-            if piece is None:
-                return
-            if (size := size + len(piece)) > MAX_RESPONSE_BYTES and not self._endless:
-                raise too_large()
-            yield piece
-
-    def close(self) -> None:
-        self._reply.close()
-
-
 def too_large() -> httpx2.ReadError:
     return httpx2.ReadError(f"the response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB")
-
-
-@contextmanager
-def _as_httpx_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise httpx2.ConnectError(os_text(error)) from None
-    except (
-        httpcore2.NetworkError,
-        httpcore2.TimeoutException,
-        httpcore2.ProtocolError,
-        httpcore2.ProxyError,
-    ) as error:
-        kind: Any = getattr(httpx2, type(error).__name__, httpx2.TransportError)
-        # The parser quotes what it could not read in Python's notation.
-        raise kind(re.sub(r"bytearray\(b(.*)\)|\bb(?=['\"])", r"\1", str(error))) from None

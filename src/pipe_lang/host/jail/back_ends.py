@@ -31,7 +31,9 @@ class Nono(Unconfined):
 
     def __init__(self, plan: Plan) -> None:
         if _lists_addresses(plan):
-            raise Unenforceable("here the network can only be on or off, not held to a list")
+            raise Unenforceable(
+                "here the network can only be on or off, not inspected or held to a list"
+            )
         if sys.platform == "linux":
             nono.landlock()
             if plan.awaited or plan.deny or plan.trails:
@@ -59,7 +61,7 @@ class Supervised(Unconfined):
     def __init__(self, plan: Plan) -> None:
         if not features().borrows and _lists_addresses(plan):
             raise Unenforceable(
-                "host and listen rules need pidfd_getfd, which is forbidden here "
+                "host, listen and inspection rules need pidfd_getfd, which is forbidden here "
                 "(in Docker: --cap-add SYS_PTRACE)"
             )
         self._plan = plan

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from pipe_lang.host.jail import linux, name_lookup
 from pipe_lang.host.jail.caller import Caller, signed, through
+from pipe_lang.host.jail.diversion import diverted
 from pipe_lang.host.jail.file_calls import existing
 from pipe_lang.host.jail.file_guard import FileGuard
 from pipe_lang.host.jail.linux import AT_FDCWD, failure
@@ -23,7 +24,8 @@ _DNS_PORT = 53
 
 
 class SocketCalls:
-    def __init__(self, guard: FileGuard, line: Line) -> None:
+    def __init__(self, guard: FileGuard, line: Line, *, inspected: bool) -> None:
+        self._inspected = inspected
         self._guard = guard
         self._line = line
         # The abstract names that the jail has bound. Pipe remembers the paths, for later commands.
@@ -62,7 +64,12 @@ class SocketCalls:
             address = self._own_socket(caller, address)
         elif family in _INTERNET and not self._line.ask("may_connect", *_endpoint(address)):
             raise failure(errno.EACCES)
-        linux.call("connect", borrowed, address, len(address))
+        if self._inspected and family in _INTERNET:
+            with diverted(borrowed) as ours:
+                if not self._line.ask("relay", *_endpoint(address), handing_over=ours):
+                    raise failure(errno.ECONNREFUSED)
+        else:
+            linux.call("connect", borrowed, address, len(address))
         caller.succeed()
 
     def bind(self, caller: Caller, number: int, pointer: int, size: int) -> None:
@@ -86,6 +93,9 @@ class SocketCalls:
         borrowed = caller.borrow(number)
         if _domain(borrowed) in _INTERNET:
             with sockets.socket(fileno=os.dup(borrowed)) as bound:
+                if not bound.getsockname()[1]:
+                    # The kernel would choose a port, which Pipe would never hear of.
+                    bound.bind(bound.getsockname())
                 self._check_listening(*bound.getsockname()[:2])
         linux.call("listen", borrowed, signed(backlog))
         caller.succeed()

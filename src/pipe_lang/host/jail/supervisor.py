@@ -30,7 +30,8 @@ class Supervisor:
     def __init__(self, plan: Plan, listener: Listener, line: Line) -> None:
         guard = FileGuard(plan, line)
         files = FileCalls(guard) if plan.checks_writes else SharedMemoryCalls(FileCalls(guard))
-        kinds = (files, MetadataCalls(guard), SocketCalls(guard, line), ProcessCalls())
+        sockets = SocketCalls(guard, line, inspected=plan.connect == "inspected")
+        kinds = (files, MetadataCalls(guard), sockets, ProcessCalls())
         self._listener = listener
         self._redirect = partial(redirected, plan)
         self._handlers: dict[int, Callable[..., None]] = {

@@ -37,19 +37,29 @@ class Line:
         self._sending = threading.Lock()
         self._asking = threading.Lock()
 
-    def send(self, *message: Any) -> None:
+    def send(self, *message: Any, handing_over: socket.socket | None = None) -> None:
+        """A socket that is handed over arrives as the message's last part."""
         data = marshal.dumps(message)
+        data = len(data).to_bytes(4) + data
         with self._sending:
-            self._connection.sendall(len(data).to_bytes(4) + data)
+            if handing_over:
+                data = data[
+                    socket.send_fds(self._connection, [data[:1]], [handing_over.fileno()]) :
+                ]
+            self._connection.sendall(data)
 
     def receive(self) -> tuple[Any, ...]:
         """The next message. Raises ConnectionError once the other side has gone."""
-        message: tuple[Any, ...] = marshal.loads(self._read(int.from_bytes(self._read(4))))
-        return message
+        start, descriptors, *_ = socket.recv_fds(self._connection, 4, 1)
+        handed = [socket.socket(fileno=each) for each in descriptors]
+        for each in handed:
+            each.set_inheritable(False)
+        size = int.from_bytes(start + self._read(4 - len(start)))
+        return (*marshal.loads(self._read(size)), *handed)
 
-    def ask(self, *question: Any) -> Any:
+    def ask(self, *question: Any, handing_over: socket.socket | None = None) -> Any:
         with self._asking:
-            self.send("question", *question)
+            self.send("question", *question, handing_over=handing_over)
             return self.receive()[0]
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from pipe_lang.host.launch.commands import Command
 from pipe_lang.host.launch.overseer import Overseer, Shared
 from pipe_lang.host.launch.preparation import Preparation
 from pipe_lang.host.launch.warden_link import WardenLink
-from pipe_lang.policy.launch import Rights, rights_of, unenforceable
+from pipe_lang.policy.launch import Rights, rights_of
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values.text import printable
 
@@ -44,8 +44,6 @@ class Launcher:
         with reported("start", launch.argv[0]):
             order = self._preparation.order(launch, chain, self.back_end)
             try:
-                if problem := rights and unenforceable(rights):
-                    raise Unenforceable(problem)
                 if rights and rights.deny and rights not in self._histories_checked:
                     self._histories_checked.add(rights)
                     for top in repositories.tops(self._host.environment.cwd, rights.read):
@@ -75,7 +73,7 @@ class Launcher:
                 always.callback(os.close, stream)
             on_failure.callback(child.close_streams)
             try:
-                sent = order if confined else order._replace(plan=None)
+                sent = self._preparation.confined(order) if confined else order._replace(plan=None)
                 line, lifeline = self._warden.order(sent, streams)
                 on_failure.callback(line.close)
                 on_failure.callback(lifeline.close)

@@ -1,10 +1,12 @@
 """Answers a keeper's questions through the gate, and remembers what its child was refused."""
 
 import os
+import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.errors import PipeError, Refusal, Stop
 from pipe_lang.host.fs.denied import HardLinks
@@ -12,15 +14,18 @@ from pipe_lang.host.fs.locations import status_of
 from pipe_lang.host.gate import Request
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch import complaints
+from pipe_lang.host.launch.destinations import Destinations
 from pipe_lang.host.launch.tampering import Snapshot
 from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.hosts import ListenRule, Target, address_of, join_authority, normal_host
+from pipe_lang.policy.hosts import ListenRule, Target, address_of, normal_host
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.learn_needs import ChildFile
 from pipe_lang.policy.network_access import Connection, Listening
-from pipe_lang.policy.rights import granted_hosts
 from pipe_lang.policy.scope import Chain, Scope
 from pipe_lang.values.text import printable
+
+if TYPE_CHECKING:
+    from pipe_lang.host.relay.relay import Relay
 
 _MAX_REMEMBERED = 200
 _MAX_EXPLAINED = 3
@@ -47,11 +52,13 @@ class Overseer:
         self._name, self._cwd = name, cwd
         self._protected = Snapshot(plan)
         self._own_sockets = shared.own_sockets.setdefault(plan.private if plan else (), set())
-        # The names that the child has looked up, by each address that it was given.
-        self._names: dict[str, set[str]] = {}
+        inspected = plan is not None and plan.connect == "inspected"
+        self._destinations = Destinations(host, chain, inspected=inspected)
+        self._relay: Relay | None = None
         # Refusals by the word that the child would use for their subject, oldest first.
         self._refused_files: dict[str, str] = {}
         self._refused_sockets: dict[str, str] = {}
+        self._remembering = threading.Lock()
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -74,6 +81,7 @@ class Overseer:
             "is_own_socket": lambda *identity: identity in self._own_sockets,
             "socket_refused": self._socket_refused,
             "may_connect": self._may_connect,
+            "relay": self._take_connection,
             "may_listen": self._may_listen,
             "may_use_link": self._may_use_link,
         }
@@ -99,15 +107,20 @@ class Overseer:
     def explain(self, text: str) -> str:
         if self._plan is None or not self.confined:
             return ""
-        files, sockets = dict(self._refused_files), dict(self._refused_sockets)
+        if self._relay:
+            self._relay.wait_for_handshakes()
+        with self._remembering:
+            files, sockets, self._refused_sockets = (
+                dict(self._refused_files),
+                self._refused_sockets,
+                {},
+            )
         found = [said for word, said in files.items() if complaints.blames(text, word)]
         for path, given in complaints.forbidden_paths(text, self._cwd):
             if path not in files and (refusal := self._refusal_of(path, given, self._plan)):
                 found.append(refusal.text)
         # A program that fails after a refused connection seldom says where it was going.
         found += reversed(sockets.values())
-        for subject in sockets:
-            self._refused_sockets.pop(subject, None)
         if not found and self._plan.connect == "none" and complaints.is_about_network(text):
             refusal = Connection("", Target("", 0)).refusal(self.chain)
             found += [refusal.text] if refusal else []
@@ -136,15 +149,14 @@ class Overseer:
             self._host.gate.check("child_write" if access.write else "child_read", access)
         except Refusal as refusal:
             for name in (access.real, *access.aliases):
-                _remember(self._refused_files, name, refusal)
+                _remember(self._refused_files, name, refusal.text)
             raise
 
-    def _admit_socket(self, event: str, request: Request, *, recorded: bool = True) -> bool:
-        gate = self._host.gate
+    def _admit_socket(self, event: str, request: Request) -> bool:
         try:
-            (gate.admit if recorded else gate.check)(event, request)
+            self._host.gate.admit(event, request)
         except Refusal as refusal:
-            _remember(self._refused_sockets, request.detail, refusal)
+            self._remember_trouble(refusal.text)
             raise
         return True
 
@@ -153,43 +165,37 @@ class Overseer:
             f"{target} blocked by profile '{self.chain.active_name}'",
             "a confined process has only TCP to listed hosts and Unix sockets of its own",
         )
-        _remember(self._refused_sockets, target, refusal)
+        self._remember_trouble(refusal.text)
         self._host.gate.refuse("child_connect", target, refusal)
 
     def _addresses_of(self, name: str) -> list[str]:
-        host = normal_host(name)
-        # Which port it wants is not known yet: any that a rule for this name allows will do.
-        ports = (rule.port or 443 for rule in granted_hosts(self.chain) or ())
-        tries = [Connection(host, Target(host, port)) for port in (443, *ports)]
-        lookup = next((each for each in tries if not each.refusal(self.chain)), tries[0])
+        lookup = self._destinations.lookup_of(normal_host(name))
         self._admit_socket("child_lookup", lookup)
-        addresses = self._host.connector.resolve(host, lookup.target.port)
-        for address in addresses:
-            self._names.setdefault(address, set()).add(host)
-        return list(addresses)
+        return list(self._destinations.resolve(lookup.target))
 
     def _may_connect(self, spelt: str, port: int) -> bool:
-        address = str(address_of(spelt))
+        connection = self._destinations.connection_to(str(address_of(spelt)), port)
+        return self._admit_socket("child_connect", connection)
 
-        def by(host: str) -> Connection:
-            return Connection(join_authority(host, port), Target(host, port), addresses=(address,))
+    def _take_connection(
+        self, spelt: str, port: int, connection: socket.socket | None = None
+    ) -> bool:
+        """There is none if this process has run out of descriptors."""
+        from pipe_lang.host.relay.relay import Relay
 
-        tries = [*map(by, sorted(self._names.get(address, ()))), by(address)]
-        allowed = next((each for each in tries if not each.refusal(self.chain)), None)
-        listed = map(by, self._listed_names(address, port))
-        return self._admit_socket("child_connect", allowed or next(listed, tries[0]))
+        if self._relay is None:
+            self._relay = Relay(self._host, self._destinations, self._remember_trouble)
+        return bool(connection and self._relay.take(connection, str(address_of(spelt)), port))
 
-    def _listed_names(self, address: str, port: int) -> Iterator[str]:
-        """The child may have its address from /etc/hosts, and so have asked us nothing."""
-        for rule in granted_hosts(self.chain) or ():
-            if not Connection("", Target(rule.host, port)).refusal(self.chain):
-                with suppress(OSError):
-                    if address in self._host.connector.resolve(rule.host, port):
-                        yield rule.host
+    def _remember_trouble(self, text: str) -> None:
+        with self._remembering:
+            _remember(self._refused_sockets, text, text)
 
     def _may_listen(self, spelt: str, port: int) -> bool:
         address = ListenRule(str(address_of(spelt.partition("%")[0])), port)
-        return self._admit_socket("child_listen", Listening(address))
+        self._admit_socket("child_listen", Listening(address))
+        self._host.environment.vault.own_ports.add(port)
+        return True
 
     def _may_use_link(self, write: bool, real: str, device: int, inode: int) -> bool:
         """A file with several hard links is judged by its other names too."""
@@ -205,8 +211,8 @@ class Overseer:
         return True
 
 
-def _remember(refusals: dict[str, str], subject: str, refusal: Refusal) -> None:
+def _remember(refusals: dict[str, str], subject: str, text: str) -> None:
     refusals.pop(subject, None)
-    refusals[subject] = refusal.text
+    refusals[subject] = text
     if len(refusals) > _MAX_REMEMBERED:
         del refusals[next(iter(refusals))]

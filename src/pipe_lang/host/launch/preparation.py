@@ -17,6 +17,8 @@ from pipe_lang.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.policy.paths import within_any
 from pipe_lang.policy.scope import Chain
 
+_CERTIFICATE = "pipe-ca.pem"
+
 
 class Preparation:
     def __init__(self, host: Host, shared: Shared, run_folder: str) -> None:
@@ -56,10 +58,13 @@ class Preparation:
             if plan.connect != "all":
                 # With a search list, each failed look-up would be tried under further names.
                 given["LOCALDOMAIN"] = "."
+        argv = self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv
+        given = {**given, **chain.variables, **launch.variables}
+        concealed = functools.partial(self._environment.vault.concealed, chain=chain)
         return Order(
             program=launch.program,
-            argv=self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv,
-            variables={**given, **chain.variables, **launch.variables},
+            argv=tuple(map(concealed, argv)),
+            variables={name: concealed(value) for name, value in given.items()},
             cwd=cwd,
             plan=plan,
             back_end=back_end,
@@ -67,6 +72,13 @@ class Preparation:
             ends_as_one=launch.is_server,
             seed=(cache.seed, cache.folder) if cache and cache.seed else None,
         )
+
+    def confined(self, order: Order) -> Order:
+        """With what only a child that is really held to its plan may be given."""
+        if order.plan is None or order.plan.connect != "inspected":
+            return order
+        certificate = f"{order.plan.private[0]}/{_CERTIFICATE}"
+        return order._replace(variables=variables.for_inspection(order.variables, certificate))
 
     def _from_anywhere(self, launch: Launch) -> tuple[str, ...]:
         """Its words, with a server's script named in full, since it starts in another folder."""
@@ -98,6 +110,11 @@ class Preparation:
         folder = tempfile.mkdtemp(prefix="", dir=self._run_folder)
         os.mkdir(f"{folder}/home")
         os.mkdir(f"{folder}/tmp")
+        if rights.inspection:
+            from pipe_lang.host.relay.authority import Authority
+
+            with open(f"{folder}/{_CERTIFICATE}", "xb") as file:
+                file.write(self._host.part(Authority).certificate)
         if rights.deny:
             tops = repositories.tops(self._environment.cwd, rights.read)
             repositories.write_ignore_file(f"{folder}/home", rights.deny, tops)

@@ -9,6 +9,12 @@ _BASICS = ("PATH", "LANG", "LANGUAGE", "TZ", *CA_VARIABLES)
 # An unconfined server runs as its user, and may need the company's proxy to fetch itself.
 _OF_THE_USER = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+# Each names a file of CAs to some program.
+_CA_FILES = (
+    *(name for name in CA_VARIABLES if name != "SSL_CERT_DIR"),
+    *("PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "HTTPLIB2_CA_CERTS"),
+    *("NIX_SSL_CERT_FILE", "npm_config_cafile"),
+)
 
 
 def _basics(of_host: Mapping[str, str]) -> dict[str, str]:
@@ -22,3 +28,9 @@ def for_unconfined_server(of_host: Mapping[str, str]) -> dict[str, str]:
 
 def for_jail(of_host: Mapping[str, str], private: str) -> dict[str, str]:
     return _basics(of_host) | {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
+
+
+def for_inspection(given: Mapping[str, str], certificate: str) -> dict[str, str]:
+    """It trusts the run's CA, and leaves the operator's proxy to the gate."""
+    direct = {n: v for n, v in given.items() if n not in (*_PROXIES, "ALL_PROXY", "all_proxy")}
+    return direct | dict.fromkeys(_CA_FILES, certificate)

@@ -72,6 +72,11 @@ class Connector:
     def listen(self, event: str, address: ListenRule) -> socket.socket:
         """A listening socket, if the gate admits its address. Raises OSError."""
         self._gate.admit(event, Listening(address))
+        listener = self._bound(address)
+        self._environment.vault.own_ports.add(listener.getsockname()[1])
+        return listener
+
+    def _bound(self, address: ListenRule) -> socket.socket:
         port = address.port or 0
         if not address.host:
             both = socket.has_dualstack_ipv6()

@@ -1,0 +1,1 @@
+"""Charging the model calls that a child makes with a client of its own."""

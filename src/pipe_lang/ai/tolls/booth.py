@@ -1,0 +1,99 @@
+"""Telling a model call from any other request, and sending it only once it is paid for."""
+
+import itertools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import httpx2
+
+from pipe_lang.ai.payment import EVENT, Payment
+from pipe_lang.ai.settings import Settings
+from pipe_lang.ai.tolls.calls import FORMATS, Call
+from pipe_lang.ai.tolls.hosts import hosted_provider, provider_elsewhere
+from pipe_lang.ai.tolls.replies import settled_reply
+from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, Provider
+from pipe_lang.errors import Refusal
+from pipe_lang.host.http.headers import without
+from pipe_lang.host.http.sending import Admitted, send
+from pipe_lang.policy.network_access import ModelCall
+from pipe_lang.runtime.context import Context
+
+MAX_CALL_BYTES = 64 * 1024 * 1024
+_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
+_FREE_PATHS = ("count_tokens", "input_tokens", "moderations")
+
+
+def send_paid(context: Context, request: Admitted) -> httpx2.Response:
+    host, target = context.host, request.connection.target
+    chain = host.gate.chain
+    if request.method in _FREE_METHODS and request.body == b"":
+        return send(host, request)
+    is_limited = chain.has_budget or ModelCall("").refusal(chain) is not None
+    provider = hosted_provider(target, listed_too=is_limited)
+    last_segment = target.path[-1] if target.path else ""
+    if kind := FORMATS.get(last_segment.lower()):
+        body, again = _read(request.body)
+        request = request._replace(body=again)
+        if body is not None and isinstance(model := body.get("model"), str):
+            selected = context.service(Settings).current
+            provider = provider or provider_elsewhere(target, selected, kind.provider)
+            endpoint = Endpoint(provider, model, path=f"/{last_segment}")
+            return _send_call(context, request, Call(kind, endpoint, body))
+    if provider and last_segment not in _FREE_PATHS:
+        _check_unpriced(context, request, provider, "this kind of request")
+    return send(host, request)
+
+
+def _read(body: bytes | Iterable[bytes]) -> tuple[dict[str, Any] | None, bytes | Iterable[bytes]]:
+    """The JSON object that it holds, if any, and the body to send in its place."""
+    pieces, start = iter([body] if isinstance(body, bytes) else body), bytearray()
+    for piece in pieces:
+        start += piece
+        if len(start) > MAX_CALL_BYTES:
+            return None, itertools.chain([bytes(start)], pieces)
+    try:
+        data = json.loads(start)
+    except (ValueError, RecursionError):
+        data = None
+    return data if isinstance(data, dict) else None, bytes(start)
+
+
+def _check_unpriced(context: Context, request: Admitted, provider: Provider, what: str) -> None:
+    gate, detail = context.host.gate, f"{request.method} {request.connection.detail}"
+    gate.check(EVENT, ModelCall(detail))
+    for link in () if provider.free else gate.chain:
+        if link.profile.budget:
+            refusal = Refusal(
+                f"the cost of {what} to {provider.name} has no known bound, "
+                f"and profile '{link.name}' has a budget",
+                "send a plain chat, message, response or embedding, or do without the budget",
+            )
+            gate.refuse(EVENT, detail, refusal)
+
+
+def _send_call(context: Context, request: Admitted, call: Call) -> httpx2.Response:
+    if unbounded := call.unbounded_by:
+        _check_unpriced(context, request, call.endpoint.provider, f"a request with '{unbounded}'")
+    payment = Payment(context, call.endpoint, call.most_prompt_tokens, call.most_output_tokens)
+    response = None
+    try:
+        if (cap := payment.reserve()) is not None:
+            body = call.capped(cap)
+            headers = without(request.headers, b"content-length", b"transfer-encoding")
+            length = (b"Content-Length", b"%d" % len(body))
+            request = request._replace(headers=[*headers, length], body=body)
+        payment.sending()
+        response = send(context.host, request.asking_for_plain_text())
+        if response.is_success:
+            ours = cap is not None and call.hides_usage
+            return settled_reply(response, payment, call.kind, usage_is_ours=ours)
+        payment.may_be_billed = response.status_code in GATEWAY_TIMEOUTS
+        payment.settle()
+        return response
+    except BaseException as error:
+        payment.may_be_billed &= not isinstance(error, httpx2.ConnectError)
+        if response is not None:
+            response.close()
+        payment.settle()
+        raise

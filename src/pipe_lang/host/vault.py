@@ -1,0 +1,66 @@
+"""The real values of secrets. They leave this process only in the headers of a request."""
+
+import os
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pipe_lang.host.masking import MIN_SECRET_LENGTH, Masker
+from pipe_lang.policy.scope import Chain
+
+PLACEHOLDER_START = "pipe_secret_"
+
+
+class Kept(NamedTuple):
+    name: str
+    placeholder: str
+    value: str
+
+    def __repr__(self) -> str:
+        return f"Kept({self.name})"
+
+
+class Vault:
+    def __init__(self, masker: Masker) -> None:
+        # The ports that the program or a child has listened on. No secret goes there in the clear.
+        self.own_ports: set[int] = set()
+        self._masker = masker
+        self._kept: dict[str, Kept] = {}
+        self._keeping = threading.Lock()
+
+    def keep(self, name: str, value: str | None) -> str | None:
+        """The placeholder for a variable's value, or None if it has none. Raises ValueError."""
+        if not (value := (value or "").strip()):
+            return None
+        if not value.isprintable():
+            raise ValueError(
+                "its value has a line break or control character, so no header can carry it"
+            )
+        with self._keeping:
+            for kept in self._kept.values():
+                if (kept.name, kept.value) == (name, value):
+                    return kept.placeholder
+            self._masker.add_key(value)
+            placeholder = PLACEHOLDER_START + os.urandom(16).hex()
+            self._kept[placeholder] = Kept(name, placeholder, value)
+            return placeholder
+
+    def stated_in(self, chain: Chain) -> list[Kept]:
+        return self._behind(secret.placeholder for _, secret in chain.stated_secrets)
+
+    def listed_for(self, host: str, chain: Chain) -> list[Kept]:
+        """The secrets that `host` may know, on any port or path, and so may echo."""
+        listed = (s for _, s in chain.stated_secrets if any(r.host == host for r in s.hosts))
+        return self._behind(secret.placeholder for secret in listed)
+
+    def concealed(self, text: str, chain: Chain) -> str:
+        """For a value that was picked up before the profile, such as a server's variable."""
+        for kept in self.stated_in(chain):
+            if len(kept.value) >= MIN_SECRET_LENGTH or text.strip() == kept.value:
+                text = text.replace(kept.value, kept.placeholder)
+        return text
+
+    def _behind(self, placeholders: Iterable[str | None]) -> list[Kept]:
+        found = (self._kept[each] for each in dict.fromkeys(placeholders) if each)
+        # Longest first, since one value may lie inside another.
+        return sorted(found, key=lambda kept: -len(kept.value))

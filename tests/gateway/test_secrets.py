@@ -1,0 +1,100 @@
+"""A server that is given a token, and never holds it."""
+
+import json
+import sys
+
+import pytest
+from support.gateway import plain
+from support.sites import TOKEN
+
+ASKING = """
+import json, os, sys, urllib.request as r
+for request in map(json.loads, sys.stdin):
+    result = {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}
+    result["tools"] = [{"name": "get", "inputSchema": {"type": "object"}}]
+    if request["method"] == "tools/call":
+        url = request["params"]["arguments"]["url"]
+        headers = {"Authorization": "Bearer " + os.environ["API_TOKEN"]}
+        try:
+            text = r.urlopen(r.Request(url, headers=headers)).read()
+        except OSError as error:
+            text, result["isError"] = str(error).encode(), True
+        result["content"] = [{"type": "text", "text": text.decode()}]
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+MARKED = {"env": {"API_TOKEN": "${TOKEN}"}, "secrets": {"API_TOKEN": ["api.test"]}}
+
+
+def asking(**fields):
+    return {"command": sys.executable, "args": ["-ISc", ASKING], **fields}
+
+
+@pytest.fixture(autouse=True)
+def fake_names(gateway, sites):
+    gateway.options["resolver"] = sites.resolver
+
+
+def test_by_default_it_reaches_the_secrets_hosts_alone(gateway, sites):
+    gateway.configure(s=asking(**MARKED))
+    with gateway.serving() as client:
+        assert "Bearer ***" in client.ok("s_get", url=f"{sites.api.url}/echo")
+        assert "not in whitelist" in client.fails("s_get", url=sites.other.url)
+    assert sites.api.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
+    assert sites.other.connections == 0
+
+
+@pytest.mark.parametrize("profile", [{"network": True}, "none"])
+@pytest.mark.parametrize(
+    "fields",
+    [MARKED, {"env": {"API_TOKEN": TOKEN}, "sandboxProfile": {"secrets": MARKED["secrets"]}}],
+)
+def test_other_hosts_get_a_placeholder(gateway, sites, profile, fields):
+    gateway.configure(s=asking(**fields))
+    with gateway.serving(profile) as client:
+        client.ok("s_get", url=sites.api.url)
+        client.ok("s_get", url=sites.other.url)
+    assert sites.api.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
+    assert "pipe_secret_" in sites.other.requests[0].headers["Authorization"]
+    assert "both profiles" not in gateway.log
+
+
+def test_only_that_server_has_even_the_placeholder(gateway):
+    gateway.configure(
+        marked=plain("--token=${TOKEN}", **MARKED), bare=plain(), unmarked=plain(env=MARKED["env"])
+    )
+    with gateway.serving() as client:
+        marked = client.about("marked")
+        assert marked["argv"] == [f"--token={marked['env']['API_TOKEN']}"]
+        assert "pipe_secret_" in marked["env"]["API_TOKEN"] and TOKEN not in json.dumps(marked)
+        assert "API_TOKEN" not in client.about("bare")["env"]
+        assert "pipe_secret_" not in client.about("unmarked")["env"]["API_TOKEN"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"secret": MARKED["secrets"]}, 'did you mean "secrets"'),
+        ({"secrets": ["API_TOKEN"]}, "lists of hosts"),
+        ({"secrets": {"API_TOKEN": TOKEN}}, "list its hosts"),
+        ({"secrets": {"API_TOKN": ["api.test"]}}, '"env" has no such name'),
+    ],
+)
+def test_a_mistake_leaves_the_server_out(gateway, fields, said):
+    gateway.configure(s=plain(env=MARKED["env"], **fields), good=plain())
+    with gateway.serving() as client:
+        assert {name.partition("_")[0] for name in client.tools()} == {"good"}
+    assert said in gateway.log and TOKEN not in gateway.log
+
+
+def test_a_programs_server_that_was_given_the_real_value_loses_it(run, pipe, sites):
+    pipe.write("server.py", ASKING)
+    run(
+        f'mcp_use_stdio "{sys.executable}" "-IS" "server.py" {{API_TOKEN: (env "TOKEN")}}\n'
+        'sandbox_profile "p" {secrets: {TOKEN: ["api.test"]}}\nset_sandbox "p"\n'
+        f'tool_call "mcp0_get" {{url: "{sites.api.url}"}}\n'
+        f'tool_call "mcp0_get" {{url: "{sites.other.url}"}}',
+        resolver=sites.resolver,
+    )
+    assert sites.api.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
+    assert "pipe_secret_" in sites.other.requests[0].headers["Authorization"]

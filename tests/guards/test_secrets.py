@@ -1,0 +1,210 @@
+"""`secrets` in the program's own requests. For children, see `children/test_inspection.py`."""
+
+import base64
+import gzip
+import json
+import socket
+import tomllib
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.provider import MockProvider
+from support.sites import TOKEN, send_chunks
+
+from pipe_lang.errors import PipeError
+from pipe_lang.host.http.echoes import Echoes
+from pipe_lang.policy.hosts import HostRule, Target
+from pipe_lang.policy.network_access import Connection, SecretUse
+from pipe_lang.policy.profile import Profile
+from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.policy.secrets import Secret
+
+MASK = "*" * len(TOKEN)
+ENTER = 'sandbox_profile "p" {secrets: {TOKEN: ["api.test"]}, audit_log: true}\nset_sandbox "p"\n'
+
+
+def get(url, headers='{"Authorization": "Bearer " ++ (env "TOKEN")}'):
+    return f'(http_request "GET" "{url}" {headers})'
+
+
+@pytest.fixture
+def cell(run, sites):
+    return lambda source, enter=ENTER: run(enter + source, resolver=sites.resolver)
+
+
+def last(web, header="Authorization"):
+    return web.requests[-1].headers[header]
+
+
+def test_the_token_is_in_no_output_trail_or_model_request(pipe, web):
+    web.routes["/"] = lambda h: send_chunks(h, [f"you sent {h.headers['X-Api-Key']}".encode()])
+    pipe.write("leak.txt", TOKEN)
+    with MockProvider() as provider:
+        outcome = pipe(
+            provider.setup()
+            + f'sandbox_profile "p" {{secrets: {{TOKEN: ["{web.address}"]}}, env: ["TOKEN"]}}\n'
+            + 'set_sandbox "p"\nprint (env "TOKEN")\nprint (sandbox_info).secrets\n'
+            + "reply: "
+            + get(web.url, '{"X-Api-Key": (env "TOKEN")}')
+            + "\nprint reply\n"
+            + 'ai_chat reply.body (read_file "leak.txt")\nprint (audit_log)\n'
+            + 'raise (read_file "leak.txt")',
+            flags=["--audit-file", "trail"],
+            env={"TOKEN": f"{TOKEN}\r\n"},
+        )
+    assert last(web, "X-Api-Key") == TOKEN
+    assert outcome.lines[0].startswith("pipe_secret_") and web.address in outcome.lines[1]
+    assert provider.requests[0].system == f"you sent {MASK}"
+    trail = (pipe.folder / "trail").read_text()
+    assert "secret_use" in trail
+    assert TOKEN not in outcome.stdout + outcome.stderr + trail + str(provider.requests)
+
+
+def test_basic_logins_are_filled_and_their_echo_masked(cell, sites):
+    url = sites.api.url.removeprefix("https://")
+    [body] = cell(f'print (http_get ("https://me:" ++ (env "TOKEN") ++ "@{url}/echo")).body')
+    login = base64.b64encode(f"me:{TOKEN}".encode()).decode()
+    assert last(sites.api) == f"Basic {login}"
+    assert json.loads(body)["Authorization"] == f"Basic {'*' * len(login)}"
+
+
+def test_only_credential_headers_for_that_very_host_get_the_token(cell, sites):
+    api, token = sites.api, '(env "TOKEN")'
+    headers = f'{{"User-Agent": {token}, "Private-Token": {token}}}'
+    cell(f'http_request "POST" ("{api.url}/?t=" ++ {token}) {headers} {token}')
+    [seen] = api.requests
+    assert seen.headers["Private-Token"] == TOKEN
+    assert seen.path.count("pipe_secret_") == seen.body.count(b"pipe_secret_") == 1
+    assert seen.headers["User-Agent"].startswith("pipe_secret_")
+    for source in (
+        get(f"https://x.api.test:{api.port}"),
+        get(f"https://other.test:{api.port}"),
+        get(api.url, f'{{"Authorization": {token}, "Host": "other.test"}}'),
+    ):
+        cell(source)
+        assert "pipe_secret_" in last(api)
+
+
+def test_a_redirect_takes_the_token_nowhere_else(cell, sites):
+    sites.api.routes["/"] = (302, {"Location": f"{sites.other.url}/?t={quote(TOKEN, '')}"}, b"")
+    cell(get(sites.api.url))
+    assert last(sites.api) == f"Bearer {TOKEN}"
+    [seen] = sites.other.requests
+    assert "canary" not in seen.path + str(seen.headers)
+
+
+@pytest.mark.parametrize(
+    ("address", "over_tls", "sent"),
+    [("192.0.2.1", False, False), ("192.0.2.1", True, True), ("127.0.0.1", False, True)],
+)
+def test_plain_http_carries_it_only_to_loopback(address, over_tls, sent):
+    secrets = {"TOKEN": Secret("stand-in", (HostRule("api.test"),))}
+    chain = Chain([Link(Profile("p"), 0, "/", {}, (), secrets)])
+    connection = Connection("", Target("api.test", 80), addresses=(address,))
+    refusal = SecretUse("TOKEN", "stand-in", connection, over_tls, False).refusal(chain)
+    assert (refusal is None) is sent
+
+
+def test_the_program_cannot_have_it_sent_to_its_own_server(cell):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = f'http_server "127.0.0.1:{port}" (fn r: {{body: (upper r.headers.Authorization)}})\n'
+    [body] = cell(f"{server}print {get(f'http://api.test:{port}')}.body")
+    assert body.startswith("BEARER PIPE_SECRET_")
+
+
+def test_echoes_are_masked_when_compressed_split_stored_or_malformed(cell, sites):
+    api, text = sites.api, f"<{TOKEN}>".encode()
+    api.routes["/gzip"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(text))
+    api.routes["/split"] = lambda handler: send_chunks(handler, [bytes([byte]) for byte in text])
+    api.routes["/unknown"] = (200, {"Content-Encoding": "x-other"}, text)
+    api.routes["/broken"] = lambda handler: handler.wfile.write(text + b"\r\n\r\n")
+    for path in ("gzip", "split"):
+        assert cell(f'print (http_get "{api.url}/{path}").body') == [f"<{MASK}>"]
+    for path, said in (("unknown", "Content-Encoding"), ("broken", "illegal status line")):
+        [error, *_] = cell(f'try\n    http_get "{api.url}/{path}"\ncatch e\n    print e')
+        assert said in error and TOKEN not in error
+
+
+@given(
+    st.binary(max_size=9),
+    st.binary(max_size=9),
+    st.integers(1, 40),
+    st.sampled_from([bytes, base64.b64encode]),
+)
+def test_masking_does_not_depend_on_where_a_stream_is_cut(before, after, size, written):
+    echoes, data = Echoes([TOKEN]), written(before + TOKEN.encode() + after) + b"canary"
+    whole = echoes.masked(data)
+    assert len(whole) == len(data) and whole.count(b"*") >= len(TOKEN)
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    assert b"".join(echoes.masked_stream(pieces)) == whole
+
+
+@pytest.mark.parametrize(
+    ("later", "sent", "visible"),
+    [
+        ("{}", True, True),
+        ('{env: ["TOKEN"]}', True, True),
+        ('{secrets: {TOKEN: ["api.test/echo"]}}', True, True),
+        ('{secrets: {TOKEN: ["api.test/other"]}}', False, True),
+        ("{secrets: {TOKEN: []}}", False, True),
+        ("{secrets: {}}", False, False),
+    ],
+)
+def test_a_later_profile_can_drop(cell, sites, later, sent, visible):
+    source = f'held: env "TOKEN"\nsandbox_profile "q" {later}\nset_sandbox "q"\n'
+    source += get(f"{sites.api.url}/echo", '{"Authorization": held}') + '\nprint (env "TOKEN")'
+    [shown] = cell(source)
+    assert shown.startswith("pipe_secret_") if visible else shown == "nil"
+    assert (last(sites.api) == TOKEN) is sent
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "said"),
+    [
+        ("{}", '{secrets: {TOKEN: ["api.test"]}}', "the secret TOKEN"),
+        ('{env: ["TOKEN"]}', '{secrets: {TOKEN: ["api.test"]}}', "the secret TOKEN"),
+        ('{secrets: {TOKEN: ["api.test"]}}', '{secrets: {TOKEN: ["x.api.test"]}}', "sending TOKEN"),
+        ('{secrets: {TOKEN: ["api.test:1"]}}', '{secrets: {TOKEN: ["api.test"]}}', "sending TOKEN"),
+        ("{inspect_tls: true}", "{inspect_tls: false}", "uninspected traffic"),
+    ],
+)
+def test_a_later_profile_cannot_add(cell, first, later, said):
+    with pytest.raises(PipeError, match=f"can only ratchet down.*{said}"):
+        cell(
+            f'sandbox_profile "p" {first}\nsandbox_profile "q" {later}\n'
+            'set_sandbox "p"\nset_sandbox "q"',
+            "",
+        )
+
+
+def test_a_placeholder_is_worthless_in_another_scope(cell, sites):
+    enter = ENTER.replace('set_sandbox "p"', 'held: with_sandbox "p" (fn: env "TOKEN")')
+    cell('set_sandbox "networked"\n' + get(sites.api.url, '{"Authorization": held}'), enter)
+    assert last(sites.api).startswith("pipe_secret_")
+
+
+def test_an_unset_secret_is_nil(cell):
+    assert cell('print (env "UNSET")', ENTER.replace("TOKEN", "UNSET")) == ["nil"]
+
+
+@pytest.mark.parametrize(
+    "stated", ['["TOKEN"]', f'{{TOKEN: "{TOKEN}"}}', f'{{TOKEN: ["*.{TOKEN}"]}}']
+)
+def test_a_wrong_key_says_how_to_write_it_and_shows_no_value(cell, stated):
+    [error, *_] = cell(
+        f'try\n    sandbox_profile "p" {{secrets: {stated}}}\ncatch e\n    print e', ""
+    )
+    assert "config key 'secrets'" in error and "api.example.com" in error and TOKEN not in error
+
+
+def test_a_learned_profile_keeps_the_programs_secrets(pipe, web):
+    pipe.write("main.pipe", ENTER.replace("api.test", "127.0.0.1") + get(web.url))
+    for words in (["learn", "-o", "p.toml"], ["--sandbox-profile", "p.toml"]):
+        outcome = pipe.run(*words, "main.pipe", env={"TOKEN": TOKEN})
+        assert outcome.status == 0, outcome.stderr
+    assert [seen.headers["Authorization"] for seen in web.requests] == [f"Bearer {TOKEN}"] * 2
+    learned = tomllib.loads((pipe.folder / "p.toml").read_text())
+    assert (learned["secrets"], learned["env"]) == ({"TOKEN": ["127.0.0.1"]}, [])
