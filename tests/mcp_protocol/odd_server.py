@@ -69,6 +69,10 @@ def call(request, name, arguments):
         return None
     if name == "broken":
         return write(b'{"jsonrpc": "2.0", "id": %d, "result": {"content": [\n' % request["id"])
+    if depth := arguments.get("reply_depth"):
+        nested = b"[" * depth + b"]" * depth
+        result = b'{"content": [], "structuredContent": {"v": %b}}' % nested
+        return write(b'{"result": %b, "jsonrpc": "2.0", "id": %d}\n' % (result, request["id"]))
     if name == "grow":
         tools.append({"name": "grown", "inputSchema": {"type": "object"}})
         tools.pop(0)

@@ -14,7 +14,7 @@ import httpx2
 from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, ProviderFailure, Reply, Wire
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
-from pipe_lang.host.http.transport import GatedTransport
+from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
 from pipe_lang.runtime.context import Context
 
 T = TypeVar("T")
@@ -33,7 +33,6 @@ class _Relay(httpx2.BaseTransport):
         self._host = host
         self._headers = {
             "Accept": "application/json",
-            # The transport's limit on size counts bytes as they arrive.
             "Accept-Encoding": "identity",
             "Content-Type": "application/json",
             "User-Agent": "pipe-lang",
@@ -50,9 +49,33 @@ class _Relay(httpx2.BaseTransport):
             origin_set_under=endpoint.origin_set_under,
         )
         url = endpoint.host + endpoint.path
-        return transport.handle_request(
+        reply = transport.handle_request(
             httpx2.Request("POST", url, headers=self._headers | key, content=request.read())
         )
+        return _unpacked(reply) if "content-encoding" in reply.headers else reply
+
+
+def _unpacked(reply: httpx2.Response) -> httpx2.Response:
+    """For a server that compresses unasked. The transport counts only the bytes that arrive."""
+    headers = reply.headers.copy()
+    for name in ("content-encoding", "content-length"):
+        headers.pop(name, None)
+    return httpx2.Response(reply.status_code, headers=headers, stream=_FullSize(reply))
+
+
+class _FullSize(httpx2.SyncByteStream):
+    def __init__(self, reply: httpx2.Response) -> None:
+        self._reply = reply
+
+    def __iter__(self) -> Iterator[bytes]:
+        size = 0
+        for piece in self._reply.iter_bytes():
+            if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
+                raise too_large()
+            yield piece
+
+    def close(self) -> None:
+        self._reply.close()
 
 
 class WholeReply(dict[str, Any]):

@@ -15,7 +15,7 @@ from pipe_lang.host.loop import ACTING_FOR, Loop
 from pipe_lang.host.pipes import ChildPipes, LineTooLong
 from pipe_lang.host.processes import Child
 from pipe_lang.mcp.direct_requests import DirectRequests
-from pipe_lang.mcp.framing import LineStream, as_message, decoded, error_message
+from pipe_lang.mcp.framing import LineStream, TooDeep, as_message, decoded, error_message
 from pipe_lang.mcp.link import GOODBYE_SECONDS, Link
 from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
 from pipe_lang.policy.scope import Chain
@@ -138,8 +138,14 @@ def _messages_in(line: bytes) -> list[types.JSONRPCMessage]:
     # The second try is for noise that was written without a line break.
     start = _MESSAGE_START.search(line)
     for candidate in dict.fromkeys((line, line[start.start() :] if start else line)):
-        with suppress(ValueError):
+        try:
             data = decoded(candidate)
+        except TooDeep as deep:
+            if "id" in deep.message and "method" not in deep.message:
+                return [error_message(deep.message["id"], INTERNAL_ERROR, f"the reply is {deep}")]
+        except ValueError:
+            continue
+        else:
             return list(filter(None, map(_mended, data if isinstance(data, list) else [data])))
     if reply := _REPLY_ID.match(line):
         return [error_message(int(reply[1]), INTERNAL_ERROR, "the reply is not valid JSON")]

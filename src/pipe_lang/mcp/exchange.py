@@ -19,6 +19,7 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
 from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.mcp import wire
+from pipe_lang.mcp.message_limits import sendable
 from pipe_lang.mcp.peer import Peer
 from pipe_lang.mcp.served_call import SERVED_CALL, ServedCall
 from pipe_lang.mcp.wire import Json, as_map
@@ -79,11 +80,13 @@ class Exchange(ServedCall):
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if self.wants_progress:
+            sendable("the progress message", {"message": message})
             self._wait_for(_Errand(lambda peer: peer.progress(done, total, message)))
 
     def log(self, level: str, data: Any, logger: str | None = None) -> None:
         if self.peer.wants_log(level):
             params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
+            sendable("the log message", params)
             self._wait_for(_Errand(lambda peer: peer.notify("notifications/message", params)))
 
     def ask(self, requests: Mapping[str, Json], *, by_name: bool = False) -> dict[str, Json]:
@@ -92,7 +95,7 @@ class Exchange(ServedCall):
                 text = f"the client does not support {next(iter(lacking))}"
                 self._lacking = (text, lacking)
                 raise Fault(text)
-        errand = _Errand(requests=dict(requests))
+        errand = _Errand(requests=sendable("the request", dict(requests)))
         if by_name:
             errand.take_answers(self._sent_unasked)
         if errand.requests and not self._wait_for(errand):

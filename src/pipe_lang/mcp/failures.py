@@ -5,6 +5,7 @@ from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.mcp.link import Link
+from pipe_lang.mcp.message_limits import SDK_NESTING, too_deep
 from pipe_lang.mcp.wire import TOO_LARGE, ProtocolFault
 
 
@@ -30,7 +31,7 @@ def as_pipe_error(error: BaseException, link: Link) -> PipeError:
         if error.message.startswith("SSE stream failed") and "exceed" in error.message:
             return Fault(f"the reply is {TOO_LARGE}")
         if error.message.startswith("Failed to parse"):
-            return Fault("the reply is not valid JSON-RPC")
+            return Fault(f"the reply is not valid JSON-RPC, or is {too_deep(SDK_NESTING)}")
         return ProtocolFault(error.code, error.message + evidence, error.data)
     if is_of_login:
         return Fault(f"login failed: {error}")

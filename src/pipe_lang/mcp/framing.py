@@ -3,6 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, Self
 
 import anyio
@@ -11,11 +12,20 @@ from mcp.shared.message import SessionMessage
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.pipes import Writer
+from pipe_lang.mcp.message_limits import PIPE_NESTING, is_deeper_than, too_deep
+from pipe_lang.mcp.wire import as_map
 from pipe_lang.values.json import to_plain
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class TooDeep(ValueError):
+    def __init__(self, data: Any) -> None:
+        super().__init__(too_deep(PIPE_NESTING))
+        # Empty if it could not be read at all.
+        self.message = as_map(data)
 
 
 class LineStream(ABC):
@@ -73,13 +83,19 @@ def encoded(plain: object) -> bytes:
 
 
 def decoded(line: bytes) -> Any:
-    """Forgives a byte order mark, bad UTF-8 and raw control characters. Raises ValueError."""
+    """Forgives a byte order mark, bad UTF-8 and raw control characters.
+
+    Raises ValueError, or its subclass TooDeep.
+    """
     text = line.decode(errors="replace").removeprefix("\ufeff")
     try:
         data = _DECODER.decode(text)
-        return to_plain(data) if _SURROGATE_ESCAPE.search(text) else data
-    except (RecursionError, Fault):
-        raise ValueError("nested too deeply") from None
+    except RecursionError:
+        raise TooDeep(None) from None
+    with suppress(Fault):
+        if not is_deeper_than(PIPE_NESTING, data, line):
+            return to_plain(data) if _SURROGATE_ESCAPE.search(text) else data
+    raise TooDeep(data)
 
 
 def as_message(data: Any) -> types.JSONRPCMessage:

@@ -11,6 +11,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pipe_lang.errors import Fault
 from pipe_lang.host.http.asgi import Listener, respond
 from pipe_lang.host.loop import Loop
+from pipe_lang.mcp.http_batches import with_batches
 from pipe_lang.mcp.server import Hub
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 from pipe_lang.policy.hosts import address_of, is_loopback, split_authority
@@ -80,13 +81,14 @@ def parsed_address(address: str) -> tuple[str, int]:
 
 async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper") -> None:
     sessions = StreamableHTTPSessionManager(hub.protocol, max_request_body_size=MAX_MESSAGE_BYTES)
+    admitted = with_batches(sessions.handle_request)
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
         if refusal := doorkeeper.refusal(scope["headers"]):
             challenge = [(b"www-authenticate", b"Bearer")] if refusal[0] == 401 else []
             await respond(send, *refusal, *challenge)
         else:
-            await sessions.handle_request(scope, receive, send)
+            await admitted(scope, receive, send)
 
     with hub.running():
         async with sessions.run(), listener.serving(application):

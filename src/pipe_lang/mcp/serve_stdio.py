@@ -11,7 +11,7 @@ from mcp.shared.message import SessionMessage
 
 from pipe_lang.host.loop import Loop
 from pipe_lang.host.pipes import LineReader, LineTooLong, Writer, standard_pipes
-from pipe_lang.mcp.framing import LineStream, as_message, as_plain, decoded, error_message
+from pipe_lang.mcp.framing import LineStream, TooDeep, as_message, as_plain, decoded, error_message
 from pipe_lang.mcp.server import Hub
 from pipe_lang.mcp.short_path import ShortPath
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
@@ -60,6 +60,9 @@ class _ClientStream(LineStream):
                     await self._accept(decoded(line))
             except LineTooLong:
                 await self._reject(None, types.INVALID_REQUEST, f"the message is {TOO_LARGE}")
+            except TooDeep as deep:
+                request_id = deep.message.get("id") if "method" in deep.message else None
+                await self._reject(request_id, types.PARSE_ERROR, f"the message is {deep}")
             except ValueError:
                 await self._reject(None, types.PARSE_ERROR, "the line is not valid JSON")
         return self._received.popleft()

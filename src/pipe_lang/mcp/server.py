@@ -15,8 +15,9 @@ from pipe_lang.errors import PipeError
 from pipe_lang.host.loop import Loop
 from pipe_lang.mcp import fitting, wire
 from pipe_lang.mcp.catalog import Catalog, Handler
-from pipe_lang.mcp.content import RemoteToolFailed, text_part, tool_result
+from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
 from pipe_lang.mcp.exchange import Exchanges
+from pipe_lang.mcp.message_limits import PIPE_NESTING, sendable
 from pipe_lang.mcp.notices import Notices
 from pipe_lang.mcp.peer import Peer
 from pipe_lang.mcp.served_call import SERVED_CALL
@@ -26,6 +27,9 @@ from pipe_lang.runtime.failures import Failures
 from pipe_lang.tools.tool import LOCAL, Tool
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values.json import from_plain, to_plain
+
+# In characters, each of which takes six bytes at worst.
+_MAX_ERROR_LENGTH = wire.MAX_MESSAGE_BYTES // 8
 
 
 class _LiveServer(Server[Any]):
@@ -94,16 +98,18 @@ class Hub:
 
     def _shown(self, error: PipeError) -> str:
         text: str = to_plain(self._failures.for_outsider(error.text))
-        return text
+        return text if len(text) <= _MAX_ERROR_LENGTH else f"{text[:_MAX_ERROR_LENGTH]}..."
 
     async def _list(self, kind: str, peer: Peer) -> Json:
-        def listed() -> list[Json]:
+        def listed() -> Json:
             key, unique = wire.LISTS[kind].key, dict[str, Json]()
             for definition in self._definitions(kind):
                 unique.setdefault(definition[key], definition)
-            return [fitting.fitted_definition(kind, d, peer.version) for d in unique.values()]
+            fitted = [fitting.fitted_definition(kind, d, peer.version) for d in unique.values()]
+            # One deep definition must not cost a client that can read it the whole list.
+            return sendable("the list", {kind: fitted}, PIPE_NESTING)
 
-        result = {kind: await self._loop.offload(listed, self._scope)}
+        result = await self._loop.offload(listed, self._scope)
         return result | fitting.UNCACHED if peer.stateless else result
 
     def _definitions(self, kind: str) -> list[Json]:
@@ -154,9 +160,9 @@ class Hub:
             except RemoteToolFailed as failure:
                 if tool.source == LOCAL:
                     raise
-                return fitting.fitted_tool_result(failure.result, peer.version)
+                value = RichResult(failure.result)
             result = tool_result(value, structured="outputSchema" in tool.extras)
-            return fitting.fitted_tool_result(result, peer.version)
+            return fitting.fitted_tool_result(sendable("the result", result), peer.version)
 
         try:
             return await self._exchanges.run(peer, call, likely_quick=tool.source == LOCAL)
@@ -165,7 +171,7 @@ class Hub:
 
     async def _read_resource(self, peer: Peer) -> Json:
         def read() -> Json:
-            result = self._catalog.read(peer.params["uri"])
+            result = sendable("the resource", self._catalog.read(peer.params["uri"]))
             return result | fitting.UNCACHED if peer.stateless else result
 
         return await self._exchanges.run(peer, read)
@@ -177,7 +183,7 @@ class Hub:
                 each | {"content": fitting.fitted_part(as_map(each.get("content")), peer.version)}
                 for each in maps_in(result.get("messages"))
             ]
-            return result | {"messages": messages}
+            return sendable("the prompt", result | {"messages": messages})
 
         return await self._exchanges.run(peer, get)
 

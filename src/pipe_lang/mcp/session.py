@@ -23,6 +23,7 @@ from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect
 from pipe_lang.mcp.failures import SessionLost, as_pipe_error
 from pipe_lang.mcp.link import GOODBYE_SECONDS, Link
+from pipe_lang.mcp.message_limits import PIPE_NESTING, SDK_NESTING, sendable
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
@@ -48,6 +49,7 @@ class Session:
         self._loop = host.part(Loop)
         self._settings = settings
         self._on_notice = on_notice
+        self._nesting = SDK_NESTING if link.is_http else PIPE_NESTING
         self._callers: dict[int, Caller] = {}
         self._tokens = itertools.count(1)
         self._open_requests = 0
@@ -85,6 +87,7 @@ class Session:
 
     def request(self, method: str, params: Json, deadline: float, schema: Json | None) -> Json:
         """Raises TimeoutError. A request that is not waited for to the end is cancelled."""
+        sendable("the request", params, self._nesting)
         dialect = self.wait_until_open(deadline)
         token, caller = next(self._tokens), Caller(self._host.threads.scope)
         served, meta = SERVED_CALL.get(), dict[str, Any](self._host.spans.carrier())
@@ -187,7 +190,11 @@ class Session:
         # The request does not say which call it is about, so it is held to the scopes of all.
         scope = reduce(Scope.meet, [each.scope for each in callers] or [self.scope])
         only = len(callers) == 1
-        work = partial(answers.answer, self._settings, method, as_map(params), attributed=only)
+
+        def work() -> Json:
+            answer = answers.answer(self._settings, method, as_map(params), attributed=only)
+            return sendable("the answer", answer, self._nesting)
+
         self._open_requests += 1
         try:
             if only and method == wire.ELICIT:
