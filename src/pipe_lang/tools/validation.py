@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import jsonschema
@@ -12,8 +11,9 @@ from jsonschema import validators
 from jsonschema.exceptions import best_match
 from referencing.exceptions import Unresolvable
 
+from pipe_lang.tools.patterns import Patterns, TooSlow
 from pipe_lang.tools.plain_schemas import quick_test
-from pipe_lang.values import Value, encode
+from pipe_lang.values import Value
 
 _MAX_PROBLEM_LENGTH = 300
 
@@ -24,11 +24,7 @@ class UnusableSchema(Exception):
 
 class Validator:
     def __init__(self, schema: Mapping[str, Any], *, is_own: bool) -> None:
-        """Raises UnusableSchema.
-
-        Python's matcher can take exponential time, and stops every thread and signal meanwhile. So
-        it sees only the patterns of the program's own schemas.
-        """
+        """Raises UnusableSchema."""
         if not is_own and '"patternProperties"' in json.dumps(schema):
             raise UnusableSchema("it has patterns that RE2 would not run")
         dialect: Any = jsonschema.Draft202012Validator
@@ -40,18 +36,22 @@ class Validator:
         except jsonschema.SchemaError as error:
             raise UnusableSchema(_described(error)) from None
         self._surely_fits = quick_test(schema)
+        self._patterns = Patterns(is_own=is_own)
         # An empty registry: a `$ref` is never fetched.
-        extend: Any = validators.extend
-        self._validator = extend(dialect, {"pattern": partial(_pattern, is_own)})(
-            schema, registry=referencing.Registry()
-        )
+        self._validator = self._patterns.guarded(dialect)(schema, registry=referencing.Registry())
 
     def problem(self, arguments: Mapping[str, Value]) -> str | None:
         """What is wrong with the arguments, if anything. Raises UnusableSchema."""
         if self._surely_fits(arguments):
             return None
+        self._patterns.start_call()
         try:
             error = best_match(self._validator.iter_errors(arguments))
+        except TooSlow as pattern:
+            return (
+                f"matching the pattern {pattern} takes too long; "
+                "one without lookaround and backreferences has no such limit"
+            )
         except Unresolvable as unknown:
             raise UnusableSchema(f"the reference {unknown.ref} leads outside the schema") from None
         except (re.error, RecursionError):
@@ -74,18 +74,3 @@ def _described(error: Any) -> str:
     if len(message) > _MAX_PROBLEM_LENGTH:
         message = f"...{message[-_MAX_PROBLEM_LENGTH:]}"
     return f"'{place}': {message}" if place else message
-
-
-def _pattern(is_own: bool, validator: Any, pattern: str, instance: Any, _: Any) -> Iterator[Any]:
-    import re2  # type: ignore[import-untyped]
-
-    if not isinstance(instance, str):
-        return
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        found = re2.compile(encode(pattern), options).search(encode(instance))
-    except re2.error:
-        found = not is_own or re.search(pattern, instance)
-    if not found:
-        yield jsonschema.ValidationError(f"must match the pattern {pattern}")
