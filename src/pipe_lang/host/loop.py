@@ -26,6 +26,7 @@ T = TypeVar("T")
 ACTING_FOR: contextvars.ContextVar[Scope] = contextvars.ContextVar("acting_for")
 
 _CLOSING_SECONDS = 2.0
+_ENDING_SLICE_SECONDS = 0.02
 # With no handler of their own, these libraries print tracebacks for a peer's mistakes.
 _LOGGERS = ("asyncio", "mcp", "sse_starlette", "uvicorn")
 
@@ -108,10 +109,19 @@ class Loop:
     def _run(self) -> None:
         try:
             self._loop.run_forever()
-            if tasks := asyncio.all_tasks(self._loop):
-                for task in tasks:
-                    task.cancel()
-                self._loop.run_until_complete(asyncio.wait(tasks, timeout=_CLOSING_SECONDS))
+            self._loop.run_until_complete(_end_other_tasks())
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         finally:
             self._loop.close()
+
+
+async def _end_other_tasks() -> None:
+    """Each is let begin first: anyio's tasks wrap a coroutine, which would never be awaited."""
+    clock, spared = asyncio.get_running_loop().time, {asyncio.current_task()}
+    deadline = clock() + _CLOSING_SECONDS
+    while (tasks := asyncio.all_tasks() - {asyncio.current_task()}) and clock() < deadline:
+        await asyncio.sleep(0)
+        for task in tasks - spared:
+            task.cancel()
+        spared |= tasks
+        await asyncio.wait(tasks, timeout=_ENDING_SLICE_SECONDS)

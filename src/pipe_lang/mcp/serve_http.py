@@ -9,6 +9,7 @@ from typing import Any
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.console import Console
 from pipe_lang.host.http.asgi import Listener, respond
 from pipe_lang.host.loop import Loop
 from pipe_lang.mcp.http_batches import with_batches
@@ -62,8 +63,8 @@ def serve_http(
     with host.threads.under(Scope() if by_operator else host.threads.scope):
         listener = Listener(host, "mcp_serve_sse", bound_name, port)
     try:
-        host.console.write_error(f"pipe: serving MCP at http://{listener.authority}/mcp\n")
-        host.part(Loop).run(_serve(hub, listener, _Doorkeeper(bound_name, admission)))
+        doorkeeper = _Doorkeeper(bound_name, admission)
+        host.part(Loop).run(_serve(hub, listener, doorkeeper, host.console))
     except Fault:
         listener.close()
         raise
@@ -79,7 +80,7 @@ def parsed_address(address: str) -> tuple[str, int]:
     return name or _LOOPBACK, port
 
 
-async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper") -> None:
+async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper", console: Console) -> None:
     sessions = StreamableHTTPSessionManager(hub.protocol, max_request_body_size=MAX_MESSAGE_BYTES)
     admitted = with_batches(sessions.handle_request)
 
@@ -92,6 +93,7 @@ async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper") -> Non
 
     with hub.running():
         async with sessions.run(), listener.serving(application):
+            console.write_error(f"pipe: serving MCP at http://{listener.authority}/mcp\n")
             await asyncio.Event().wait()
 
 
