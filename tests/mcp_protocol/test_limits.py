@@ -59,6 +59,35 @@ def test_a_spinning_handler_is_stopped_at_the_timeout_on_stdio(serve, version):
     assert any(client.text("is_still") == "true" for _ in range(20))
 
 
+@pytest.mark.parametrize("timeout", ["", "timeout: 60"])
+def test_a_tool_whose_own_profile_runs_out_fails_and_the_server_goes_on(serve, timeout):
+    client = serve(f"""
+sandbox_profile "brief" {{max_seconds: 0.5, {timeout}}}
+fn spin
+    while true
+        nil
+with_sandbox "brief" (fn: ai_tool "spin" "" {{}} spin)
+ai_tool "ping" "" {{}} (fn: "pong")
+""")
+    client.tool_names()
+    for number in [client.start("tools/call", name="spin") for _ in range(3)]:
+        assert "max_seconds" in client.reply(number)["content"][0]["text"]
+    assert client.text("ping") == "pong"
+
+
+def test_tools_that_call_tools_under_a_timeout_count_as_tasks(run, monkeypatch):
+    monkeypatch.setattr("pipe_lang.host.thread_pool.MAX_TASKS", 20)
+    source = """
+fn descend n
+    if n > 0
+        tool_call "descend" {n: n - 1}
+ai_tool "descend" "" {n: {type: "integer"}} descend
+"""
+    assert run(source + "print (descend 10)", profile={"timeout": 60}) == ["nil"]
+    with pytest.raises(PipeError, match="20 tasks and tool calls are running"):
+        run(source + "descend 30", profile={"timeout": 60})
+
+
 def test_a_spinning_tool_is_stopped_at_the_timeout_over_http(serve_http, run):
     using = f'{ATTEMPT}mcp_use_sse "{serve_http(SPINNING).url}" "w"\n'
     [stopped] = run(using + 'print (attempt (fn: tool_call "w_spin"))')

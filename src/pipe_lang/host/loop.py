@@ -13,9 +13,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from pipe_lang.errors import Stop
+from pipe_lang.host.deadlines import deadline_in
 from pipe_lang.host.host import Host
 from pipe_lang.host.lane import Lane
-from pipe_lang.host.streams import deadline_in
 from pipe_lang.host.thread_pool import Order, ThreadPool, take
 from pipe_lang.host.threads import Job, bare_thread
 from pipe_lang.policy.scope import Scope

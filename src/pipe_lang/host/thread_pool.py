@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from pipe_lang.errors import Stop
+from pipe_lang.errors import Fault, Stop
+from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.host import Host
-from pipe_lang.host.streams import deadline_in
-from pipe_lang.host.threads import Job, bare_thread, wait_slice
+from pipe_lang.host.threads import MAX_TASKS, Job, bare_thread
 from pipe_lang.policy.scope import Scope
 
 T = TypeVar("T")
@@ -51,6 +51,8 @@ class ThreadPool:
 
     def within(self, seconds: float, work: Callable[[], T]) -> T:
         """Its value or its error. If the wait ends first (TimeoutError), the work is stopped."""
+        if len(self._threads.running) >= MAX_TASKS:
+            raise Fault(f"{MAX_TASKS:,} tasks and tool calls are running, which is the limit")
         outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
         job = Job(self._threads.job)
 
@@ -88,8 +90,8 @@ class ThreadPool:
         """Whether this thread can be used again."""
         while order := supply():
             self._threads.run_here(order.work, order.scope, order.job)
-            # A stopped job's interruption may still be on its way to this thread.
-            if order.job.stopped:
+            # If the job was stopped or its scope ran out, a Stop may still be on its way here.
+            if self._threads.job.stopped:
                 order.if_stopped()
                 return False
         return True
