@@ -12,6 +12,7 @@ from pipe_lang.errors import PipeError
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.interpreter import Interpreter
+from pipe_lang.runtime.warming import Warming
 from pipe_lang.values import Value
 
 
@@ -21,7 +22,7 @@ def host(tmp_path):
         yield runtime._context.host
 
 
-def compiled_log(host, source):
+def compiled_log(host, source, hot_after):
     log = []
 
     @builtin()
@@ -29,8 +30,10 @@ def compiled_log(host, source):
         log.append(show(value))
         return value
 
+    context = Context(host, {"note": note})
+    context.service(Warming).hot_after = hot_after
     try:
-        Context(host, {"note": note}).service(Interpreter).run(source, "main.pipe")
+        context.service(Interpreter).run(source, "main.pipe")
     except PipeError as error:
         assert error.__cause__ is None, source
         code = re.search("E00[0-9]", error.text)
@@ -49,6 +52,6 @@ def test_compiled_code_agrees_with_the_reference(host, generate, count):
             expected = Reference(source).log
         except TooLong:
             continue
-        assert compiled_log(host, source) == expected, f"seed {seed}:\n{source}"
+        assert compiled_log(host, source, 1 + seed % 5 // 3) == expected, f"seed {seed}:\n{source}"
         compared += 1
     assert compared > count * 0.8

@@ -1,5 +1,8 @@
 import ast
 import io
+from contextlib import suppress
+from copy import copy
+from itertools import product
 
 import pytest
 
@@ -35,7 +38,20 @@ from pipe_lang.errors import PipeError
         ("t1 = k1 = g_f", "t1 = t2 = g_f"),
         ("add = 1", "g_add = 1"),
         ("UNBOUND = 1", "t1 = UNBOUND"),
-        ("g_x[0] = 1", "t1 = g_x[0]"),
+        ("add[0] = 1", "g_x[0] = 1"),
+        ("__builtins__['x'] = 1", "t1['x'] = 1"),
+        ("t1[0][0] = 1", "t1[t2[0]] = 1"),
+        ("t1[0] = add", "t1[0] = add(1, 2)"),
+        ("t1[add] = 0", "t1[t2] = 0"),
+        ("t1[0:1] = t2", "t2 = t1[0:1]"),
+        ("t1 = t2[0:open]", "t1 = t2[0:t3]"),
+        ("t1 = t2[0:1:t3.x]", "t1 = t2[0:1]"),
+        ("del t1[0]", "t1[0]"),
+        ("t1 = int | t2", "t1 = t3 | t2"),
+        ("t1 = 1 << t2", "t1 = 1 ^ t2"),
+        ("alone = True", "trusted = alone"),
+        ("t1 = hot_loop", "hot_loop(1, r0)()"),
+        ("t1 = Missing", "try: pass\nexcept Missing: pass"),
         ("c_f(key=1)", "c_f(1)"),
         ("c_f(*t1)", "c_f(t1)"),
         ("t1 = {**t2}", "t1 = {'a': t2}"),
@@ -87,7 +103,26 @@ def test_compiled_code_sees_only_the_listed_runtime():
         reachable = runtime._interpreter.lookup("f").__globals__
     assert reachable["__builtins__"] == {}
     listed = {*names.RUNTIME_CALLS, *names.TYPES, names.UNBOUND, names.CATCHABLE, "type"}
+    listed |= {names.MISSING, names.ALONE, names.MODULE_TRUSTED}
     assert set(reachable) == listed | {"__builtins__", "g_f"}
+
+
+def test_the_borrowed_python_functions_give_only_pipe_values():
+    """Even if a wrong guess of a type let any value reach them."""
+    source = 'struct P: x\nall: [nil, true, 1, 1.5, "a b", to_bytes "a", [1], {a: 1}, P, P 1, Ok 1]'
+    with Runtime() as runtime:
+        runtime.execute(f"{source}\nfn f\n  1\npush all f print (chan 1) (spawn f)")
+        values = runtime._interpreter.lookup("all")
+        reachable = runtime._interpreter.lookup("f").__globals__
+    borrowed = {name for name in names.RUNTIME_CALLS if not hasattr(reachable[name], "__code__")}
+    borrowed -= {"repair", "struct_type", "failure_text"}
+    assert {"fields_of", "digits", "entry", "next"} <= borrowed
+    kinds = set(map(type, values))
+    for name in borrowed:
+        for arguments in [*product(values), *product(values, values)]:
+            copies = [copy(each) if type(each) in (list, dict) else each for each in arguments]
+            with suppress(TypeError, AttributeError, ValueError, LookupError):
+                assert type(reachable[name](*copies)) in kinds, (name, arguments)
 
 
 def test_script_text_reaches_the_tree_only_as_constants_and_prefixed_names(run, monkeypatch):

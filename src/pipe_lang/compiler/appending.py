@@ -8,60 +8,97 @@ because CPython switches threads only at calls and loops.
 import ast
 
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler import operators
+from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.expressions import fold
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Operand, held_in
+from pipe_lang.compiler.operands import Known, Operand, Quick, Test, derived, held_in
+from pipe_lang.compiler.shapes import Shape
 from pipe_lang.syntax import tree
 
 
-def appended(low: Lowering, node: tree.Assign) -> Operand | None:
-    """The value to assign, if the assignment may extend a string. Store it at once."""
+class Extension:
+    """A chain of `+` and `++`, as its first operand and the rest.
+
+    The rest is joined first, starting from "", which fails just as the first operand would. If
+    that is no string after all, the rest starts from it instead, and is the whole result.
+    """
+
+    def __init__(self, low: Lowering, chain: tree.Binary) -> None:
+        self._low = low
+        self.text, self._pieces = low.temporary(), low.temporary()
+        self._site = low.site(chain.operations[0])
+        low.deliver_operand(low.speculate(chain.first), self.text)
+        self._is_text = py.has_type(py.load(self.text), "str")
+        self._start = Quick((Test(self._is_text, self.text),), py.constant(""), Known(str))
+        general = py.choose(self._is_text, py.constant(""), py.load(self.text))
+        self._rest = fold(low, Operand(general, quick=self._start), chain.operations)
+
+    def join_pieces(self) -> None:
+        self._low.deliver_operand(self._rest, self._pieces)
+
+    def are_strings(self) -> ast.expr:
+        return py.both_have_type(py.load(self.text), py.load(self._pieces), "str")
+
+    def in_place(self) -> ast.stmt:
+        joined = py.binary(py.load(self.text), ast.Add(), py.load(self._pieces), self._site)
+        return py.assign(self.text, joined)
+
+    def let_go(self) -> ast.stmt:
+        """Or the next extension, through another temporary, would have to copy the string."""
+        return py.assign(self.text, py.constant(None))
+
+    def general(self) -> ast.expr:
+        text, pieces = py.load(self.text), py.load(self._pieces)
+        return py.choose(self._is_text, py.runtime("concat", text, pieces, site=self._site), pieces)
+
+    def release_and_extend(self, storage: str) -> None:
+        extend = [py.assign(storage, py.constant("")), self.in_place()]
+        checked = py.if_(self.are_strings(), extend, [py.assign(self.text, self.general())])
+        quick = self._rest.quick
+        if quick and quick.kind is str:
+            self._low.either(
+                derived(quick.code, None, self._start, quick),
+                [py.assign(self._pieces, quick.code), *extend],
+                [py.assign(self._pieces, self._rest.code), checked],
+            )
+        else:
+            self.join_pieces()
+            self._low.emit(checked)
+
+
+def append(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
+    """Lower the assignment, if it may extend a string."""
     chain = node.value
-    if not (low.hot and type(chain) is tree.Binary and type(chain.first) is tree.Name):
-        return None
+    if not (type(chain) is tree.Binary and type(chain.first) is tree.Name):
+        return False
     if chain.first.name != node.name or not (storage := low.variables.storage_of(node.name)):
-        return None
-    symbols = [operation.operator for operation in chain.operations]
-    if set(symbols) <= {"+", "++"} and _is_text(chain):
-        return _joined(low, storage, chain)
-    if symbols == ["+"] and not _is_number(chain.operations[0].operand):
-        return _added(low, storage, chain)
-    return None
+        return False
+    shape = low.variables.shapes.get(storage)
+    is_number = shape and shape.steady and shape.kind in (int, float)
+    if not _may_join(chain) or (is_number and not _is_text(chain)):
+        return False
+    extension = Extension(low, chain)
+    extension.release_and_extend(storage)
+    low.variables.assign(node.name, held_in(extension.text))
+    low.learn(node.name, None, Shape(str) if _is_text(chain) else None)
+    if destination:
+        low.deliver(py.load(extension.text), destination)
+    low.emit(extension.let_go())
+    return True
 
 
-def _joined(low: Lowering, storage: str, chain: tree.Binary) -> Operand:
-    """The pieces are joined first, starting from "", which fails just as `s` would."""
-    text, pieces, site = low.temporary(), low.temporary(), low.site(chain.operations[0])
-    a, b = py.load(text), py.load(pieces)
-    low.emit(py.assign(text, low.value(chain.first).code))
-    is_text = py.has_type(a, "str")
-    start = Operand(py.choose(is_text, py.constant(""), a))
-    low.emit(py.assign(pieces, fold(low, start, chain.operations).code))
-    otherwise = py.choose(is_text, py.runtime("concat", a, b, site=site), b)
-    low.emit(_extend(storage, text, b, otherwise, site))
-    return held_in(text, object)
+def extends_entry(node: tree.Call) -> bool:
+    """Whether this call of `set` looks as if it makes an entry's string longer."""
+    chain = node.arguments[2]
+    if type(chain) is not tree.Binary or not (_may_join(chain) and _is_text(chain)):
+        return False
+    return type(chain.first) in (tree.Field, tree.Index, tree.Call)
 
 
-def _added(low: Lowering, storage: str, chain: tree.Binary) -> Operand:
-    """Integers come first here, and pay nothing for the chance of strings."""
-    total, site = low.temporary(), low.site(chain.operations[0])
-    low.emit(py.assign(total, low.value(chain.first).code))
-    # Not reused as it stands: it may be the very variable that lets go.
-    operands = held_in(total), Operand(low.value(chain.operations[0].operand).code)
-    test, quick, a, b = operators.inline(low, "+", int, operands, site)
-    others = _extend(storage, total, b, py.runtime("add", a, b, site=site), site)
-    low.emit(py.if_(test, [py.assign(total, quick)], [others]))
-    return held_in(total, object)
-
-
-def _extend(storage: str, text: str, piece: ast.expr, otherwise: ast.expr, site: int) -> ast.stmt:
-    in_place = [
-        py.assign(storage, py.constant("")),
-        py.assign(text, py.binary(py.load(text), ast.Add(), piece, site)),
-    ]
-    are_strings = py.both_have_type(py.load(text), piece, "str")
-    return py.if_(are_strings, in_place, [py.assign(text, otherwise)])
+def _may_join(chain: tree.Binary) -> bool:
+    return all(
+        each.operator in ("+", "++") and not _is_number(each.operand) for each in chain.operations
+    )
 
 
 def _is_text(node: tree.Expression) -> bool:
@@ -73,4 +110,4 @@ def _is_text(node: tree.Expression) -> bool:
 def _is_number(node: tree.Expression) -> bool:
     if type(node) is tree.Binary:
         return node.operations[-1].operator not in ("+", "++")
-    return type(node) in (tree.Literal, tree.Unary)
+    return type(node) is tree.Unary or (type(node) is tree.Literal and type(node.value) is not str)

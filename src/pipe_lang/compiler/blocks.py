@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import DROP, Destination
+from pipe_lang.compiler.knowledge import Facts, common
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.syntax import tree
 
@@ -43,24 +44,39 @@ class Alternatives:
         self._mark = low.variables.mark()
         self._in_use = low.frame.temporaries
         self._common: set[str] | None = None
+        self._ends: list[Facts] = []
 
     def branch(self, body: tree.Block | None, destination: Destination) -> list[ast.stmt]:
         """Lower `body`, which ends one branch. Without a body the branch gives nil."""
-        low = self._low
+        low, knowledge = self._low, self._low.frame.knowledge
+        before = dict(knowledge.facts)
         low.open()
         if body:
             block(low, body, destination)
         else:
             low.deliver_nil(destination)
         low.frame.temporaries = self._in_use
+        after = knowledge.facts
         bound = low.variables.forget_since(self._mark)
         if not (body and type(body.statements[-1]) in (tree.Return, tree.Break, tree.Continue)):
+            knowledge.facts = after
             self.may_bind_only(bound)
+        knowledge.facts = before
         return low.close()
 
     def may_bind_only(self, identifiers: Iterable[str]) -> None:
-        common = self._common
-        self._common = set(identifiers) if common is None else common.intersection(identifiers)
+        """One way through ends here."""
+        so_far = self._common
+        self._common = set(identifiers) if so_far is None else so_far.intersection(identifiers)
+        self._ends.append(dict(self._low.frame.knowledge.facts))
+
+    def interrupted(self) -> None:
+        """What follows runs after a branch has failed at any point."""
+        self._low.variables.forget_since(self._mark)
 
     def join(self) -> None:
         self._low.variables.assume(self._common or ())
+        self.join_facts()
+
+    def join_facts(self) -> None:
+        self._low.frame.knowledge.facts = common(self._ends)

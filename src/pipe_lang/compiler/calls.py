@@ -4,11 +4,13 @@ import ast
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pipe_lang.compiler import intrinsics, names, operators
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler import operators
-from pipe_lang.compiler.emitter import RETURN, Destination, Jump, Running
+from pipe_lang.compiler.callees import builtin_named, prepare_builtin
+from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Running
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Operand, held_in
+from pipe_lang.compiler.mutations import MUTATIONS, mutate
+from pipe_lang.compiler.operands import Operand, derived, held_in
 from pipe_lang.syntax import tree
 
 
@@ -16,17 +18,39 @@ class _Prepared(NamedTuple):
     callee: ast.expr
     arguments: list[Operand]
     site: int
+    # The module variable's value, for a tail call. The callee is then held.
+    value: ast.expr | None = None
 
     def call(self) -> ast.expr:
         return py.call(self.callee, [each.code for each in self.arguments], self.site)
 
 
 def call(low: Lowering, node: tree.Call) -> Operand:
-    return Operand(_prepare(low, node, node.arguments).call())
+    name = builtin_named(low, node) if low.hot else ""
+    if (name, len(node.arguments)) in MUTATIONS:
+        mutate(low, name, node, result := low.temporary())
+        return held_in(result)
+    if recipe := intrinsics.RECIPES.get((name, len(node.arguments))):
+        builtin = prepare_builtin(low, name, node, node.arguments)
+        if quick := recipe(low, *builtin.arguments):
+            quick = derived(quick.code, quick.known, builtin.intact, quick)
+        shape = intrinsics.result_shape(name, builtin.arguments)
+        return Operand(builtin.general(), quick=quick, shape=shape)
+    prepared = _prepare(low, node, node.arguments)
+    shape = intrinsics.result_shape(name, prepared.arguments) if name else None
+    return Operand(prepared.call(), shape=shape)
 
 
 def call_into(low: Lowering, node: tree.Call, destination: Destination) -> None:
-    _finish(low, node.callee, _prepare(low, node, node.arguments), destination)
+    # A call that could be a tail call must be seen to be one.
+    may_be_inlined = low.hot and not _tail_caller(low, node.callee, destination)
+    name = builtin_named(low, node) if may_be_inlined else ""
+    if (name, len(node.arguments)) in MUTATIONS:
+        mutate(low, name, node, destination)
+    elif name:
+        low.deliver_operand(call(low, node), destination)
+    else:
+        _finish(low, node.callee, _prepare(low, node, node.arguments, destination), destination)
 
 
 def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
@@ -36,31 +60,31 @@ def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
 def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) -> None:
     value, last = _input_of_last(low, node), node.stages[-1]
     if isinstance(last, tree.CompareOrCall):
-        left, right = low.values([last.operand], value)
+        left, right = low.operands([last.operand], value)
         if not right.kind and (running := _tail_caller(low, last.operand, destination)):
             left, right = low.hold(left), low.hold(right)
             _restart_if_running(low, running, right.code, [left])
-        low.deliver(operators.apply(low, ">", left, right, low.site(last)).code, destination)
+        low.deliver_operand(operators.apply(low, ">", left, right, low.site(last)), destination)
     elif last.parallel:
         low.deliver(_stage(low, value, last).code, destination)
     else:
-        _finish(low, last.callee, _prepare_stage(low, value, last), destination)
+        _finish(low, last.callee, _prepare_stage(low, value, last, destination), destination)
 
 
 def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
-    value = low.value(node.source)
+    value = low.speculate(node.source)
     if len(node.stages) > 1:
         flowing = low.temporary()
         in_use = low.frame.temporaries
         for stage in node.stages[:-1]:
-            low.emit(py.assign(flowing, _stage(low, value, stage).code))
+            low.deliver_operand(_stage(low, value, stage), flowing)
             value, low.frame.temporaries = held_in(flowing), in_use
     return value
 
 
 def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
     if isinstance(stage, tree.CompareOrCall):
-        left, right = low.values([stage.operand], value)
+        left, right = low.operands([stage.operand], value)
         return operators.apply(low, ">", left, right, low.site(stage))
     if not stage.parallel:
         return Operand(_prepare_stage(low, value, stage).call())
@@ -74,14 +98,19 @@ def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
 
 
 def _prepare_stage(
-    low: Lowering, value: Operand, stage: tree.CallStage | tree.BareStage
+    low: Lowering,
+    value: Operand,
+    stage: tree.CallStage | tree.BareStage,
+    destination: Destination = DROP,
 ) -> _Prepared:
     value = low.hold(value)
     if isinstance(stage, tree.BareStage):
         site = low.site(stage)
         callee = _checked(low, _callee_value(low, stage.callee), "stage_callee", site)
         return _Prepared(callee, [value], site)
-    prepared = _prepare(low, stage, [a for a in stage.arguments if not _is_placeholder(a)])
+    prepared = _prepare(
+        low, stage, [a for a in stage.arguments if not _is_placeholder(a)], destination
+    )
     return prepared._replace(arguments=_with_input(value, stage.arguments, prepared.arguments))
 
 
@@ -99,20 +128,30 @@ def _with_input(
 
 
 def _prepare(
-    low: Lowering, node: tree.Call | tree.CallStage, written: Sequence[tree.Expression]
+    low: Lowering,
+    node: tree.Call | tree.CallStage,
+    written: Sequence[tree.Expression],
+    destination: Destination = DROP,
 ) -> _Prepared:
-    site = low.site(node)
+    site, value = low.site(node), None
     if type(node.callee) is tree.Name and low.variables.is_in_module(node.callee.name):
         callee = low.variables.module_callee(node.callee.name, node.callee)
+        if _tail_caller(low, node.callee, destination):
+            # What is called may be the function's exact twin, so only the value tells who it is.
+            value = low.hold(
+                Operand(py.load(names.VARIABLE + node.callee.name, callee.lineno))
+            ).code
+            callee = low.hold_callee(callee)
     else:
         callee = _checked(low, _callee_value(low, node.callee), "callee", site)
     low.open()
     arguments = low.values(written)
     if setup := low.close():
-        low.reuse_no_temporaries()
-        callee = low.hold_callee(callee)
+        if value is None:
+            low.reuse_no_temporaries()
+            callee = low.hold_callee(callee)
         low.emit(*setup)
-    return _Prepared(callee, arguments, site)
+    return _Prepared(callee, arguments, site, value)
 
 
 def _callee_value(low: Lowering, node: tree.Expression) -> Operand:
@@ -132,9 +171,9 @@ def _finish(
     low: Lowering, written: tree.Expression, prepared: _Prepared, destination: Destination
 ) -> None:
     if running := _tail_caller(low, written, destination):
-        callee = low.hold_callee(prepared.callee)
+        callee = prepared.callee if prepared.value else low.hold_callee(prepared.callee)
         arguments = [low.hold(each) for each in prepared.arguments]
-        _restart_if_running(low, running, callee, arguments)
+        _restart_if_running(low, running, prepared.value or callee, arguments)
         prepared = _Prepared(callee, arguments, prepared.site)
     low.deliver(prepared.call(), destination)
 

@@ -1,4 +1,4 @@
-"""Branches, loops, jumps, `try` and tests."""
+"""Branches, jumps, `try` and tests."""
 
 import ast
 
@@ -7,7 +7,8 @@ from pipe_lang.compiler.blocks import Alternatives, block
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Rung
 from pipe_lang.compiler.expressions import condition
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Operand, held_in
+from pipe_lang.compiler.narrowing import narrow
+from pipe_lang.compiler.operands import Operand
 from pipe_lang.syntax import tree
 
 
@@ -18,7 +19,11 @@ def if_(low: Lowering, node: tree.If, destination: Destination) -> None:
     for branch in node.branches:
         low.open()
         test = condition(low, branch.condition)
-        rungs.append(Rung(low.close(), test, alternatives.branch(branch.body, destination)))
+        setup, facts = low.close(), dict(low.frame.knowledge.facts)
+        narrow(low, branch.condition, True)
+        rungs.append(Rung(setup, test, alternatives.branch(branch.body, destination)))
+        low.frame.knowledge.facts = facts
+        narrow(low, branch.condition, False)
     low.ladder(rungs, alternatives.branch(node.otherwise, destination), undecided)
     alternatives.join()
 
@@ -36,65 +41,6 @@ def select(low: Lowering, node: tree.Select, destination: Destination) -> None:
     ]
     low.ladder(rungs, alternatives.branch(default, destination), undecided)
     alternatives.join()
-
-
-class _Loop:
-    """Opens a loop. What is emitted until `close` is its body, which may never run."""
-
-    def __init__(self, low: Lowering) -> None:
-        self.jumps: set[Jump] = set()
-        self._low = low
-        self._mark = low.variables.mark()
-        self._was_hot, low.hot = low.hot, True
-        low.frame.loops.append(self.jumps)
-        low.frame.blocks += 1
-        low.open()
-
-    def close(self) -> list[ast.stmt]:
-        low = self._low
-        low.frame.loops.pop()
-        low.frame.blocks -= 1
-        low.hot = self._was_hot
-        low.variables.forget_since(self._mark)
-        return low.close()
-
-
-def while_(low: Lowering, node: tree.While, destination: Destination) -> None:
-    for_(low, tree.For(node.line, node.column, None, node.condition, None, node.body), destination)
-
-
-def for_(low: Lowering, node: tree.For, destination: Destination) -> None:
-    if node.start:
-        low.into(node.start, DROP)
-    started = low.temporary()
-    loop = _Loop(low)
-    mark = low.variables.mark()
-    if node.condition:
-        low.emit(py.if_(py.negation(condition(low, node.condition)), [py.break_()]))
-    block(low, node.body, DROP)
-    low.variables.forget_since(mark)
-    low.open()
-    if node.update:
-        low.into(node.update, DROP)
-    update, body = low.close(), loop.close()
-    if update and Jump.CONTINUE in loop.jumps:
-        # `continue` goes to the top, so the update stands there and the first round skips it.
-        low.emit(py.assign(started, py.constant(False)))
-        body.insert(0, py.if_(py.load(started), update, [py.assign(started, py.constant(True))]))
-    else:
-        body += update
-    low.emit(py.forever(body, low.site(node)))
-    low.deliver_nil(destination)
-
-
-def for_in(low: Lowering, node: tree.ForIn, destination: Destination) -> None:
-    rounds = py.runtime("rounds", low.value(node.items).code, site=low.site(node.items))
-    element = low.temporary()
-    loop = _Loop(low)
-    low.variables.declare(node.variable.name, held_in(element))
-    block(low, node.body, DROP)
-    low.emit(py.for_(element, rounds, loop.close()))
-    low.deliver_nil(destination)
 
 
 def return_(low: Lowering, node: tree.Return, destination: Destination) -> None:
@@ -120,7 +66,11 @@ def try_(low: Lowering, node: tree.Try, destination: Destination) -> None:
     low.open_guarded()
     low.emit(*alternatives.branch(node.body, destination))
     body = low.close_guarded()
+    alternatives.interrupted()
     take = py.runtime("caught" if node.repair_source is None else "failure")
+    is_unread = not node.variable or low.variables.is_never_read(node.variable.name)
+    if low.hot and is_unread and node.repair_source is None:
+        take = py.constant("")  # Working out the text takes longer than all the rest.
     low.emit(py.assign(error, py.constant(None)), py.try_(body, py.assign(error, take)))
 
     low.open()

@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
+from pipe_lang.compiler.knowledge import Facts, Knowledge
 from pipe_lang.compiler.sites import Site
 
 # Where a value goes: nowhere, out of the function, or else into the temporary of that name.
@@ -58,6 +59,14 @@ class Running:
         self.restarts = False
 
 
+class OpenLoop:
+    def __init__(self, invariant: Facts) -> None:
+        # What holds at the top of each round, and wherever else the loop is left.
+        self.invariant = invariant
+        self.exits: list[Facts] = []
+        self.jumps: set[Jump] = set()
+
+
 class Frame:
     """One Python function being written. `caller` is set for a region."""
 
@@ -70,8 +79,9 @@ class Frame:
         self.exits: set[Jump] = set()
         # What the Pipe functions defined here are named with, unless one needs a name of its own.
         self.function_prefix = ""
-        # For each open loop, the jumps that aim at it.
-        self.loops: list[set[Jump]] = []
+        self.loops: list[OpenLoop] = []
+        self.knowledge = Knowledge()
+        self.sets_flag_first = False
         self.blocks = 0
         # How many `try`s, tests and pending `defer`s are open. They rule out tail calls.
         self.guards: int = caller.guards if caller else 0
@@ -87,9 +97,11 @@ class Frame:
 class Emitter:
     def __init__(self) -> None:
         self.frame = Frame()
-        self.sites: list[Site | None] = [None] * (py.NO_SITE + 1)
+        self.sites: list[Site | None] = [None] * (py.HANDED_OVER + 1)
+        # Those of the function being written, in order.
+        self.jumps: list[Jump] = []
         self._suites: list[list[ast.stmt]] = [[]]
-        self._serial = 0
+        self.serial = 0
 
     def emit(self, *statements: ast.stmt) -> None:
         self._suites[-1].extend(statements)
@@ -117,8 +129,8 @@ class Emitter:
         return len(self.sites) - 1
 
     def unique(self, prefix: str) -> str:
-        self._serial += 1
-        return f"{prefix}{self._serial}"
+        self.serial += 1
+        return f"{prefix}{self.serial}"
 
     def temporary(self, prefix: str = names.TEMPORARY) -> str:
         """Valid until the end of the current statement."""
@@ -126,6 +138,13 @@ class Emitter:
         frame.temporaries += 1
         frame.most_temporaries = max(frame.most_temporaries, frame.temporaries)
         return f"{prefix}{frame.temporaries}"
+
+    def named(self, code: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """Quick code for its first use, and for the later ones."""
+        if type(code) in (ast.Name, ast.Constant):
+            return code, code
+        temporary = self.temporary()
+        return py.keep(temporary, code), py.load(temporary)
 
     def reuse_no_temporaries(self) -> None:
         """For a value that must outlive statements that were lowered before it was held."""
@@ -145,9 +164,15 @@ class Emitter:
 
     def jump(self, jump: Jump, value: ast.expr) -> None:
         frame = self.frame
+        self.jumps.append(jump)
         if jump in (Jump.BREAK, Jump.CONTINUE) and frame.loops:
-            frame.loops[-1].add(jump)
-            self.emit(py.break_() if jump is Jump.BREAK else py.continue_())
+            loop = frame.loops[-1]
+            loop.jumps.add(jump)
+            if jump is Jump.BREAK:
+                loop.exits.append(dict(frame.knowledge.facts))
+                self.emit(py.break_())
+            else:
+                self.emit(*frame.knowledge.require(loop.invariant), py.continue_())
         elif frame.caller:
             frame.exits.add(jump)
             self.emit(py.return_(py.tuple_of([py.constant(int(jump)), value])))
@@ -160,10 +185,14 @@ class Emitter:
     def written_in(self, frame: Frame, write: Callable[[], None]) -> list[ast.stmt]:
         """The body of the Python function `frame`."""
         outer, self.frame = self.frame, frame
+        jumps_before = len(self.jumps)
         self.open()
         write()
         body = self.close()
         self.frame = outer
+        del self.jumps[jumps_before:]
+        if frame.knowledge.is_used and not frame.sets_flag_first:
+            body.insert(0, frame.knowledge.set_flag(True))
         if frame.start_unbound:
             body.insert(0, py.assign_each(sorted(frame.start_unbound), py.load(names.UNBOUND)))
         return [*py.declarations(frame.global_names, frame.nonlocal_names), *body]
@@ -183,11 +212,15 @@ class Emitter:
                 self.jump(Jump.NONE, py.load(result))
 
         frame = Frame(self.frame.running, caller=self.frame)
-        outcome = self.temporary()
         self.emit(py.define(names.REGION, [], self.written_in(frame, write_body)))
-        self.emit(py.assign(outcome, py.call(py.load(names.REGION), [])))
+        self.carry_on(py.call(py.load(names.REGION), []), frame.exits, destination)
+
+    def carry_on(self, call: ast.expr, exits: set[Jump], destination: Destination) -> None:
+        """Call a region, and make the jump that it gives."""
+        outcome = self.temporary()
+        self.emit(py.assign(outcome, call))
         kind, value = (py.item(py.load(outcome), py.constant(index)) for index in (0, 1))
-        for jump in sorted(frame.exits - {Jump.NONE}):
+        for jump in sorted(exits - {Jump.NONE}):
             self.open()
             self.jump(jump, value)
             self.emit(py.if_(py.equals(kind, int(jump)), self.close()))

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler import operators
-from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.lowering import Lowering, shape_after
 from pipe_lang.compiler.operands import Operand, held_in, literal
 from pipe_lang.compiler.sites import AFTER_CALL
 from pipe_lang.syntax import tree
-from pipe_lang.values import INT_MAX
 
 _LINKS_IN_A_STATEMENT = 4
+# A longer literal is built in pieces, so that its items do not each need a temporary.
+_ITEMS_IN_A_STATEMENT = 64
 
 
 def constant(low: Lowering, node: tree.Literal) -> Operand:
@@ -19,21 +20,43 @@ def constant(low: Lowering, node: tree.Literal) -> Operand:
 
 
 def name(low: Lowering, node: tree.Name) -> Operand:
+    if low.hot:
+        return low.variables.read_quickly(node.name, node)
     return low.variables.read(node.name, node)
 
 
 def list_literal(low: Lowering, node: tree.ListLiteral) -> Operand:
-    return Operand(py.list_of([each.code for each in low.values(node.items)]), list)
+    def piece(at: slice) -> ast.expr:
+        return py.list_of([each.code for each in low.values(node.items[at])])
+
+    return _in_pieces(low, list, len(node.items), piece, "extend")
 
 
 def map_literal(low: Lowering, node: tree.MapLiteral) -> Operand:
-    values = low.values([entry.value for entry in node.entries])
-    keys = [entry.key for entry in node.entries]
-    return Operand(py.dict_of(keys, [each.code for each in values]), dict)
+    def piece(at: slice) -> ast.expr:
+        values = low.values([entry.value for entry in node.entries[at]])
+        return py.dict_of([entry.key for entry in node.entries[at]], [each.code for each in values])
+
+    return _in_pieces(low, dict, len(node.entries), piece, "update")
+
+
+def _in_pieces(
+    low: Lowering, kind: type, count: int, piece: Callable[[slice], ast.expr], add: str
+) -> Operand:
+    if count <= _ITEMS_IN_A_STATEMENT:
+        return Operand(piece(slice(count)), kind)
+    whole = low.temporary()
+    in_use = low.frame.temporaries
+    for start in range(0, count, _ITEMS_IN_A_STATEMENT):
+        items = piece(slice(start, start + _ITEMS_IN_A_STATEMENT))
+        more = py.evaluate(py.runtime(add, py.load(whole), items))
+        low.emit(more if start else py.assign(whole, items))
+        low.frame.temporaries = in_use
+    return held_in(whole, kind)
 
 
 def unary(low: Lowering, node: tree.Unary) -> Operand:
-    operand = low.value(node.operand)
+    (operand,) = low.operands([node.operand])
     if node.operator == "!":
         if operand.is_literal:
             return literal(operand.literal is None or operand.literal is False)
@@ -41,28 +64,12 @@ def unary(low: Lowering, node: tree.Unary) -> Operand:
     if operand.is_literal and type(number := operand.literal) in (int, float):
         assert isinstance(number, int | float)
         return literal(-number)
-    return Operand(py.runtime("negate", operand.code, site=low.site(node)), object)
-
-
-def field(low: Lowering, node: tree.Field) -> Operand:
-    return operators.field(low, low.value(node.target), literal(node.name), low.site(node))
-
-
-def index(low: Lowering, node: tree.Index) -> Operand:
-    target, key = low.values([node.target, node.key])
-    return operators.index(low, target, key, low.site(node))
-
-
-def part(low: Lowering, node: tree.Slice) -> Operand:
-    start = node.start or tree.Literal(node.line, node.column, 0)
-    end = node.end or tree.Literal(node.line, node.column, INT_MAX)
-    operands = [each.code for each in low.values([node.target, start, end])]
-    return Operand(py.runtime("part", *operands, site=low.site(node)), object)
+    return operators.negate(low, operand, low.site(node))
 
 
 def binary(low: Lowering, node: tree.Binary) -> Operand:
     note = AFTER_CALL if type(node.first) is tree.Call else ""
-    return fold(low, low.value(node.first), node.operations, note)
+    return fold(low, low.speculate(node.first), node.operations, note)
 
 
 def fold(
@@ -72,9 +79,10 @@ def fold(
     in_use = low.frame.temporaries
     for count, operation in enumerate(operations):
         if count and count % _LINKS_IN_A_STATEMENT == 0:
-            low.emit(py.assign(so_far, result.code))
-            result, low.frame.temporaries = held_in(so_far, result.kind), in_use
-        left, right = low.values([operation.operand], result)
+            low.deliver_operand(result, so_far)
+            result = held_in(so_far, result.kind, shape_after(result))
+            low.frame.temporaries = in_use
+        left, right = low.operands([operation.operand], result)
         site = low.site(operation, "" if count else note)
         result = operators.apply(low, operation.operator, left, right, site)
     return result
@@ -93,7 +101,7 @@ def logical(low: Lowering, node: tree.Logical) -> Operand:
 def condition(low: Lowering, node: tree.Expression) -> ast.expr:
     """Code for a Python boolean: whether `node` is truthy."""
     if type(node) is not tree.Logical:
-        return operators.truth(low, low.value(node), low.site(node))
+        return operators.truth(low, low.speculate(node), low.site(node))
     result = low.temporary()
     steps = _steps(low, node, lambda each: Operand(condition(low, each), bool))
     return _joined(low, node, result, steps)

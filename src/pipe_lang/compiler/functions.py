@@ -7,18 +7,20 @@ from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import block
 from pipe_lang.compiler.emitter import RETURN, Destination, Frame, Running
+from pipe_lang.compiler.knowledge import holds
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Operand, held_in
+from pipe_lang.compiler.operands import Known, Operand, held_in
 from pipe_lang.compiler.survey import Facts
+from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
 
-# From this size on (some 1,500 lines), loading time counts for more: operators are then inlined
-# only in loops, lambdas and functions that name themselves.
-_LARGE = 15_000
-
 # Python 3.13.0 does not hold a function with `*surplus` to the recursion limit, so a runaway
-# would use up all memory. It does check a call of a plain function, so there each body makes one.
+# would use up all memory. It does check a call of a plain function, so there such a body makes one,
+# unless it calls nothing.
 _DEPTH_IS_UNCHECKED = sys.version_info[:2] == (3, 13)
+
+_Definition = tree.Lambda | tree.Function
 
 
 def lambda_(low: Lowering, node: tree.Lambda) -> Operand:
@@ -38,50 +40,64 @@ def declaration(low: Lowering, node: tree.Function, destination: Destination) ->
         low.deliver(function.code, destination)
 
 
-def _define(low: Lowering, node: tree.Lambda | tree.Function, title: str) -> Operand:
-    facts = low.survey.functions[id(node)]
-    written = [parameter.name for parameter in node.parameters]
-    held = _own_names(low, facts, written)
-    frame, mark, was_hot = Frame(), low.variables.mark(), low.hot
-    variables = low.variables.enter(held, frame, facts.shared, is_function=True)
-    # Of two parameters with one name, the later wins.
-    last = {name: index for index, name in enumerate(written)}
-    parameters = [
-        variables[name].identifier if last[name] == index else f"{low.unique(names.LOCAL)}_{name}"
-        for index, name in enumerate(written)
-    ]
+def _define(low: Lowering, node: _Definition, title: str) -> Operand:
     # Where a definition can run again in the same Python frame, its name does not last anyway.
     # Sharing it keeps the frame's names few: CPython copies them all for each definition.
-    name_lasts = not (low.frame.loops or low.frame.running)
+    name_lasts = type(node) is tree.Function and not (low.frame.in_loop or low.frame.running)
     name = f"{low.unique(names.FUNCTION) if name_lasts else _shared_prefix(low)}_{title}"
-    running = frame.running = Running(name, parameters, not facts.shared.isdisjoint(held))
-    low.variables.assume(parameters)
-    low.hot = low.survey.size < _LARGE or type(node) is tree.Lambda or title in facts.mentioned
-
-    def write() -> None:
-        low.emit(*[_await_argument(parameter) for parameter in parameters])
-        frame.blocks = 1  # The loop below.
-        block(low, node.body, RETURN)
-
-    body = low.written_in(frame, write)
-    low.hot = was_hot
-    low.variables.leave()
-    low.variables.forget_since(mark)
-
-    surplus = py.load(names.SURPLUS)
-    await_surplus = py.evaluate(py.runtime("settle_all", surplus))
-    start = [
-        py.evaluate(py.constant(" ".join(written))),  # For `values.parameter_names`.
-        await_surplus if _DEPTH_IS_UNCHECKED else py.if_(surplus, [await_surplus]),
-    ]
-    body = [*start, py.forever(body)] if running.restarts else [*start, *body]
-    definition = py.define(name, parameters, body, any_count=True)
+    running, body = lower_body(low, node, name)
+    definition = for_any_count(low, node, running, body)
     if name_lasts or not running.names_itself:
         low.emit(definition)
         return held_in(name, object) if name_lasts else low.hold(Operand(py.load(name), object))
     # A Python frame of its own lets the function go on knowing itself.
     maker = low.enclose(lambda: low.emit(definition, py.return_(py.load(name))))
     return low.hold(Operand(py.call(maker, []), object))
+
+
+def lower_body(low: Lowering, node: _Definition, name: str) -> tuple[Running, list[ast.stmt]]:
+    facts = low.survey.functions[id(node)]
+    written = [parameter.name for parameter in node.parameters]
+    held = _own_names(low, facts, written)
+    surroundings = low.variables.surroundings() if low.is_warming else None
+    frame, mark, outer_usage = Frame(), low.variables.mark(), low.usage
+    variables = low.variables.enter(node, held, frame, facts.shared, facts)
+    # Of two parameters with one name, the later wins.
+    last = {name: index for index, name in enumerate(written)}
+    parameters = [
+        variables[name].identifier if last[name] == index else f"{names.LOCAL}0_p{index}"
+        for index, name in enumerate(written)
+    ]
+    running = frame.running = Running(name, parameters, not facts.shared.isdisjoint(held))
+    low.variables.assume(parameters)
+    low.usage = Usage(node.body) if low.hot else None
+
+    def write() -> None:
+        if surroundings:
+            _hand_over(low, low.register(Unit(low.file, node, surroundings, running)), running)
+        _take_arguments(low, written, parameters)
+        frame.blocks = 1  # The loop below.
+        block(low, node.body, RETURN)
+
+    body = low.written_in(frame, write)
+    low.usage = outer_usage
+    low.variables.leave()
+    low.variables.forget_since(mark)
+    return running, [py.forever(body)] if running.restarts else body
+
+
+def for_any_count(
+    low: Lowering, node: _Definition, running: Running, body: list[ast.stmt]
+) -> ast.stmt:
+    surplus = py.load(names.SURPLUS)
+    await_surplus = py.evaluate(py.runtime("settle_all", surplus))
+    checks_depth = _DEPTH_IS_UNCHECKED and low.survey.functions[id(node)].calls
+    start = [
+        # For `values.parameter_names`.
+        py.evaluate(py.constant(" ".join(parameter.name for parameter in node.parameters))),
+        await_surplus if checks_depth else py.if_(surplus, [await_surplus]),
+    ]
+    return py.define(running.name, running.parameters, [*start, *body], any_count=True)
 
 
 def _shared_prefix(low: Lowering) -> str:
@@ -98,8 +114,36 @@ def _own_names(low: Lowering, facts: Facts, parameters: list[str]) -> list[str]:
     return sorted(held)
 
 
-def _await_argument(parameter: str) -> ast.stmt:
+def _hand_over(low: Lowering, unit: ast.expr, running: Running) -> None:
+    """Once the function is hot, its optimised code replaces this code and takes this call."""
+    running.names_itself = True
+    optimised = py.runtime("hot_function", unit, py.load(running.name))
+    call = py.call(optimised, [py.load(each) for each in running.parameters], py.HANDED_OVER)
+    low.emit(py.if_(py.runtime("warm", unit), [py.return_(call)]))
+
+
+def _take_arguments(low: Lowering, written: list[str], parameters: list[str]) -> None:
     """An argument is awaited by the function that takes it, which keeps every call site small."""
+    knowledge = low.frame.knowledge
+    for name, parameter in zip(written, parameters, strict=True):
+        shape = low.variables.shapes.get(parameter)
+        is_tracked = (
+            low.usage and low.usage.gains(name) and low.variables.tracked(name) == parameter
+        )
+        if is_tracked and shape and shape.steady and shape.kind in names.TYPE_NAMES:
+            knowledge.facts[parameter] = Known(shape.kind)
+    await_all = [_await_argument(each) for each in parameters]
+    if not knowledge.facts:
+        low.emit(*await_all)
+        return
+    tests = [test for each, known in knowledge.facts.items() for test in holds(each, known)]
+    await_others = [_await_argument(each) for each in parameters if each not in knowledge.facts]
+    as_expected = [knowledge.set_flag(True), *await_others]
+    low.emit(py.if_(py.every(tests), as_expected, [knowledge.set_flag(False), *await_all]))
+    low.frame.sets_flag_first = True
+
+
+def _await_argument(parameter: str) -> ast.stmt:
     value = py.load(parameter)
     return py.if_(
         py.has_type(value, "Future"), [py.assign(parameter, py.runtime("settled", value))]

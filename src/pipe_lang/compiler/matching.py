@@ -4,11 +4,13 @@ import ast
 from collections.abc import Callable
 from functools import partial
 
+from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import Alternatives
 from pipe_lang.compiler.emitter import Destination, Rung
 from pipe_lang.compiler.expressions import condition
 from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.operands import Known, Operand, derived
 from pipe_lang.compiler.survey import arm_names
 from pipe_lang.syntax import tree
 from pipe_lang.values import INT_MAX
@@ -34,9 +36,7 @@ def _match(low: Lowering, node: tree.Match, destination: Destination) -> None:
         low.open()
         test = _any_pattern(low, arm, subject, fits)
         own = set(arm_names(arm))
-        variables = low.variables.enter(
-            own, low.frame, own if has_closures else (), is_function=False
-        )
+        variables = low.variables.enter(arm, own, low.frame, own if has_closures else ())
         low.open()
         for name, part in _bindings(arm, subject):
             if name != "_":
@@ -50,6 +50,7 @@ def _match(low: Lowering, node: tree.Match, destination: Destination) -> None:
         rungs.append(Rung(low.close(), test, bindings + alternatives.branch(arm.body, destination)))
         low.variables.leave()
     low.ladder(rungs, alternatives.branch(None, destination), undecided)
+    alternatives.join_facts()
 
 
 def _any_pattern(low: Lowering, arm: tree.Arm, subject: ast.expr, fits: str) -> ast.expr:
@@ -69,7 +70,18 @@ def _any_pattern(low: Lowering, arm: tree.Arm, subject: ast.expr, fits: str) -> 
 
 
 def _try_value(low: Lowering, pattern: tree.ValuePattern, subject: ast.expr, fits: str) -> None:
-    _attempt(low, fits, lambda: py.runtime("matches", subject, low.value(pattern.value).code))
+    def lower_test() -> ast.expr:
+        (value,) = low.operands([pattern.value])
+        general = Operand(py.runtime("matches", subject, value.code), bool)
+        kind = value.likely
+        if low.hot and kind in (int, str) and (wanted := low.as_kind(value, kind)):
+            wanted = integers.fitted(low, wanted)
+            is_equal = py.compare(subject, ast.Eq(), wanted.code)
+            code = py.every([is_equal, py.has_type(subject, kind.__name__)])
+            return low.finish(general._replace(quick=derived(code, Known(bool), wanted))).code
+        return general.code
+
+    _attempt(low, fits, lower_test)
 
 
 def _attempt(low: Lowering, fits: str, lower_test: Callable[[], ast.expr]) -> None:
@@ -95,7 +107,7 @@ def _infallible_test(pattern: tree.Pattern, subject: ast.expr) -> ast.expr | Non
         case tree.ValuePattern(value=tree.Literal(value=value)):
             if value is None or type(value) is bool:
                 return py.compare(subject, py.IS, py.constant(value))
-            return py.every([py.has_type(subject, type(value).__name__), py.equals(subject, value)])
+            return py.every([py.equals(subject, value), py.has_type(subject, type(value).__name__)])
     return None
 
 

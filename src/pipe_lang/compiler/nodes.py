@@ -13,6 +13,8 @@ from typing import Any
 from pipe_lang.compiler import names
 
 NO_SITE = 1
+# Where plain code calls its optimised self. A trace leaves out the frame that stands there.
+HANDED_OVER = 2
 
 _LOAD = ast.Load()
 _STORE = ast.Store()
@@ -101,7 +103,9 @@ def negation(test: ast.expr) -> ast.expr:
     return ast.UnaryOp(ast.Not(), test, lineno=NO_SITE, col_offset=0)
 
 
-def binary(left: ast.expr, operator: ast.operator, right: ast.expr, site: int) -> ast.expr:
+def binary(
+    left: ast.expr, operator: ast.operator, right: ast.expr, site: int = NO_SITE
+) -> ast.expr:
     return ast.BinOp(left, operator, right, lineno=site, col_offset=0)
 
 
@@ -127,6 +131,23 @@ def assign(name: str, value: ast.expr) -> ast.stmt:
 
 def assign_each(targets: list[str], value: ast.expr) -> ast.stmt:
     return ast.Assign([_target(name) for name in targets], value, lineno=NO_SITE, col_offset=0)
+
+
+def assign_item(container: ast.expr, key: ast.expr, value: ast.expr) -> ast.stmt:
+    target = ast.Subscript(container, key, _STORE, lineno=NO_SITE, col_offset=0)
+    return ast.Assign([target], value, lineno=NO_SITE, col_offset=0)
+
+
+def target_of(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.Assign([ast.Name(name)]):
+            return name
+    return None
+
+
+def mention(identifiers: Sequence[str]) -> ast.stmt:
+    """Makes them free variables of the function that it stands in."""
+    return evaluate(tuple_of([load(each) for each in identifiers]))
 
 
 def evaluate(value: ast.expr) -> ast.stmt:
@@ -171,6 +192,11 @@ def try_(
         handlers.append(ast.ExceptHandler(catchable, None, [on_error], lineno=1, col_offset=0))
     final = [always] if always else []
     return ast.Try(_suite(body), handlers, [], final, lineno=NO_SITE, col_offset=0)
+
+
+def unless_missing(body: list[ast.stmt]) -> ast.stmt:
+    handler = ast.ExceptHandler(load(names.MISSING), None, _suite([]), lineno=NO_SITE, col_offset=0)
+    return ast.Try(body, [handler], [], [], lineno=NO_SITE, col_offset=0)
 
 
 def declarations(global_names: set[str], nonlocal_names: set[str]) -> list[ast.stmt]:

@@ -5,6 +5,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from pipe_lang.compiler import nodes as py
+from pipe_lang.compiler.shapes import Shape
+from pipe_lang.values import INT_MAX, INT_MIN
 
 
 class Reuse(IntEnum):
@@ -15,11 +17,64 @@ class Reuse(IntEnum):
     ALWAYS = 2
 
 
+class Known(NamedTuple):
+    """A type and, for an integer, its least and greatest value."""
+
+    kind: type
+    least: int = INT_MIN
+    most: int = INT_MAX
+
+
+class Test(NamedTuple):
+    code: ast.expr
+    key: str = ""  # Tests with one key are the same test.
+
+
+class Quick(NamedTuple):
+    """If the `tests` hold, taken in order, then `code` gives the value.
+
+    Neither has an effect, so the general code can always start afresh. Nor can they fail, except
+    as the general code would first (an undefined name) or, if `may_miss`, with a `names.MISSING`.
+    An integer whose bounds pass 64 bits has yet to be wrapped: see `integers.fitted`.
+    """
+
+    tests: tuple[Test, ...]
+    code: ast.expr
+    known: Known | None = None
+    may_miss: bool = False
+
+    @property
+    def kind(self) -> type | None:
+        return self.known.kind if self.known else None
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        assert self.known
+        return self.known.least, self.known.most
+
+    @property
+    def test(self) -> ast.expr:
+        return py.every([each.code for each in self.tests]) if self.tests else py.constant(True)
+
+    def provided(self, test: ast.expr, key: str = "") -> "Quick":
+        return self._replace(tests=(*self.tests, Test(test, key)))
+
+
+def derived(code: ast.expr, known: Known | None, *parts: Quick) -> Quick:
+    """A value computed from `parts`, which needs all their tests."""
+    tests = {test.key or id(test): test for part in parts for test in part.tests}
+    return Quick(tuple(tests.values()), code, known, any(part.may_miss for part in parts))
+
+
 class Operand(NamedTuple):
+    # Right in every case.
     code: ast.expr
     # The value's type; `object` for anything but a future; None for anything at all.
     kind: type | None = None
     reuse: Reuse = Reuse.NEVER
+    # These two are for optimised code: a faster way for the likely case, and what that case is.
+    quick: Quick | None = None
+    shape: Shape | None = None
 
     @property
     def is_literal(self) -> bool:
@@ -30,10 +85,16 @@ class Operand(NamedTuple):
         assert isinstance(self.code, ast.Constant)
         return self.code.value
 
+    @property
+    def likely(self) -> type | None:
+        if self.kind not in (None, object):
+            return self.kind
+        return (self.quick and self.quick.kind) or (self.shape.kind if self.shape else None)
+
 
 def literal(value: object) -> Operand:
     return Operand(py.constant(value), type(value), Reuse.ALWAYS)
 
 
-def held_in(temporary: str, kind: type | None = None) -> Operand:
-    return Operand(py.load(temporary), kind, Reuse.ALWAYS)
+def held_in(temporary: str, kind: type | None = None, shape: Shape | None = None) -> Operand:
+    return Operand(py.load(temporary), kind, Reuse.ALWAYS, None, shape)

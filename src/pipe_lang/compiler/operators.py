@@ -1,26 +1,25 @@
 """One operator applied to lowered operands.
 
-Each is a call into the runtime, which handles every case. In hot code the commonest case comes
-first, inline: `a + b if both are integers and the sum fits else add(a, b)`.
+Each is a call into the runtime, which handles every case. Optimised code also gets Python's own
+operator, for the types that the operands most likely have.
 """
 
 import ast
 from collections.abc import Mapping
 from types import MappingProxyType, NoneType
-from typing import NamedTuple
 
+from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Operand, Reuse
-from pipe_lang.values import INT_MAX, INT_MIN
+from pipe_lang.compiler.operands import Known, Operand, Quick, derived
 
 _OPERATORS: Mapping[str, tuple[str, ast.operator | ast.cmpop | None]] = MappingProxyType(
     {
         "+": ("add", ast.Add()),
         "-": ("subtract", ast.Sub()),
         "*": ("multiply", ast.Mult()),
-        "/": ("divide", ast.FloorDiv()),
-        "%": ("modulo", ast.Mod()),
+        "/": ("divide", ast.Div()),
+        "%": ("modulo", None),
         "**": ("power", None),
         "++": ("concat", ast.Add()),
         "==": ("equal", ast.Eq()),
@@ -31,128 +30,110 @@ _OPERATORS: Mapping[str, tuple[str, ast.operator | ast.cmpop | None]] = MappingP
         ">": ("greater_or_call", ast.Gt()),
     }
 )
-
-
-class Inlined(NamedTuple):
-    """If `test` holds the value is `quick`. Once it has run, `a` and `b` are the operands."""
-
-    test: ast.expr
-    quick: ast.expr
-    a: ast.expr
-    b: ast.expr
+_NUMBERS = (int, float)
 
 
 def apply(low: Lowering, operator: str, left: Operand, right: Operand, site: int) -> Operand:
+    """The operands must come from `Lowering.operands`."""
     helper, native = _OPERATORS[operator]
-    kind = _result_kind(operator, right)
+    kind: type | None = bool if isinstance(native, ast.cmpop) else object
+    if operator == ">" and right.kind not in (int, float, str):
+        kind = None
     if low.hot and operator in ("==", "!=") and right.kind is NoneType and not left.is_literal:
         identity = py.IS if operator == "==" else py.IS_NOT
-        return Operand(py.compare(low.settled(left, site).code, identity, right.code), bool)
-    expected = _expected_type(operator, left, right) if low.hot else None
-    if native is None or expected is None:
-        return Operand(py.runtime(helper, left.code, right.code, site=site), kind)
-    test, quick, a, b = inline(low, operator, expected, (left, right), site)
-    return Operand(py.choose(test, quick, py.runtime(helper, a, b, site=site)), kind)
+        value = low.settled(low.finish(left), site)
+        return Operand(py.compare(value.code, identity, right.code), bool)
+    general = py.runtime(helper, left.code, right.code, site=site)
+    return Operand(general, kind, quick=_quick(low, operator, left, right) if low.hot else None)
 
 
-def inline(
-    low: Lowering, operator: str, expected: type, operands: tuple[Operand, Operand], site: int
-) -> Inlined:
-    """The case in which both operands have the type `expected`."""
-    left, right = operands
+def _quick(low: Lowering, operator: str, left: Operand, right: Operand) -> Quick | None:
+    usual = str if operator == "++" else int if operator == "%" else low.likely_number
+    first, second = (each.likely if each.likely is not NoneType else None for each in (left, right))
+    first, second = first or second or usual, second or first or usual
+    a, b = low.as_kind(left, first), low.as_kind(right, second)
     native = _OPERATORS[operator][1]
-    assert native is not None
-    (left_first, a), (right_first, b) = low.twice(left), low.twice(right)
-    if left.is_literal or right.is_literal:
-        tests = [py.has_type(right_first if left.is_literal else left_first, expected.__name__)]
-    else:
-        tests = [py.both_have_type(left_first, right_first, expected.__name__)]
-
+    if a is None or b is None:
+        return None
     if isinstance(native, ast.cmpop):
-        quick = py.compare(a, native, b)
-    elif expected is not int:
-        quick = py.binary(a, ast.Div() if operator == "/" else native, b, site)
-        if operator == "/":
-            tests.append(b)
-    elif operator in ("/", "%"):
-        # Python rounds down and Pipe toward zero, which agree where nothing is negative.
-        quick = py.binary(a, native, b, site)
-        tests.append(py.compare(a, ast.GtE(), py.constant(0)))
-        tests.append(py.compare(b, ast.Gt(), py.constant(0)))
-    else:
-        quick = py.load(result := low.temporary())
-        tests.append(_fits(py.keep(result, py.binary(a, native, b, site)), operator, right))
-    return Inlined(py.every(tests), quick, a, b)
-
-
-def _result_kind(operator: str, right: Operand) -> type | None:
-    if operator == ">":
-        return bool if right.kind in (int, float, str) else None
-    return bool if isinstance(_OPERATORS[operator][1], ast.cmpop) else object
-
-
-def _expected_type(operator: str, left: Operand, right: Operand) -> type | None:
-    """The type that both operands most likely have, if Python's operator is right for it."""
-    literals = [each.kind for each in (left, right) if each.is_literal]
-    if len(literals) == 2:
+        return _comparison(low, native, a, b)
+    if first is second is str and operator in ("+", "++"):
+        is_empty = type(a.code) is ast.Constant and not a.code.value
+        code = b.code if is_empty else py.binary(a.code, ast.Add(), b.code)
+        return derived(code, Known(str), a, b)
+    if first not in _NUMBERS or second not in _NUMBERS or operator == "++":
         return None
-    expected = literals[0] if literals else str if operator == "++" else int
-    if expected is str:
-        return None if operator in ("-", "*", "/", "%") else str
-    if operator == "++" or (expected is float and operator == "%"):
+    if operator == "**":
+        return _square(low, a) if right.is_literal and repr(right.literal) == "2" else None
+    if first is second is int:
+        return (integers.division if operator in "/%" else integers.ring)(low, operator, a, b)
+    if native is None:
         return None
-    return expected if expected in (int, float) else None
+    a, b = _for_floats(low, a), _for_floats(low, b)
+    if operator == "/" and not (right.is_literal and right.literal):
+        is_not_zero, divisor = low.named(b.code)
+        b = b.provided(is_not_zero)._replace(code=divisor)
+    return derived(py.binary(a.code, native, b.code), Known(float), a, b)
 
 
-def _fits(result: ast.expr, operator: str, right: Operand) -> ast.expr:
-    if operator != "*" and right.is_literal and isinstance(step := right.literal, int):
-        if (step >= 0) == (operator == "+"):
-            return py.compare(result, ast.LtE(), py.constant(INT_MAX))
-        return py.compare(result, ast.GtE(), py.constant(INT_MIN))
-    bounded = [result, py.constant(INT_MAX)]
-    return py.compare_chain(py.constant(INT_MIN), [ast.LtE(), ast.LtE()], bounded)
+def _for_floats(low: Lowering, number: Quick) -> Quick:
+    """Python's arithmetic converts an integer as Pipe does. A literal is quicker converted now."""
+    if type(number.code) is ast.Constant and type(number.code.value) is int:
+        return number._replace(code=py.constant(float(number.code.value)), known=Known(float))
+    return integers.fitted(low, number)
+
+
+def _square(low: Lowering, base: Quick) -> Quick:
+    first, again = low.named(base.code)
+    if base.kind is int:
+        return integers.ring(low, "*", base._replace(code=first), base._replace(code=again))
+    return base._replace(code=py.binary(first, ast.Mult(), again))
+
+
+def _comparison(low: Lowering, native: ast.cmpop, a: Quick, b: Quick) -> Quick | None:
+    if {a.kind, b.kind} == {int, float}:
+        # Python would compare the integer exactly, where Pipe rounds it to a float first.
+        a, b = (_as_float(_for_floats(low, each)) for each in (a, b))
+    if a.kind is not b.kind:
+        return None
+    if a.kind not in (int, float, str):
+        if type(native) not in (ast.Eq, ast.NotEq) or a.kind is bool:
+            return None
+        native = py.IS if type(native) is ast.Eq else py.IS_NOT
+    a, b = integers.fitted(low, a), integers.fitted(low, b)
+    return derived(py.compare(a.code, native, b.code), Known(bool), a, b)
+
+
+def _as_float(number: Quick) -> Quick:
+    if number.kind is float:
+        return number
+    code = py.binary(number.code, ast.Mult(), py.constant(1.0))
+    return number._replace(code=code, known=Known(float))
+
+
+def negate(low: Lowering, operand: Operand, site: int) -> Operand:
+    quick, kind = None, operand.likely or low.likely_number
+    if low.hot and kind in _NUMBERS and (number := low.as_kind(operand, kind)):
+        if kind is int:
+            quick = integers.ring(low, "-", integers.exactly(0), number)
+        else:
+            quick = number._replace(code=py.binary(py.constant(-1.0), ast.Mult(), number.code))
+    return Operand(py.runtime("negate", operand.code, site=site), object, quick=quick)
 
 
 def truth(low: Lowering, operand: Operand, site: int) -> ast.expr:
     """A Python boolean: whether the value is neither nil nor false."""
     if operand.kind is bool:
-        return operand.code
+        return low.finish(operand).code
     if operand.is_literal:
         return py.constant(operand.literal is not None)
+    general = py.runtime("truthy", operand.code, site=site)
     if not low.hot:
-        return py.runtime("truthy", operand.code, site=site)
-    first, again = low.twice(operand)
-    not_false = py.compare(again, py.IS_NOT, py.constant(False))
-    others = py.every([not_false, py.runtime("truthy", again, site=site)])
-    return py.either([py.compare(first, py.IS, py.constant(True)), others])
-
-
-def index(low: Lowering, target: Operand, key: Operand, site: int) -> Operand:
-    if key.is_literal and key.kind is str:
-        return _entry(low, "index", target, key, site)
-    if not low.hot or target.is_literal or key.kind not in (None, object, int):
-        return Operand(py.runtime("index", target.code, key.code, site=site))
-    (items_first, items), (at_first, at) = low.twice(target), low.twice(key)
-    is_list, is_int = py.has_type(items_first, "list"), py.has_type(at_first, "int")
-    if key.reuse is Reuse.NEVER:
-        # The key must be evaluated even if the target is not a list.
-        tests = [py.binary(is_list, ast.BitAnd(), is_int, site)]
-    else:
-        tests = [is_list] if key.is_literal else [is_list, is_int]
-    length = py.runtime("len", items)
-    tests.append(py.compare_chain(py.constant(0), [ast.LtE(), ast.Lt()], [at, length]))
-    general = py.runtime("index", items, at, site=site)
-    return Operand(py.choose(py.every(tests), py.item(items, at, site), general))
-
-
-def field(low: Lowering, target: Operand, name: Operand, site: int) -> Operand:
-    return _entry(low, "field", target, name, site)
-
-
-def _entry(low: Lowering, helper: str, target: Operand, key: Operand, site: int) -> Operand:
-    if not low.hot or target.is_literal:
-        return Operand(py.runtime(helper, target.code, key.code, site=site))
-    first, entries = low.twice(target)
-    present = py.every([py.has_type(first, "dict"), py.compare(key.code, ast.In(), entries)])
-    general = py.runtime(helper, entries, key.code, site=site)
-    return Operand(py.choose(present, py.item(entries, key.code, site), general))
+        return general
+    if operand.quick and operand.quick.kind is bool:
+        return low.finish(Operand(general, bool, quick=operand.quick)).code
+    first, again = low.twice(low.finish(operand))
+    others = [py.compare(again, py.IS_NOT, py.constant(each)) for each in (False, None)]
+    is_ready = py.has_type(again, "Future", py.IS_NOT)
+    others.append(py.either([is_ready, py.runtime("truthy", again, site=site)]))
+    return py.either([py.compare(first, py.IS, py.constant(True)), py.every(others)])

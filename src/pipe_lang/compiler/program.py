@@ -1,4 +1,4 @@
-"""A whole file, from tree to code objects.
+"""A whole file, from tree to plain code objects.
 
 The top level becomes a run of small Python functions, compiled one at a time, because CPython's
 compiler takes time that grows with the square of the definitions in one piece.
@@ -10,13 +10,24 @@ from collections.abc import Collection, Mapping, Sequence
 from types import CodeType, MappingProxyType
 from typing import NamedTuple
 
-from pipe_lang.compiler import bindings, calls, control, expressions, functions, matching, names
+from pipe_lang.compiler import (
+    bindings,
+    calls,
+    control,
+    expressions,
+    functions,
+    lookups,
+    loops,
+    matching,
+    names,
+)
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import defer
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Frame
 from pipe_lang.compiler.lowering import Lowering, Rules
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.survey import Survey
+from pipe_lang.compiler.units import File, Unit
 from pipe_lang.compiler.verify import verify
 from pipe_lang.errors import ParseError, Position, SyntaxProblem
 from pipe_lang.syntax import tree
@@ -24,7 +35,7 @@ from pipe_lang.syntax.limits import TOO_DEEP_HINT
 
 _STATEMENTS_IN_A_PIECE = 8
 
-_RULES = Rules(
+RULES = Rules(
     values=MappingProxyType(
         {
             tree.Literal: expressions.constant,
@@ -32,9 +43,9 @@ _RULES = Rules(
             tree.ListLiteral: expressions.list_literal,
             tree.MapLiteral: expressions.map_literal,
             tree.Unary: expressions.unary,
-            tree.Field: expressions.field,
-            tree.Index: expressions.index,
-            tree.Slice: expressions.part,
+            tree.Field: lookups.field,
+            tree.Index: lookups.index,
+            tree.Slice: lookups.part,
             tree.Binary: expressions.binary,
             tree.Logical: expressions.logical,
             tree.Call: calls.call,
@@ -48,9 +59,9 @@ _RULES = Rules(
             tree.Pipeline: calls.pipeline_into,
             tree.Function: functions.declaration,
             tree.If: control.if_,
-            tree.While: control.while_,
-            tree.For: control.for_,
-            tree.ForIn: control.for_in,
+            tree.While: loops.while_,
+            tree.For: loops.for_,
+            tree.ForIn: loops.for_in,
             tree.Try: control.try_,
             tree.Select: control.select,
             tree.Test: control.test,
@@ -77,6 +88,9 @@ class Compiled(NamedTuple):
     # The module variables that it reads, and those among them that need a `names.CALLEE` twin.
     reads: Collection[str]
     called: Collection[str]
+    # For each name that it calls, the numbers of arguments.
+    argument_counts: Mapping[str, set[int]]
+    units: Sequence[Unit]
     exported: Collection[str]
     defines_functions: bool
 
@@ -86,6 +100,8 @@ def compile_program(
     label: str,
     builtins: Mapping[str, bool],
     already_called: Collection[str] = (),
+    *,
+    may_optimise: bool = True,
 ) -> Compiled:
     """`label` becomes the code's file name. `builtins` tells for each whether reading it calls it.
 
@@ -97,11 +113,11 @@ def compile_program(
     try:
         gc.disable()
         survey = Survey(program)
-        called = survey.called.union(already_called)
-        low = Lowering(_RULES, survey, builtins, called)
+        called = {*survey.called, *already_called}
+        low = Lowering(RULES, File(survey, builtins, called, {}), is_warming=may_optimise)
         for start in range(0, len(statements), _STATEMENTS_IN_A_PIECE):
             batch = statements[start : start + _STATEMENTS_IN_A_PIECE]
-            pieces.append(_compile(_piece(low, batch, statements[-1]), label))
+            pieces.append(compile_piece(_piece(low, batch, statements[-1]), label))
     except RecursionError:
         # Python 3.12 takes trees some 1,500 deep, whatever the recursion limit.
         line = statements[start].line
@@ -112,10 +128,19 @@ def compile_program(
         if was_collecting:
             gc.enable()
     reads = low.variables.read_from_module
-    return Compiled(pieces, low.sites, reads, called, survey.exported, bool(survey.functions))
+    return Compiled(
+        pieces,
+        low.sites,
+        reads,
+        called,
+        survey.called,
+        low.units,
+        survey.exported,
+        bool(survey.functions),
+    )
 
 
-def _compile(module: ast.Module, label: str) -> CodeType:
+def compile_piece(module: ast.Module, label: str) -> CodeType:
     verify(module)
     code = compile(module, label, "exec", dont_inherit=True, optimize=0)
     return next(constant for constant in code.co_consts if type(constant) is CodeType)

@@ -19,16 +19,24 @@ class Facts:
         self.nested: list[Facts] = []
         self.imports_all = False
         self.returns = False
+        self.calls = False
+        # Names whose variables can change other than by the statements in their order.
+        self.assigned_by_nested: set[str] = set()
+        self.in_defers: set[str] = set()
 
 
 class Survey:
     def __init__(self, program: tree.Program) -> None:
         self.top = Facts()
-        self.called: set[str] = set()
+        # The names that are called, each with the numbers of arguments that it is given.
+        self.called: dict[str, set[int]] = {}
+        # Those that are assigned a sum or a join that starts with themselves.
+        self.extended: set[str] = set()
         self.exported: set[str] = set()
-        self.size = 0  # How many nodes it has, roughly.
-        # These three are keyed by the `id` of a node.
+        self.has_repairs = False
+        # These four are keyed by the `id` of a node.
         self.functions: dict[int, Facts] = {}
+        self.scope_numbers: dict[int, int] = {}
         self.matches_with_closures: set[int] = set()
         self.returning_statements: set[int] = set()
         for statement in program.statements:
@@ -38,7 +46,6 @@ class Survey:
                 self.returning_statements.add(id(statement))
 
     def _visit(self, node: Any, facts: Facts) -> None:
-        self.size += 1
         kind = type(node)
         if kind is tree.Name:
             facts.mentioned.add(node.name)
@@ -46,6 +53,8 @@ class Survey:
             self._function(node, facts)
         elif kind is tree.Match:
             self._match(node, facts)
+        elif kind is tree.Defer:
+            self._defer(node, facts)
         elif kind is not tree.Literal:
             if kind in _NOTED:
                 self._note(node, facts)
@@ -54,14 +63,19 @@ class Survey:
                     self._visit(child, facts)
 
     def _note(self, node: Any, facts: Facts) -> None:
+        facts.calls |= type(node) in _CALLING
+        self.has_repairs |= type(node) is tree.Try and node.repair_source is not None
         match node:
-            case (
-                tree.Call(callee=tree.Name(name=name)) | tree.CallStage(callee=tree.Name(name=name))
-            ):
-                self.called.add(name)
-            case tree.Assign(name=name):
+            case tree.Call(callee=tree.Name(name=name), arguments=arguments):
+                self.called.setdefault(name, set()).add(len(arguments))
+            case tree.CallStage(callee=tree.Name(name=name), arguments=arguments):
+                is_placed = any(type(each) is tree.Name and each.name == "_" for each in arguments)
+                self.called.setdefault(name, set()).add(len(arguments) + (not is_placed))
+            case tree.Assign(name=name, value=value):
                 facts.assigned.add(name)
                 facts.mentioned.add(name)
+                if type(value) is tree.Binary and value.first[2:] == (name,):
+                    self.extended.add(name)
             case tree.Return():
                 facts.returns = True
             case tree.ForIn(variable=bound) | tree.Try(variable=bound) if bound:
@@ -76,16 +90,30 @@ class Survey:
     def _function(self, node: tree.Lambda | tree.Function, outer: Facts) -> None:
         outer.declared.update(_declared_by(node))
         facts = self.functions[id(node)] = Facts()
+        self.scope_numbers[id(node)] = len(self.scope_numbers) + 1
         self._visit(node.body, facts)
+        outer.assigned_by_nested |= facts.assigned | facts.assigned_by_nested
         # A parameter hides the name from here inward, for reading and for assigning.
         visible = facts.mentioned - {parameter.name for parameter in node.parameters}
         outer.mentioned |= visible
         outer.shared |= visible
         outer.nested.append(facts)
 
+    def _defer(self, node: tree.Defer, facts: Facts) -> None:
+        before, facts.mentioned = facts.mentioned, set()
+        declared, facts.declared = facts.declared, set()
+        self._visit(node.value, facts)
+        facts.in_defers |= facts.mentioned | facts.declared
+        declared |= facts.declared
+        facts.declared = declared
+        facts.calls = True
+        before |= facts.mentioned
+        facts.mentioned = before
+
     def _match(self, node: tree.Match, facts: Facts) -> None:
         self._visit(node.subject, facts)
         for arm in node.arms:
+            self.scope_numbers[id(arm)] = len(self.scope_numbers) + 1
             earlier = len(facts.nested)
             self._visit(arm, facts)
             closures = facts.nested[earlier:]
@@ -93,10 +121,11 @@ class Survey:
                 self.matches_with_closures.add(id(node))
 
 
-_NOTED = frozenset(
-    {tree.Call, tree.CallStage, tree.Assign, tree.Return, tree.ForIn, tree.Try}
-    | {tree.Import, tree.Enum, tree.Struct, tree.Export}
-)
+_CALLING = frozenset({tree.Call, tree.CallStage, tree.BareStage, tree.CompareOrCall})
+_NOTED = _CALLING | {
+    *(tree.Assign, tree.Return, tree.ForIn, tree.Try),
+    *(tree.Import, tree.Enum, tree.Struct, tree.Export),
+}
 
 
 def _declared_by(node: tree.Statement) -> list[str]:

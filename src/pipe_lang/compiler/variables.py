@@ -13,7 +13,9 @@ from typing import NamedTuple
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Emitter, Frame, Placed
-from pipe_lang.compiler.operands import Operand, Reuse
+from pipe_lang.compiler.operands import Known, Operand, Quick, Reuse
+from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.survey import Facts, Survey
 
 
 class Variable(NamedTuple):
@@ -24,29 +26,82 @@ class Variable(NamedTuple):
 
 class Scope(NamedTuple):
     variables: dict[str, Variable]
-    is_function: bool
+    function: Facts | None  # None for a match arm.
+
+
+class Surroundings(NamedTuple):
+    """What it takes to lower some code again, later."""
+
+    scopes: tuple[Scope, ...]
+    sure: tuple[str, ...]
+    serial: int
+
+
+class Mark(NamedTuple):
+    sure: int
+    changed: int
+    used: int
+    facts: dict[str, Known]
 
 
 class Variables:
-    def __init__(self, out: Emitter, builtins: Mapping[str, bool], called: Collection[str]) -> None:
+    def __init__(
+        self, out: Emitter, survey: Survey, builtins: Mapping[str, bool], called: Collection[str]
+    ) -> None:
         """`builtins` tells for each whether reading its name calls it."""
         self.read_from_module: set[str] = set()
+        # For optimised code, by identifier.
+        self.shapes: dict[str, Shape] = {}
+        self._bound_in_module: Collection[str] = ()
+        self._out_of_reach: Collection[str] = ()
         self._out = out
+        self._survey = survey
         self._builtins = builtins
         self._called = called
         self._scopes: list[Scope] = []
         self._sure: set[str] = set()
         self._became_sure: list[str] = []
+        # Identifiers, in the order of the code.
+        self._changed: list[str] = []
+        self._used: list[str] = []
 
     # Scopes
 
     def enter(
-        self, held: Iterable[str], owner: Frame, shared: Collection[str], *, is_function: bool
+        self,
+        node: object,
+        held: Iterable[str],
+        owner: Frame,
+        shared: Collection[str],
+        function: Facts | None = None,
     ) -> dict[str, Variable]:
-        prefix = self._out.unique(names.LOCAL)
+        # The plain and the optimised code of a function name its variables alike.
+        prefix = f"{names.LOCAL}{self._survey.scope_numbers[id(node)]}"
         variables = {name: Variable(f"{prefix}_{name}", owner, name in shared) for name in held}
-        self._scopes.append(Scope(variables, is_function))
+        self._scopes.append(Scope(variables, function))
         return variables
+
+    def surroundings(self) -> Surroundings:
+        return Surroundings(tuple(self._scopes), tuple(self._became_sure), self._out.serial)
+
+    def resume(
+        self, surroundings: Surroundings, shapes: dict[str, Shape], shared: Collection[str]
+    ) -> None:
+        """A module variable that has a shape must be bound. `shared` is as in `Unit`."""
+        self._scopes = list(surroundings.scopes)
+        self.assume(surroundings.sure)
+        self.shapes, self._bound_in_module = shapes, frozenset(shapes)
+        self._out_of_reach = frozenset(surroundings.sure).difference(shared)
+
+    def used_since(self, mark: Mark) -> list[str]:
+        """The variables now in scope that the code since then reads or assigns."""
+        return [
+            identifier
+            for identifier in sorted(set(self._used[mark.used :]))
+            for scope in self._scopes
+            if (found := scope.variables.get(names.written_name(identifier)))
+            and found.identifier == identifier
+        ]
 
     def leave(self) -> None:
         self._scopes.pop()
@@ -54,9 +109,14 @@ class Variables:
     def of_function(self) -> dict[str, Variable] | None:
         """The variables of the innermost function, or None at module level."""
         for scope in reversed(self._scopes):
-            if scope.is_function:
+            if scope.function:
                 return scope.variables
         return None
+
+    def is_never_read(self, name: str) -> bool:
+        """Whether nothing can read the variable that declaring `name` here binds."""
+        function = next((each.function for each in reversed(self._scopes) if each.function), None)
+        return bool(function and name not in function.mentioned and not self._survey.has_repairs)
 
     def visible(self) -> list[tuple[str, ast.expr]]:
         """Every variable short of the module's, outermost first. Some may be UNBOUND."""
@@ -67,14 +127,18 @@ class Variables:
 
     # What is sure to be bound
 
-    def mark(self) -> int:
-        return len(self._became_sure)
+    def mark(self) -> Mark:
+        facts = dict(self._out.frame.knowledge.facts)
+        return Mark(len(self._became_sure), len(self._changed), len(self._used), facts)
 
-    def forget_since(self, mark: int) -> set[str]:
-        """For code that may not run: take back, and give, what it made sure."""
-        forgotten = set(self._became_sure[mark:])
-        del self._became_sure[mark:]
+    def forget_since(self, mark: Mark) -> set[str]:
+        """For code that may not run, or not to its end: take back, and give, what it made sure."""
+        forgotten = set(self._became_sure[mark.sure :])
+        del self._became_sure[mark.sure :]
         self._sure -= forgotten
+        changed = set(self._changed[mark.changed :]) if mark.facts else ()
+        kept = {each: known for each, known in mark.facts.items() if each not in changed}
+        self._out.frame.knowledge.facts = kept
         return forgotten
 
     def assume(self, identifiers: Iterable[str]) -> None:
@@ -99,9 +163,59 @@ class Variables:
                     return found, True
         return found, False
 
+    # What optimised code can know
+
+    def tracked(self, name: str) -> str:
+        """The bound variable that `name` reads, if only the statements in sight can change it."""
+        candidates, sure = self._candidates(name)
+        if not candidates:
+            identifier = names.VARIABLE + name
+            is_ours = self._out.frame.knowledge.covers_module
+            is_steady = is_ours and name not in self._survey.top.in_defers
+            return identifier if is_steady and identifier in self._bound_in_module else ""
+        if not sure or len(candidates) > 1 or candidates[0].identifier in self._out_of_reach:
+            return ""
+        is_own, function = False, self._survey.top
+        for scope in reversed(self._scopes):
+            is_own = is_own or name in scope.variables
+            if scope.function:
+                function = scope.function
+                break
+        if function.imports_all or name in function.in_defers:
+            return ""
+        is_steady = not candidates[0].shared or name not in function.assigned_by_nested
+        return candidates[0].identifier if is_own and is_steady else ""
+
+    def changed(self, identifier: str) -> None:
+        """Drop what is known about it. This is the only way in which a fact may weaken."""
+        self._changed.append(identifier)
+        frame: Frame | None = self._out.frame
+        while frame:
+            frame.knowledge.facts.pop(identifier, None)
+            frame = frame.caller
+
+    @property
+    def changes(self) -> int:
+        return len(self._changed)
+
+    def read_quickly(self, name: str, place: Placed) -> Operand:
+        operand = self.read(name, place)
+        if not isinstance(operand.code, ast.Name):
+            return operand._replace(shape=self.shapes.get(self.home_of(name)))
+        knowledge, identifier = self._out.frame.knowledge, self.tracked(name)
+        shape = self.shapes.get(operand.code.id)
+        if known := knowledge.facts.get(identifier):
+            quick = Quick((knowledge.test(),), operand.code, known)
+            return operand._replace(quick=quick, shape=shape)
+        if identifier or operand.reuse:
+            return operand._replace(quick=Quick((), operand.code), shape=shape)
+        # Another task may change it between a test and a use, so those go through a temporary.
+        return operand._replace(shape=shape)
+
     # Reading
 
     def raw(self, variable: Variable) -> ast.expr:
+        self._used.append(variable.identifier)
         if variable.identifier not in self._sure:
             variable.owner.start_unbound.add(variable.identifier)
         return py.load(variable.identifier)
@@ -110,7 +224,7 @@ class Variables:
         candidates, sure = self._candidates(name)
         if sure:
             last = candidates.pop()
-            code = py.load(last.identifier)
+            code = self.raw(last)
             if not candidates and not last.shared:
                 return Operand(code, None, Reuse.IN_EXPRESSION)
         else:
@@ -159,6 +273,11 @@ class Variables:
         self._out.emit(self._assignment(variable, value))
         self.assume([variable.identifier])
 
+    def home_of(self, name: str) -> str:
+        """The variable that an assignment most likely stores into."""
+        candidates = self._candidates(name)[0]
+        return candidates[0].identifier if candidates else names.VARIABLE + name
+
     def storage_of(self, name: str) -> str | None:
         """The one Python variable that reading and assigning `name` both use, if there is one."""
         candidates, sure = self._candidates(name)
@@ -167,13 +286,18 @@ class Variables:
         return None if candidates else names.VARIABLE + name
 
     def _assignment(self, variable: Variable, value: ast.expr) -> ast.stmt:
+        self.changed(variable.identifier)
+        self._used.append(variable.identifier)
         if variable.owner is not self._out.frame:
             self._out.frame.nonlocal_names.add(variable.identifier)
             self.raw(variable)  # Python wants the owner to bind it too.
         return py.assign(variable.identifier, value)
 
     def _store_in_module(self, name: str, value: Operand) -> None:
+        self.changed(names.VARIABLE + name)
         stores = {names.VARIABLE + name: value.code}
+        if name in self._builtins:
+            stores[names.INTACT + name] = py.constant(False)
         if name in self._called:
             stores[names.CALLEE + name] = py.runtime("callee", py.load(names.VARIABLE + name))
         if name in self._builtins:

@@ -3,6 +3,9 @@
 It does not trust the lowering. It admits listed nodes and listed or prefixed names only, so there
 is no attribute, import, class, generator, format string or builtin. A runtime function can only be
 called, and a type can only be compared, so neither can become a value that a program holds.
+
+Item stores and slices are admitted because they act only on such values, among which Python gives
+them a meaning for lists, maps and strings alone. No variable can hold a module's globals.
 """
 
 import ast
@@ -14,7 +17,12 @@ from typing import Any
 from pipe_lang.compiler import names
 
 _WORD = "_[A-Za-z_][A-Za-z0-9_]*"
-_VARIABLE = f"(?:g|o|v[0-9]+){_WORD}|t[0-9]+|{names.SURPLUS}|{names.FILE_DEFERS}"
+_VARIABLE = "|".join(
+    [
+        *(f"(?:g|o|b|v[0-9]+){_WORD}", "t[0-9]+", names.SURPLUS, names.FILE_DEFERS),
+        *(names.TRUSTED, names.MODULE_TRUSTED),
+    ]
+)
 _DEFINITION = f"f[0-9]+{_WORD}|r[0-9]+"
 _CALLEE = f"c{_WORD}|k[0-9]+"
 _ROLES = re.compile(
@@ -22,7 +30,8 @@ _ROLES = re.compile(
 )
 
 _CONSTANTS = frozenset({NoneType, bool, int, float, str})
-_ARITHMETIC = frozenset({ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.BitAnd})
+_ARITHMETIC = frozenset({ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod})
+_BITWISE = frozenset({ast.BitAnd, ast.BitOr, ast.BitXor})
 _IDENTITY = frozenset({ast.Is, ast.IsNot})
 _COMPARISONS = frozenset({ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In})
 
@@ -59,7 +68,7 @@ class _Rules(dict[type, Callable[[Any], None]]):
 
 class _Verifier:
     def __init__(self) -> None:
-        self._roles = _Roles({names.UNBOUND: "constant"})
+        self._roles = _Roles({names.UNBOUND: "constant", names.ALONE: "constant"})
         self._rules = _Rules(
             {
                 ast.Name: self._name,
@@ -71,7 +80,7 @@ class _Verifier:
                 ast.UnaryOp: self._not,
                 ast.BoolOp: lambda node: self.each(node.values),
                 ast.IfExp: lambda node: self.each((node.test, node.body, node.orelse)),
-                ast.Subscript: lambda node: self.each((node.value, node.slice)),
+                ast.Subscript: self._subscript,
                 ast.List: lambda node: self.each(node.elts),
                 ast.Tuple: lambda node: self.each(node.elts),
                 ast.Dict: lambda node: self.each(node.keys + node.values),
@@ -141,10 +150,18 @@ class _Verifier:
                 self.each((side,))
 
     def _arithmetic(self, node: ast.BinOp) -> None:
-        _require(type(node.op) in _ARITHMETIC, "an unlisted operator")
+        _require(type(node.op) in _ARITHMETIC or type(node.op) in _BITWISE, "an unlisted operator")
         is_template = type(node.left) is ast.Constant and type(node.left.value) is str
         _require(not (is_template and type(node.op) is ast.Mod), "text as a template")
         self.each((node.left, node.right))
+
+    def _subscript(self, node: ast.Subscript) -> None:
+        key = node.slice
+        if type(key) is ast.Slice:
+            _require(type(node.ctx) is ast.Load and key.step is None, "an unlisted slice")
+            self.each((node.value, key.lower, key.upper))
+        else:
+            self.each((node.value, key))
 
     def _not(self, node: ast.UnaryOp) -> None:
         _require(type(node.op) is ast.Not, "an unlisted operator")
@@ -164,7 +181,11 @@ class _Verifier:
             self._callee(node.value)
             return
         for target in node.targets:
-            self._variable(target)
+            if type(target) is ast.Subscript:
+                self._variable(target.value)
+                self._subscript(target)
+            else:
+                self._variable(target)
         self.each((node.value,))
 
     def _for(self, node: ast.For) -> None:
@@ -173,7 +194,8 @@ class _Verifier:
 
     def _try(self, node: ast.Try) -> None:
         for handler in node.handlers:
-            _require(_is_name(handler.type, (names.CATCHABLE,)), "a handler for other exceptions")
+            is_listed = _is_name(handler.type, (names.CATCHABLE, names.MISSING))
+            _require(is_listed, "a handler for other exceptions")
             _require(handler.name is None, "an exception as a value")
             self.each(handler.body)
         self.each(node.body + node.orelse + node.finalbody)

@@ -8,11 +8,14 @@ from operator import length_hint
 from types import NoneType
 from typing import Any
 
+from pipe_lang.compiler.names import LARGEST_COUNTED
 from pipe_lang.errors import PipeError
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.values import INT_MAX, INT_MIN, Struct, Value, settled, type_name
 
 _SEQUENCES = (list, str, bytes)
+# The longest list that `range` gives.
+MOST_COUNTED = 50_000_000
 
 
 def _position(value: Value) -> int | None:
@@ -83,10 +86,9 @@ def _no_field(text: str, fields: Iterable[str], hint: str = "") -> ScriptError:
     return error
 
 
-def rounds(items: Value) -> Iterable[Value]:
+def rounds(items: Any) -> Iterator[Value]:
     """One element for each that the list has now: the current one, or else the original."""
-    items = settled(items)
-    if type(items) is not list:
+    if type(items) is not list and type(items := settled(items)) is not list:
         hint = "loop over `keys m`" if type(items) is dict else ""
         raise ScriptError(f"for-in expects a list, not {type_name(items)}", hint=hint)
     # Until the list is first too short, this runs without any Python code.
@@ -94,10 +96,23 @@ def rounds(items: Value) -> Iterable[Value]:
     return chain(compress(items, rounds_left), _late_rounds(items, items[:], rounds_left))
 
 
+def counting(first: Value, *others: Value) -> Iterator[int] | None:
+    """The items of `range`, one by one. None for all that is unusual or that it may refuse."""
+    given: Any = (first, *others)
+    for each in given:
+        if type(each) is not int or not -LARGEST_COUNTED <= each <= LARGEST_COUNTED:
+            return None
+    if given[2:] == (0,):
+        return None
+    numbers = range(*given)
+    return iter(numbers) if len(numbers) <= MOST_COUNTED else None
+
+
 def _late_rounds(
     items: list[Value], original: list[Value], left: Iterator[bool]
 ) -> Iterator[Value]:
-    for position in range(len(original) - length_hint(left), len(original)):
+    for _ in left:
+        position = len(original) - length_hint(left) - 1
         yield items[position] if position < len(items) else original[position]
 
 
@@ -114,4 +129,4 @@ def has_items(subject: Value, least: int, most: int) -> bool:
 
 
 def has_keys(subject: Value, keys: Sequence[str]) -> bool:
-    return type(subject) is dict and all(key in subject for key in keys)
+    return type(subject) is dict and all(map(subject.__contains__, keys))

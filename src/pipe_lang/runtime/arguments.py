@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Annotated, Any, NamedTuple
 
 from pipe_lang.runtime.calls import python_callable
-from pipe_lang.values import INT_MAX, INT_MIN, Value, encode, is_callable, settled
+from pipe_lang.values import INT_MAX, INT_MIN, Future, Value, encode, is_callable, settled
 from pipe_lang.values.numbers import parse_number
 
 
@@ -64,7 +64,8 @@ def _data(value: Value) -> bytes:
 def _items(value: Value) -> list[Value]:
     if type(value) is not list:
         raise Mismatch
-    return [settled(item) for item in value]
+    items = value.copy()
+    return [settled(item) for item in items] if Future in map(type, items) else items
 
 
 def _function(value: Value) -> Value:

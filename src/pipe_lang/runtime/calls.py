@@ -17,6 +17,9 @@ from pipe_lang.values import (
     type_name,
 )
 
+# The attribute under which a hot function keeps its twin that takes exactly its parameters.
+EXACT = "exact"
+
 
 def python_callable(value: Value) -> Callable[..., Value]:
     """What to call from Python to call `value` as the program would.
@@ -28,10 +31,16 @@ def python_callable(value: Value) -> Callable[..., Value]:
     if type(value) is Builtin:
         return value.call
     if type(value) is StructType:
-        return lambda *given: _construct(value, given)
+        return _constructor(value)
     if type(value) is Future:
         return lambda *given: python_callable(settled(value))(*given)
     return lambda *given: not_callable(value)
+
+
+def quickest(callee: Callable[..., Value], count: int) -> Callable[..., Value]:
+    """What to call in place of `callee`, with always `count` arguments."""
+    exact: FunctionType | None = getattr(callee, EXACT, None)
+    return exact if exact and exact.__code__.co_argcount == count else callee
 
 
 def not_callable(value: Value) -> NoReturn:
@@ -46,6 +55,23 @@ def stage_callee(value: Value) -> Callable[..., Value]:
             " — pipeline requires a function call on the right"
         )
     return python_callable(value)
+
+
+def _constructor(definition: StructType) -> Callable[..., Value]:
+    fields, count = definition.fields, len(definition.fields)
+
+    def construct(*given: Value) -> Value:
+        if len(given) != count:
+            return _construct(definition, given)
+        values, position = {}, 0
+        for value in given:
+            values[fields[position]] = settled(value) if type(value) is Future else value
+            position += 1  # noqa: SIM113 - `enumerate` or `zip` would add a third to the time.
+        return Struct(definition, values)
+
+    if definition.defaults:
+        return lambda *given: _construct(definition, given)
+    return construct
 
 
 def _construct(definition: StructType, given: Sequence[Value]) -> Struct:

@@ -11,6 +11,7 @@ from types import FrameType, TracebackType
 from typing import NamedTuple
 
 from pipe_lang.compiler import names
+from pipe_lang.compiler.nodes import HANDED_OVER
 from pipe_lang.compiler.sites import Site
 from pipe_lang.errors import ParseError, PipeError, Position
 from pipe_lang.runtime.calls import again
@@ -91,11 +92,16 @@ class Failures(Service):
                 return
 
     def _names_in_reach(self, frame: FrameType) -> Iterator[str]:
-        code = frame.f_code
-        for identifier in (*list(frame.f_globals), *code.co_varnames, *code.co_cellvars):
+        identifiers = list(frame.f_globals)
+        # A region has only the variables that it uses. The others are in the frames that called it.
+        for each in (frame, *_callers_of(frame)):
+            code = each.f_code
+            identifiers += (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+            if code.co_name != names.REGION:
+                break
+        for identifier in identifiers:
             if identifier.startswith((names.VARIABLE, names.LOCAL)):
                 yield names.written_name(identifier)
-        yield from map(names.written_name, code.co_freevars)
         yield from filter(str.isidentifier, self.context.declarations)
 
 
@@ -154,13 +160,17 @@ def _call_names(frames: Sequence[FrameType]) -> list[str]:
     in_builtin, previous = False, None
     for frame in frames:
         code = frame.f_code
-        if _is_function(frame):
+        filename = code.co_filename
+        if filename == BUILTIN_FILENAME:
+            if not in_builtin:
+                calls.append(code.co_name)
+            in_builtin = True
+        elif _is_function(frame):
+            if frame.f_lineno == HANDED_OVER:
+                continue
             # A chain of tail calls is one line.
             if previous is not again.__code__:
                 calls.append(names.written_name(code.co_name))
             in_builtin = False
-        elif code.co_filename == BUILTIN_FILENAME and not in_builtin:
-            calls.append(code.co_name)
-            in_builtin = True
         previous = code
     return calls

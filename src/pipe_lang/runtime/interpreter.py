@@ -13,10 +13,11 @@ from pipe_lang.runtime.calls import python_callable
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, Source
 from pipe_lang.runtime.imports import Imports, Public
-from pipe_lang.runtime.namespace import Namespace
+from pipe_lang.runtime.namespace import UNBOUND, Namespace
 from pipe_lang.runtime.registry import Builtins
 from pipe_lang.runtime.script_error import ScriptError
-from pipe_lang.runtime.support import UNBOUND, Deferred, Support
+from pipe_lang.runtime.support import Deferred, Support
+from pipe_lang.runtime.warming import Warming
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.parser import parse
 from pipe_lang.values import Builtin, Future, Result, Value, settled
@@ -36,6 +37,7 @@ class Interpreter(Service):
         self._failures = context.service(Failures)
         self._imports = context.service(Imports)
         self._support = context.service(Support)
+        self._warming = context.service(Warming)
         self._main = self._namespace(None)
 
     def run(self, source: str, filename: str, *, wait: bool = True) -> Value:
@@ -91,7 +93,9 @@ class Interpreter(Service):
         named = [declarations[name] for name in sorted(program.names) if name in declarations]
         label = self._failures.new_label()
         builtins = {each.name: each.bare for each in named}
-        code = compile_program(program, label, builtins, namespace.called & program.names)
+        called, may_optimise = namespace.called & program.names, self._warming.hot_after is not None
+        code = compile_program(program, label, builtins, called, may_optimise=may_optimise)
+        self._warming.watch(code.units, namespace)
         self._failures.sources[label] = Source(program.filename, program.source, code.sites)
         for declaration in named:
             if declaration.when_named:
@@ -102,14 +106,16 @@ class Interpreter(Service):
         namespace.prepare_for(code)
         deferred: Deferred = []
         value = None
-        try:
-            for piece in code.pieces:
-                value = FunctionType(piece, namespace.globals)(deferred)
-        finally:
-            self._support.run_deferred(deferred)
+        with namespace.running():
+            try:
+                for piece in code.pieces:
+                    value = FunctionType(piece, namespace.globals)(deferred)
+            finally:
+                self._support.run_deferred(deferred)
         if code.pieces and not code.defines_functions:
             # None of it can run again, and an embedder may run snippets without end.
             del self._failures.sources[code.pieces[0].co_filename]
+            self._warming.forget(code.units)
         return value
 
     def _prepare_module(self, real_path: str) -> Callable[[], Public]:

@@ -1,7 +1,9 @@
 """Everything that compiled code can reach, by the names in `compiler.names`."""
 
+import math
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from types import FunctionType
 from typing import NoReturn
 
@@ -11,11 +13,11 @@ from pipe_lang.runtime import access, arithmetic, calls
 from pipe_lang.runtime.channels import first_ready
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
+from pipe_lang.runtime.namespace import UNBOUND
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.tasks import Tasks
-from pipe_lang.values import Future, StructType, Value, settled, truthy
-
-UNBOUND = object()
+from pipe_lang.runtime.warming import Warming
+from pipe_lang.values import Future, StructType, Value, settled, truthy, wrap_int
 
 Deferred = list[Callable[[], Value]]
 
@@ -26,13 +28,16 @@ class Support(Service):
         self.a_test_failed = False
         self._failures = context.service(Failures)
         self._tasks = context.service(Tasks)
+        self._warming = context.service(Warming)
 
     def table(self) -> dict[str, object]:
         """All but the imports and `repair`, which depend on the module."""
         return {
             names.UNBOUND: UNBOUND,
             names.CATCHABLE: Exception,
-            **{each.__name__: each for each in (type, len, int, float, str, list, dict, Future)},
+            names.MISSING: LookupError,
+            **{name: kind for kind, name in names.TYPE_NAMES.items()},
+            **{each.__name__: each for each in (type, len, next, Future)},
             "Function": FunctionType,
             "add": arithmetic.add,
             "subtract": arithmetic.subtract,
@@ -74,6 +79,31 @@ class Support(Service):
             "failure": lambda: self._failures.final(_being_handled()),
             "failure_text": str,
             "rethrow": _rethrow,
+            "warm": self._warming.warm,
+            "hot_loop": self._warming.hot_loop,
+            "hot_function": self._warming.hot_function,
+            "counting": access.counting,
+            "wrap": wrap_int,
+            # Each of these takes one type or numbers, refuses all else, and gives a Pipe value.
+            "extend": list.extend,
+            "update": dict.update,
+            "entry": dict.get,
+            "append": list.append,
+            "take_last": list.pop,
+            "fields_of": attrgetter("struct_values"),
+            "magnitude": abs,
+            "root": math.sqrt,
+            "floor": math.floor,
+            "digits": int.__repr__,
+            "is_ascii": str.isascii,
+            "lowercase": str.lower,
+            "uppercase": str.upper,
+            "pieces": str.split,
+            "stripped": str.strip,
+            "replaced": str.replace,
+            "is_digits": str.isdigit,
+            "whole": int,
+            "listed": list,
         }
 
     def run_deferred(self, deferred: Deferred) -> None:

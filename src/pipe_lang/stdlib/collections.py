@@ -11,13 +11,17 @@ A function that is passed in may be a builtin. If it fails, the walk ends with i
 called for items that are pushed meanwhile.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cmp_to_key
+from itertools import islice
 from typing import Any, get_args
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.runtime.access import rounds
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
+from pipe_lang.runtime.calls import quickest
 from pipe_lang.runtime.declaration import builtin
+from pipe_lang.runtime.warming import HOT_AFTER
 from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED
 from pipe_lang.values import (
     Future,
@@ -211,38 +215,52 @@ def unique(items: Items) -> list[Value]:
 @builtin()
 def map_(items: list[Value], function: Callback) -> list[Value]:
     """The list of `function item` for each item."""
-    return [function(item) for item in _walk(items)]
+    results = []
+    for call, some in _stretches(items, function, 1):
+        for item in some:
+            results.append(call(settled(item) if type(item) is Future else item))
+    return results
 
 
 @builtin()
 def filter_(items: list[Value], function: Callback) -> list[Value]:
     """The items for which `function item` is neither nil nor false."""
-    return [
-        item
-        for item in _walk(items)
-        if (verdict := function(item)) is True or (verdict is not False and truthy(verdict))
-    ]
+    kept = []
+    for call, some in _stretches(items, function, 1):
+        for item in some:
+            if type(item) is Future:
+                item = settled(item)
+            if (verdict := call(item)) is True or (verdict is not False and truthy(verdict)):
+                kept.append(item)
+    return kept
 
 
 @builtin()
 def reduce(items: list[Value], function: Callback, start: Value) -> Value:
     """Fold from the left: beginning with `start`, the total becomes `function total item`."""
     total = start
-    for item in _walk(items):
-        total = function(settled(total) if type(total) is Future else total, item)
+    for call, some in _stretches(items, function, 2):
+        for item in some:
+            if type(item) is Future:
+                item = settled(item)
+            total = call(settled(total) if type(total) is Future else total, item)
     return total
 
 
 @builtin()
 def each(items: list[Value], function: Callback) -> None:
     """Call `function item` for one item after another."""
-    for item in _walk(items):
-        function(item)
+    for call, some in _stretches(items, function, 1):
+        for item in some:
+            call(settled(item) if type(item) is Future else item)
 
 
 @builtin()
 def sum_(items: Items) -> int | float:
     """The numbers added up as by `+`, starting from 0. Any other item is an error."""
+    numbers: list[Any] = items
+    if set(map(type, items)) == {int}:
+        return wrap_int(sum(numbers))
     total: int | float = 0
     for item in items:
         if type(item) is int and type(total) is int:
@@ -304,12 +322,17 @@ def _integer(role: str, value: Value) -> int:
     return number
 
 
-def _walk(items: list[Value]) -> Iterator[Value]:
-    """The items as `for` sees them: as many as there were, each as it is when its turn comes."""
-    for index, item in enumerate(items.copy()):
-        if index < len(items):
-            item = items[index]
-        yield settled(item) if type(item) is Future else item
+def _stretches(
+    items: list[Value], function: Callable[..., Value], count: int
+) -> Iterable[tuple[Callable[..., Value], Iterator[Value]]]:
+    """The items as `for` sees them, and what to call for them with `count` arguments.
+
+    A long list comes in two stretches, since the function will have been optimised by the second.
+    """
+    remaining = rounds(items)
+    if len(items) <= 2 * HOT_AFTER:
+        return ((function, remaining),)
+    return ((quickest(function, count), each) for each in (islice(remaining, HOT_AFTER), remaining))
 
 
 def _position(items: list[Value], wanted: Value) -> int:

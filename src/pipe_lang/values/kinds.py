@@ -46,6 +46,10 @@ class Struct:
         self.values = values
 
 
+# The same slot under a name that no other value has, for compiled code. A map has `values` too.
+Struct.struct_values = Struct.values  # type: ignore[attr-defined, misc]
+
+
 class Result:
     """`Ok value`, or `Err text` with the text in `value`."""
 

@@ -1,0 +1,226 @@
+"""`while` and both kinds of `for`.
+
+A plain loop asks before each round whether it has become hot. If so, its optimised version runs the
+remaining rounds, as a region that shares the plain code's variables.
+"""
+
+import ast
+
+from pipe_lang.compiler import names
+from pipe_lang.compiler import nodes as py
+from pipe_lang.compiler.blocks import block
+from pipe_lang.compiler.callees import builtin_named, prepare_builtin
+from pipe_lang.compiler.emitter import DROP, Destination, Jump, OpenLoop
+from pipe_lang.compiler.expressions import condition
+from pipe_lang.compiler.knowledge import Facts, common
+from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.narrowing import narrow
+from pipe_lang.compiler.operands import Known, Operand, held_in
+from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.usage import Usage
+from pipe_lang.syntax import tree
+
+
+class _Loop:
+    """Opens a loop. What is emitted until `close` is its body, which may never run."""
+
+    def __init__(self, low: Lowering, node: tree.For | tree.ForIn) -> None:
+        self._low, self._node = low, node
+        if low.hot:
+            _enter(low, Usage(node._replace(start=None) if type(node) is tree.For else node))
+        self.state = OpenLoop(dict(low.frame.knowledge.facts))
+        self._mark = low.variables.mark()
+        self._surroundings = low.variables.surroundings() if low.is_warming else None
+        self._jumps_before = len(low.jumps)
+        low.frame.loops.append(self.state)
+        low.frame.blocks += 1
+        low.open()
+
+    def recover(self) -> None:
+        if self._low.hot:
+            self._low.emit(self._low.frame.knowledge.recover())
+
+    def end_round(self) -> None:
+        knowledge = self._low.frame.knowledge
+        self._low.emit(*knowledge.require(self.state.invariant))
+        knowledge.facts = dict(self.state.invariant)
+
+    def close(self) -> list[ast.stmt]:
+        low = self._low
+        low.frame.loops.pop()
+        low.frame.blocks -= 1
+        low.variables.forget_since(self._mark)
+        low.frame.knowledge.facts = common([self.state.invariant, *self.state.exits])
+        return low.close()
+
+    def handover(self, *arguments: ast.expr) -> list[ast.stmt]:
+        """For the top of a plain loop. Call it after `close`."""
+        low = self._low
+        if self._surroundings is None:
+            return []
+        running = low.frame.running
+        shared = low.variables.used_since(self._mark)
+        unit = low.register(
+            Unit(low.file, self._node, self._surroundings, running, low.frame.guards, tuple(shared))
+        )
+        jumps = set(low.jumps[self._jumps_before :]) & {Jump.RETURN, Jump.AGAIN}
+        shared += [running.name] if running and Jump.AGAIN in jumps else []
+        low.reuse_no_temporaries()
+        low.open()
+        # This function never runs. It only gives the runtime the variables' cells.
+        low.emit(py.define(names.REGION, [], [py.mention(shared)]))
+        optimised = py.runtime("hot_loop", unit, py.load(names.REGION))
+        low.carry_on(py.call(optimised, list(arguments)), jumps, DROP)
+        return [py.if_(py.runtime("warm", unit), [*low.close(), py.break_()])]
+
+
+def _enter(low: Lowering, usage: Usage) -> None:
+    """Choose what is to hold at the top of each round. It is enforced, so any choice is safe."""
+    knowledge, variables = low.frame.knowledge, low.variables
+    wanted: Facts = {}
+    changing = []
+    for name in sorted(usage.assigned | usage.operated.keys()):
+        if not (identifier := variables.tracked(name)):
+            continue
+        given, shape = knowledge.facts.get(identifier), variables.shapes.get(identifier)
+        if name in usage.assigned:
+            changing.append(identifier)
+        elif given:
+            continue
+        kind = shape.kind if shape else given.kind if given else None
+        is_worth_it = usage.gains(name) and name not in usage.assigned_first
+        is_steady = shape is None or shape.steady
+        if kind and kind in names.TYPE_NAMES and is_worth_it and is_steady:
+            counts = name in usage.assigned and name not in usage.not_counting
+            from_zero = counts and given and given.kind is kind is int and given.least >= 0
+            wanted[identifier] = Known(int, 0) if from_zero else Known(kind)
+    low.emit(*knowledge.require(wanted))
+    for identifier in changing:
+        variables.changed(identifier)
+    knowledge.facts.update(wanted)
+
+
+def while_(low: Lowering, node: tree.While, destination: Destination) -> None:
+    for_(low, tree.For(node.line, node.column, None, node.condition, None, node.body), destination)
+
+
+def for_(low: Lowering, node: tree.For, destination: Destination) -> None:
+    if node.start:
+        low.into(node.start, DROP)
+    repeat(low, node)
+    low.deliver_nil(destination)
+
+
+def repeat(low: Lowering, node: tree.For) -> None:
+    """All of the loop but its start."""
+    started = low.temporary()
+    loop = _Loop(low, node)
+    loop.recover()
+    mark = low.variables.mark()
+    if node.condition:
+        low.emit(py.if_(py.negation(condition(low, node.condition)), [py.break_()]))
+        loop.state.exits.append(dict(low.frame.knowledge.facts))
+        narrow(low, node.condition, True)
+    block(low, node.body, DROP)
+    # `continue` goes to the top, so the update then stands there and the first round skips it.
+    updates_at_top = node.update and (
+        Jump.CONTINUE in loop.state.jumps or Usage(node.update).continues
+    )
+    if updates_at_top:
+        loop.end_round()
+    facts = low.frame.knowledge.facts
+    low.variables.forget_since(mark)
+    low.frame.knowledge.facts = facts
+    low.open()
+    if node.update:
+        low.into(node.update, DROP)
+    loop.end_round()
+    update, body = low.close(), loop.close()
+    body[:0] = loop.handover()
+    if updates_at_top:
+        low.emit(py.assign(started, py.constant(False)))
+        body.insert(0, py.if_(py.load(started), update, [py.assign(started, py.constant(True))]))
+    else:
+        body += update
+    low.emit(py.forever(body, low.site(node)))
+
+
+def for_in(low: Lowering, node: tree.ForIn, destination: Destination) -> None:
+    rounds, counted, item = low.temporary(), low.temporary(), None
+    site = low.site(node.items)
+    if _is_range(low, node.items):
+        _count(low, node.items, rounds, counted, site)
+    else:
+        items = low.speculate(node.items)
+        item = items.shape and items.shape.item
+        quick = items.quick
+        if not (quick and builtin_named(low, node.items) in ("split", "keys")):
+            # Only a list that nothing else holds is sure to stay as it is.
+            items, quick = low.finish(items), None
+        general = py.runtime("rounds", items.code, site=site)
+        low.deliver_operand(Operand(general, quick=quick), rounds)
+    visit(low, node, rounds, counted, item)
+    low.deliver_nil(destination)
+
+
+def _is_range(low: Lowering, node: tree.Expression) -> bool:
+    if not (low.hot or low.is_warming) or type(node) is not tree.Call:
+        return False
+    is_named = type(node.callee) is tree.Name and node.callee.name == "range"
+    is_builtin = is_named and "range" in low.builtins and low.variables.is_in_module("range")
+    return is_builtin and 1 <= len(node.arguments) <= 3
+
+
+def _count(low: Lowering, node: tree.Expression, rounds: str, counted: str, site: int) -> None:
+    """`range` without its list. `counted` becomes nil if that worked."""
+    assert type(node) is tree.Call
+    call = prepare_builtin(low, "range", node, node.arguments, hold=True)
+    numbers = py.runtime("counting", *[each.code for each in call.arguments])
+    listed = [
+        py.assign(rounds, py.runtime("rounds", call.general(), site=site)),
+        py.assign(counted, py.constant(False)),
+    ]
+    works = py.every([call.intact.test, py.keep(rounds, numbers)])
+    low.emit(py.if_(works, [py.assign(counted, py.constant(None))], listed))
+
+
+def visit(low: Lowering, node: tree.ForIn, rounds: str, counted: str, item: Shape | None) -> None:
+    """Run the body for what is left of the iterator `rounds`."""
+    element, name, knowledge = low.temporary(), node.variable.name, low.frame.knowledge
+    is_range = _is_range(low, node.items)
+    if is_range and low.hot:
+        is_counted = {counted: Known(type(None))}
+        low.emit(*knowledge.require(is_counted))
+        knowledge.facts.update(is_counted)
+    loop = _Loop(low, node)
+    loop.recover()
+    low.open()
+    low.variables.declare(name, held_in(element))
+    binding = low.close()
+    # In optimised code `for` itself binds a variable that needs no more than that.
+    if low.hot and len(binding) == 1 and (storage := py.target_of(binding[0])):
+        element, binding = storage, []
+    low.emit(*binding)
+    if low.hot:
+        low.learn(
+            name, _numbers(node.items) if is_range else None, Shape(int) if is_range else item
+        )
+    block(low, node.body, DROP)
+    loop.end_round()
+    body = loop.close()
+    knowledge.facts.pop(counted, None)
+    if handover := loop.handover(py.load(rounds), py.load(counted) if is_range else py.constant(0)):
+        following = py.keep(element, py.runtime("next", py.load(rounds), py.load(names.UNBOUND)))
+        is_over = py.compare(following, py.IS, py.load(names.UNBOUND))
+        low.emit(py.forever([*handover, py.if_(is_over, [py.break_()]), *body]))
+    else:
+        low.emit(py.for_(element, py.load(rounds), body))
+
+
+def _numbers(call: tree.Expression) -> Known:
+    """The bounds of what `counting` gives for this call of `range`."""
+    assert type(call) is tree.Call
+    start, count = call.arguments[0], len(call.arguments)
+    is_upward = count == 1 or (count == 2 and type(start) is tree.Literal)
+    return Known(int, 0 if is_upward else -names.LARGEST_COUNTED, names.LARGEST_COUNTED)

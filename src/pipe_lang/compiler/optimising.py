@@ -1,0 +1,85 @@
+"""One hot loop or function, from tree to optimised code objects. See docs/compiler.md."""
+
+import ast
+from collections.abc import Collection, Mapping, Sequence
+from types import CodeType
+from typing import NamedTuple
+
+from pipe_lang.compiler import functions, loops, names
+from pipe_lang.compiler import nodes as py
+from pipe_lang.compiler.emitter import Frame, Jump
+from pipe_lang.compiler.knowledge import Knowledge
+from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.program import RULES, compile_piece
+from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.sites import Site
+from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.usage import Usage
+from pipe_lang.syntax import tree
+
+
+class Optimised(NamedTuple):
+    # For a function, this takes the place of the plain code. A loop's gives what a region does.
+    code: CodeType
+    # A function's code for callers that pass exactly its parameters, which CPython calls faster.
+    exact: CodeType | None
+    sites: Sequence[Site | None]
+
+
+def optimise(
+    unit: Unit,
+    label: str,
+    free: Collection[str],
+    shapes: Mapping[str, Shape],
+    rebound: Collection[str],
+) -> Optimised:
+    """`free` are the plain function's free variables, and `shapes` has every bound module variable.
+
+    `rebound` are the builtins' names that the module has bound, for which no shortcut would apply.
+    """
+    low = Lowering(RULES, unit.file, hot=True)
+    low.rebound, low.serial = rebound, unit.surroundings.serial
+    low.variables.resume(unit.surroundings, dict(shapes), unit.shared)
+    node, running = unit.node, unit.running
+    if isinstance(node, tree.For | tree.ForIn):
+        definitions = [_loop(low, unit, node)]
+        free = unit.shared
+        if running:
+            definitions.insert(0, py.define(running.name, [], []))
+    else:
+        assert running
+        running, body = functions.lower_body(low, node, running.name)
+        # Code can replace other code only if both have the same free variables.
+        body.append(py.if_(py.constant(False), [py.mention(sorted(free))]))
+        exact = py.define(running.name, running.parameters, body)
+        definitions = [functions.for_any_count(low, node, running, body), exact]
+        free = [each for each in free if each != running.name]
+    outer = compile_piece(ast.Module([py.define(names.REGION, list(free), definitions)], []), label)
+    codes = [each for each in outer.co_consts if type(each) is CodeType]
+    if isinstance(node, tree.For | tree.ForIn):
+        return Optimised(codes[-1], None, low.sites)
+    return Optimised(codes[0], codes[1], low.sites)
+
+
+def _loop(low: Lowering, unit: Unit, node: tree.For | tree.ForIn) -> ast.stmt:
+    caller = Frame(unit.running)
+    caller.guards = unit.guards
+    frame = Frame(unit.running, caller)
+    if low.variables.of_function() is None:
+        frame.knowledge = Knowledge(names.MODULE_TRUSTED)
+        frame.global_names.add(names.MODULE_TRUSTED)
+    parameters = []
+    low.usage = Usage(node)
+
+    def write() -> None:
+        frame.sets_flag_first = True
+        low.emit(frame.knowledge.set_flag(False))  # The top of the loop tests everything.
+        if isinstance(node, tree.For):
+            loops.repeat(low, node)
+        else:
+            parameters.extend([low.temporary(), low.temporary()])
+            loops.visit(low, node, parameters[0], parameters[1], None)
+        low.jump(Jump.NONE, py.constant(None))
+
+    body = low.written_in(frame, write)
+    return py.define(names.REGION, parameters, body)

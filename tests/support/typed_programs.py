@@ -1,0 +1,225 @@
+"""Random programs whose variables mostly keep one type, so that they get optimised.
+
+Now and then a value has another type, is a future or sits at the edge of 64 bits, and a name that
+optimised code relies on is rebound. See `tiers` for the builtins that they use beyond Pipe's own.
+"""
+
+import random
+
+from support.random_programs import indented
+
+VARIABLES = {
+    "int": ["a", "b", "c"],
+    "float": ["x", "y"],
+    "str": ["s", "t"],
+    "list": ["xs"],
+    "map": ["m"],
+    "struct": ["p"],
+}
+SMALL = ["0", "1", "1", "2", "2", "3", "5", "(-1)", "(-3)"]
+EDGES = [
+    *("9223372036854775807", "9223372036854775806", "(-9223372036854775807 - 1)"),
+    *("(-9223372036854775807)", "4611686018427387904", "3037000500", "1073741824"),
+    *("(-1073741824)", "9007199254740993", "1103515245"),
+]
+LITERALS = {
+    "int": SMALL * 2 + EDGES,
+    "float": [
+        *("0.0", "(-0.0)", "1.5", "(-2.5)", "0.25", "3.0", "1e308", "9007199254740992.0"),
+        *("(1e308 * 10.0)", "(1e308 * 10.0 * 0.0)", "1e19", "(-1e19)"),
+    ],
+    "str": ['""', '"k"', '"j"', '"a,B"', '"%s"', '"ßΣİ"'],
+    "list": ["[1, 2, 3]", "[]", "[4, later(5), 6.5]", "[7, 9223372036854775807, -2, 0]"],
+    "map": ['{k: 1, j: 2, w: "w"}', '{k: later(3), w: ""}', '{j: 0.5, w: "v"}'],
+    "struct": ["P(1, 2.5)", "P(-4, 0.0)", "P(7)", "{u: 1, v: 2.0}"],
+    "bool": ["true", "false", "nil"],
+}
+STRANGERS = ["nil", "true", "1.5", "2", '"1"', "doomed()", "[]", "len", 'to_bytes("b")']
+# `I`, `F`, `S`, `L`, `M`, `P` and `B` in angle brackets stand for expressions, `K` for an index.
+FORMS = {
+    "int": [
+        *("(<I> + <I>)", "(<I> - <I>)", "(<I> * <I>)", "(<I> / <I>)", "(<I> % <I>)") * 2,
+        *("(<I> * <I> + <I> - <I>)", "((<I> + <I>) % 7)", "(<I> / 2)", "(-<I>)", "(<I> ** 2)"),
+        *("(<I> + 1 + <I> + <I> - 2 + <I>)", "len(<L>)", "len(<S>)", "len(<M>)", "<L>[<K>]"),
+        *("<M>.k", "<M>[<S>]", "<P>.u", "get(<L>, <K>)", 'get(<M>, "k")', "at(<L>, <K>)"),
+        *("abs(<I>)", "min(<I>, <I>)", "max(<I>, <I>)", "floor(<F>)", "bit_and(<I>, <I>)"),
+        *("bit_or(<I>, <I>)", "bit_xor(<I>, <I>)", "bit_lshift(<I>, 62)", "bit_rshift(<I>, 3)"),
+        *("same(<I>)", "same(<I>)", "twice(<I>)", "note(<I>)", "pop(xs)", "(<I> > twice)"),
+        *("(if (<B>)\n(<I>)\nelse (<I>))", "to_num(to_str(<I>))", "sum(<L>)"),
+    ],
+    "float": [
+        *("(<F> + <F>)", "(<F> - <F>)", "(<F> * <F>)", "(<F> / <F>)", "(<F> * <I>)", "(<I> / <F>)"),
+        *("(<F> / <I>)", "(-<F>)", "(<F> ** 2)", "sqrt(<F>)", "sqrt(<I>)", "abs(<F>)", "<P>.v"),
+        *("min(<F>, <F>)", "max(<F>, <F>)", "max(<I>, <F>)", "same(<F>)", "(<I> * <I> + <F>)"),
+    ],
+    "str": [
+        *("(<S> ++ <S>)[0..6]", "(<S> + <S>)[<K>..5]", "to_str(<I>)", "to_str(<F>)", "<S>[<K>]"),
+        *("lower(<S>)", "upper(<S>)", "substring(<S>, <K>, <K>)", "at(<S>, <K>)", "same(<S>)"),
+        *('split(<S>, ",")[0]', "to_str(<S>)", "trim(<S>)", 'replace_all(<S>, "k", "j")'),
+    ],
+    "list": ["[<I>, <I>]", "<L>[<K>..]", "slice(<L>, <K>, <K>)", "map(<L>, (fn e: (e + <I>)))"],
+    "map": ['{k: <I>, j: <I>, w: "w"}'],
+    "struct": ["P(<I>, <F>)"],
+    "bool": [
+        *[f"(<I> {each} <I>)" for each in ("<", "<=", ">=", "==", "!=")],
+        *("(<I> > (<I>))", "(<F> < <F>)", "(<F> == <F>)", "(<I> == <F>)", "(<F> <= <I>)"),
+        *("(<S> == <S>)", "(<S> < <S>)", "(<B> && <B>)", "(<B> || <B>)", "(!<B>)", "<L>[<K>]"),
+        *("has(<M>, <S>)", "contains(<S>, <S>)", "(<M>[<S>] == nil)", "(<L> == <L>)"),
+        *("(<M> != <M>)", "(<B> == <B>)", "is_num(<L>[<K>])", "is_nil(<M>[<S>])", "is_str(<S>)"),
+        *("is_list(<L>)", "is_map(<P>)"),
+    ],
+}
+STATEMENTS = [
+    *("<i>: <I>", "<i>: <I>", "<i> += <I>", "<i> += 1", "<i> -= 1", "<i> *= 3", "<i>: <i>") * 2,
+    *("<f>: <F>", "<f> += <F>", "<s>: <S>", "xs: <L>", "m: <M>", "p: <P>", "<i>: <K>"),
+    *('s: s ++ "z" ++ <S>[0..2]', "t += to_str(<K>)", 'set m "w" (m.w ++ <S>[0..1])'),
+    *("push xs (<I>)", "set xs (<K>) (<I>)", "set m (<S>) (<I>)", "pop xs", "xs: push xs 1"),
+    *("note(set(xs, <K>, <I>))", "note(<I>)", "note(<I>)", "note(<F>)", "note(<S>)", "note(<B>)"),
+    *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
+]
+REBINDINGS = [
+    *("len: fn v: 1.5", "range: fn v: [0, 1.5, -1]", "push: fn v: 0", "set: fn v: 0", "abs: -1"),
+    *("to_str: fn v: 7", "same: fn v: 2.5", "twice: fn: 3", 'split: fn v: "no"', "max: min"),
+    *("a: 0.5", 'b: "b"', "c: later(-2)", "xs: {}", "a: 9223372036854775807", "get: fn: true"),
+]
+_KINDS = dict(zip("IFSLMPB", LITERALS, strict=True))
+_ALL = [name for names in VARIABLES.values() for name in names]
+
+
+class Generator:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.strangeness = self.pick([0, 0.01, 0.04])
+        self.counters = []
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def filled(self, form, depth):
+        while (at := next((i for i in range(len(form)) if _is_hole(form, i)), None)) is not None:
+            form = form[:at] + self.filling(form[at + 1], depth) + form[at + 3 :]
+        return form
+
+    def filling(self, letter, depth):
+        if letter == "K":
+            return self.pick([*SMALL, *self.counters * 3, "(a % 4)", "(len(xs) - 1)", "c"])
+        kind = _KINDS[letter.upper()]
+        return self.pick(VARIABLES[kind]) if letter.islower() else self.expression(kind, depth)
+
+    def expression(self, kind, depth):
+        if self.chance(self.strangeness):
+            return self.pick([*STRANGERS, f"later({self.expression(kind, 0)})", "undefined"])
+        if depth > 0 and self.chance(0.8 if kind in ("int", "float", "bool") else 0.3):
+            return self.filled(self.pick(FORMS[kind]), depth - 1)
+        if kind == "bool" or self.chance(0.3):
+            return f"({self.pick(LITERALS[kind])})"
+        return self.pick(VARIABLES[kind] + (self.counters if kind == "int" else []))
+
+    def block(self, depth, most=3):
+        count = self.random.randint(1, most)
+        return indented([line for _ in range(count) for line in self.statement(depth)])
+
+    def statement(self, depth):
+        if depth > 0 and self.chance(0.4):
+            return self.compound(depth - 1)
+        if self.counters and self.chance(0.15):
+            return [f"if {self.pick(self.counters)} == {self.pick('1234')}", f"  {self.upset()}"]
+        line = self.filled(self.pick(STATEMENTS), self.pick([1, 1, 2, 3]))
+        return _caught([line]) if self.chance(0.6) else [line]
+
+    def upset(self):
+        name = self.pick(_ALL)
+        return self.pick(
+            [
+                *("break", "continue", "continue", self.filled("return <I>", 1)),
+                *(f"{name}: {self.pick(STRANGERS)}", f"{name}: later({name})"),
+                *[f"{self.pick('abc')}: {self.pick(EDGES + STRANGERS)}"] * 2,
+                *(f"rerun(`{self.pick(REBINDINGS)}`)", self.pick(REBINDINGS), 'import "rebinds"'),
+            ]
+        )
+
+    def compound(self, depth):
+        def body():
+            return self.block(depth)
+
+        name, other = self.pick("abc"), self.pick([*"abc", "0", "2", EDGES[0], *self.counters])
+        order = self.pick(["<", "<=", ">", ">="])
+        edgy = indented([f"note([{name} + 1, {name} - 1, {name} % 2, {name} / 2])"])
+        forms = [
+            *[lambda: self.loop(depth)] * 3,
+            lambda: [self.filled("if <B>", 2), *body()],
+            lambda: [self.filled("if <B>", 1), *body(), "else", *body()],
+            *[lambda: [f"if {name} {order} {other}", *edgy, *body(), "else", *edgy]] * 2,
+            lambda: ["try", *body(), self.filled("  1 / <K>", 0), "catch e", "  note(e)", *body()],
+            lambda: ["if true", f"  defer if true\n{'  ' * 40}{name}: 0.5", *body()],
+            lambda: [f"meddle: fn\n{'  ' * 40}{name}: {self.pick([*STRANGERS, *SMALL])}"],
+            lambda: [
+                self.filled(f"match {self.pick(['<K>', '[<I>, <I>]', '<S>', '<M>'])}", 1),
+                *indented([f"| {self.pick(['1', 'b', 't', '[a, e]', '{k: c}'])} -> if true"]),
+                *indented(body()),
+                self.filled("  | e: _ if <B> -> note((fn: e)())", 0),
+            ],
+        ]
+        return self.pick(forms)()
+
+    def loop(self, depth):
+        i = f"i{len(self.counters)}"
+        header = self.pick(
+            [
+                *[[f"for {i} in (range {each})"] for each in ("6", "1 6", "4 (-2) (-1)", "(-2) 4")],
+                [f"for {i} in (range (c % 3) 5)"],
+                [f"for {i} in (range {self.pick(['5.5', 'later(5)', '0 5 0', '60000000'])})"],
+                [f"for {i} in (range 9223372036854775803 9223372036854775807)"],
+                [f"for {i} in [0, 1, 2, 3, {self.pick([*STRANGERS, *EDGES])}, 4]"],
+                [f"for {i} in xs[0..6]"],
+                [f"for {i}: 0; {i} < 6; {i} += 1"],
+                [f"for {i}: 5; {i} >= -1; {i} -= 1"],
+                [f"for {i}: 9223372036854775804; {i} != -9223372036854775806; {i} += 1"],
+                [f"{i}: 0", f"while {i} < 6", f"  {i} += 1"],
+            ]
+        )
+        self.counters.append(i)
+        body = self.block(depth, 4)
+        self.counters.pop()
+        return [*header, *body]
+
+    def start(self):
+        return [
+            f"{name}: {self.pick(LITERALS[kind])}"
+            for kind, names in VARIABLES.items()
+            for name in names
+        ]
+
+
+def _is_hole(form, at):
+    return form[at] == "<" and form[at + 1].isalpha() and form[at + 2] == ">"
+
+
+def _caught(lines):
+    return ["try", *indented(lines), "catch e", "  note(e)"]
+
+
+def typed_program(seed):
+    """The sources of several runs in one module, and that of the module `rebinds`."""
+    generator = Generator(seed)
+    everything, parameters = f"note([{', '.join(_ALL)}])", " ".join(_ALL)
+    lines = ["struct P: u, v", "same: fn v: v", "twice: fn v: v * 2", "meddle: fn: 0"]
+    lines += generator.start()
+    if seed % 3 == 0:
+        lines += [*generator.loop(2), everything]
+        calls = [*generator.loop(1), everything]
+    else:
+        body = generator.loop(2) if seed % 3 == 1 else [each[2:] for each in generator.block(2, 5)]
+        again = f"f(n - 1, {', '.join(_ALL)})"
+        ending = ["if n > 0", f"  {generator.pick([again, f'[{again}]', everything])}"]
+        lines += [f"fn f n {parameters}", *indented(["meddle: fn: 0", *body, everything, *ending])]
+        arguments = [
+            generator.expression(kind, 0) for kind, names in VARIABLES.items() for _ in names
+        ]
+        call = f"note(f(round % 2, {', '.join(arguments)}))"
+        upset = ["if round == 2", f"  {generator.pick(_ALL)}: {generator.pick(STRANGERS)}"]
+        calls = ["for round in [0, 1, 2, 3]", *indented([*_caught([call]), *upset])]
+        lines += calls
+    later = [generator.pick(REBINDINGS), *generator.start(), *calls]
+    return ["\n".join(lines), "\n".join(later)], generator.pick(REBINDINGS[:-6])
