@@ -19,6 +19,8 @@ from pipe_lang.values.text import WHITE_SPACE
 _LENGTH = Known(int, 0, 2**60)
 # Floats of this size can be rounded without leaving 64 bits.
 _ROUNDABLE = 2**62
+# A longer text is left to `split` itself, which checks that its pieces have room.
+_SHORT = 20_000
 
 
 def _one_of(low: Lowering, operand: Operand, *kinds: type) -> Quick | None:
@@ -66,7 +68,9 @@ def _split(low: Lowering, value: Operand, separator: Operand) -> Quick | None:
     text, between = low.as_kind(value, str), low.as_kind(separator, str)
     if text is None or between is None or not (separator.is_literal and separator.literal):
         return None
-    return derived(py.runtime("pieces", text.code, between.code), Known(list), text)
+    first, again = low.named(text.code)
+    text = text.provided(py.compare(py.runtime("len", first), ast.LtE(), py.constant(_SHORT)))
+    return derived(py.runtime("pieces", again, between.code), Known(list), text)
 
 
 def _trim(low: Lowering, value: Operand) -> Quick | None:

@@ -22,7 +22,7 @@ from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Una
 from pipe_lang.runtime.calls import quickest
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.warming import HOT_AFTER
-from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED
+from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED, check_items
 from pipe_lang.values import (
     Future,
     Result,
@@ -171,6 +171,7 @@ def range_(from_: LooseInt, to: LooseInt = OMITTED, step: LooseInt = 1) -> list[
             f"the list would be longer than the limit of {MAX_RANGE:,} items",
             hint="count without a list: for i: 0; i < n; i += 1",
         )
+    check_items(len(numbers))
     return list(numbers)
 
 

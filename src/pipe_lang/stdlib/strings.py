@@ -9,9 +9,9 @@ build a string of more than 1,000,000,000 characters. `len`, `at`, `slice`, `con
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.stdlib.sizes import check_length
+from pipe_lang.stdlib.sizes import check_items, check_length
 from pipe_lang.values import Value, display
-from pipe_lang.values.text import WHITE_SPACE
+from pipe_lang.values.text import WHITE_SPACE as WHITE_SPACE
 
 
 @builtin()
@@ -44,6 +44,7 @@ def strip(text: str) -> str:
 @builtin()
 def split(text: str, separator: str) -> list[str]:
     """The pieces between separators, empty ones included. With `""`, the characters."""
+    check_items(text.count(separator))
     return text.split(separator) if separator else list(text)
 
 
