@@ -24,9 +24,14 @@ def end_on_signals() -> None:
 
 def start_timeout(seconds: float | None) -> None:
     if seconds:
+        import faulthandler
+
         message = f"TIMEOUT: execution exceeded {seconds:g}s"
         _end_on(signal.SIGALRM, Ended(TIMEOUT_STATUS, message))
         signal.setitimer(signal.ITIMER_REAL, seconds)
+        # No Python handler runs during one long C call. This timer needs none, but exits with 1.
+        silence = os.open(os.devnull, os.O_WRONLY)
+        faulthandler.dump_traceback_later(seconds + _CLOSING_SECONDS + 1, exit=True, file=silence)
 
 
 def _end_on(number: signal.Signals, ended: Ended) -> None:

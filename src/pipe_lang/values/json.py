@@ -12,9 +12,12 @@ from pipe_lang.values.byte_order_mark import without_mark
 from pipe_lang.values.display import display, format_float
 from pipe_lang.values.kinds import INT_MAX, INT_MIN, Value, settled
 from pipe_lang.values.numbers import whole_if_exact
+from pipe_lang.values.room import make_room
 from pipe_lang.values.text import printable
 
 MAX_DEPTH = 1000
+_SHORT_TEXT = 50_000
+_OBJECT_BYTES = 56
 
 _SURROGATE = "[\ud800-\udfff]"
 # An escaped backslash and a proper pair are matched only to be stepped over.
@@ -38,6 +41,7 @@ def parse_json(text: str) -> Value:
     import json
 
     text = without_mark(text)
+    make_room(_likely_bytes(text))
     _check_nesting(text)
     if "\\ud" in text or "\\uD" in text:
         text = re.sub(_SURROGATE_ESCAPE, lambda found: "\\ufffd" if found[1] else found[0], text)
@@ -77,6 +81,14 @@ def from_plain(data: Any) -> Value:
 
 def _too_deep() -> Fault:
     return Fault(f"lists and maps are nested more than {MAX_DEPTH} deep")
+
+
+def _likely_bytes(text: str) -> int:
+    """What the decoder allocates in one step. It can be stopped after each map, so not those."""
+    if len(text) < _SHORT_TEXT:
+        return 0
+    strings = (text.count('"') - text.count('\\"')) // 2 - text.count('":')
+    return len(text) + _OBJECT_BYTES * (text.count("[") + strings)
 
 
 def _check_nesting(text: str) -> None:

@@ -68,6 +68,7 @@ class HttpClient:
         with self._reported(f"{method} {url}"):
             request = _request(method, url, headers or {}, body)
             with closing(transport.handle_request(request)) as response:
+                _refuse_if_stated_too_large(response)
                 received = _OpenStream(response)
                 while received.fill():
                     pass
@@ -130,6 +131,13 @@ class HttpClient:
             if isinstance(error, httpx2.DecodingError):
                 cause = "the response is not compressed as its Content-Encoding says"
             raise Fault(self._host.masker.masked(f"{printable(action)}: {cause}")) from None
+
+
+def _refuse_if_stated_too_large(response: httpx2.Response) -> None:
+    stated = response.headers.get("content-length", "")
+    has_body = response.request.method != "HEAD" and response.status_code not in (204, 304)
+    if has_body and stated.isdecimal() and int(stated) > MAX_RESPONSE_BYTES:
+        raise too_large()
 
 
 def _request(
