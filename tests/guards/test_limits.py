@@ -256,7 +256,7 @@ def peak_of(pipe, source):
     return lines, int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
-# Each would take 500 MB or more, and then end.
+# Each would take far more than the limit, most of them 500 MB, and then end.
 HOGS = {
     "doubling_string": 's: "x"\nfor i in range 29\n    s: s ++ s',
     "growing_list": "items: []\nfor i: 0; i < 6000000; i += 1\n    push items [i]",
@@ -267,6 +267,7 @@ HOGS = {
     "replace_all": 'replace_all (repeat "x" 1000) "x" (repeat "y" 500000)',
     "parse_json": 'parse_json ("[" ++ repeat("[],", 2000000) ++ "1]")',
     "read_file": 'read_file "large"',
+    "read_lines": 'write_file "lines" (repeat "ab\\n" 1000000)\nread_lines "lines"',
     "endless_file": 'read_file "/dev/zero"',
     "file_read": 'file_read (file_open "large" "r") 0 500000000',
     "command_output": 'exec "head -c 500000000 /dev/zero"',

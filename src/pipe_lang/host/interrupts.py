@@ -3,15 +3,49 @@
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from types import FrameType
 
 from pipe_lang.errors import Stop
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, seconds_until
 
 # Held to start a thread. Until that runs it bears its starter's number, and would take a Stop meant
 # for the starter, which then waits for it for ever. Python's stack size is process-wide too.
 STARTING = threading.Lock()
 # From a wait in `Thread.start` down to the top of the stack.
 _FRAMES_IN_START = 3
+_FINALIZING_MODULES = ("weakref", "_weakrefset")
+_WOKEN_AT_ONCE = 32
+_SECONDS_A_TURN = 0.005
+# In case whoever was about to ring was itself stopped.
+_LONGEST_SILENCE_SECONDS = 60.0
+
+
+class StoppableThread(threading.Thread):
+    # What it last waited for.
+    bell: "Bell | None" = None
+
+
+class Bell:
+    """What one thread waits for. A Stop rings it too, so thousands can wait without polling."""
+
+    __slots__ = ("_silence",)
+
+    def __init__(self) -> None:
+        self._silence = threading.Lock()
+        self._silence.acquire()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):
+            self._silence.release()
+
+    def wait(self, deadline: float | None = None) -> None:
+        """It may come back early, so look again at what was waited for."""
+        longest = WAIT_SLICE_SECONDS
+        if isinstance(thread := threading.current_thread(), StoppableThread):
+            thread.bell, longest = self, _LONGEST_SILENCE_SECONDS
+        left = seconds_until(deadline)
+        self._silence.acquire(timeout=longest if left is None else min(left, longest))
 
 
 def interrupt(threads: Sequence[threading.Thread]) -> bool:
@@ -22,6 +56,7 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
     import ctypes
 
     reached_all = True
+    waiting: list[tuple[threading.Thread, Bell]] = []
     with STARTING:
         frames, handled = sys._current_frames(), sys._current_exceptions()
         for thread in threads:
@@ -33,7 +68,22 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
             else:
                 send = ctypes.pythonapi.PyThreadState_SetAsyncExc
                 send(ctypes.c_ulong(ident), ctypes.py_object(Stop))
+                if isinstance(thread, StoppableThread) and thread.bell:
+                    waiting.append((thread, thread.bell))
+                    thread.bell = None
+        for _, bell in waiting[:_WOKEN_AT_ONCE]:
+            bell.ring()
+        if rest := waiting[_WOKEN_AT_ONCE:]:
+            with suppress(RuntimeError):
+                threading.Thread(target=_wake_in_turn, args=[rest], daemon=True).start()
     return reached_all
+
+
+def _wake_in_turn(waiting: Sequence[tuple[threading.Thread, Bell]]) -> None:
+    """Thousands that wake together spend seconds fighting over the interpreter's lock."""
+    for thread, bell in waiting:
+        bell.ring()
+        thread.join(_SECONDS_A_TURN)
 
 
 def _is_unwinding(handled: object) -> bool:
@@ -46,8 +96,11 @@ def _is_unwinding(handled: object) -> bool:
 
 
 def _is_delicate(top: FrameType) -> bool:
-    """At either end of a `with` block, a Stop would leave a lock held or a scope entered."""
+    # At either end of a `with` block, a Stop would leave a lock held or a scope entered.
     if top.f_code.co_name in ("__enter__", "__exit__"):
+        return True
+    # In a finalizer, Python would print it and drop it.
+    if top.f_code.co_name == "__del__" or top.f_globals.get("__name__") in _FINALIZING_MODULES:
         return True
     frame: FrameType | None = top
     for _ in range(_FRAMES_IN_START):

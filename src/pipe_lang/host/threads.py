@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -11,7 +10,7 @@ from pipe_lang.errors import Fault, Refusal, Stop
 from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS as WAIT_SLICE_SECONDS
 from pipe_lang.host.deadlines import deadline_in, seconds_until
 from pipe_lang.host.deadlines import wait_slice as wait_slice
-from pipe_lang.host.interrupts import STARTING, interrupt
+from pipe_lang.host.interrupts import STARTING, Bell, StoppableThread, interrupt
 from pipe_lang.policy.scope import Scope
 from pipe_lang.values.room import ROOM
 
@@ -215,9 +214,8 @@ class Threads:
 
     def sleep(self, seconds: float) -> None:
         deadline = deadline_in(seconds)
-        with suppress(TimeoutError):
-            while True:
-                time.sleep(wait_slice(deadline))
+        while seconds_until(deadline):
+            Bell().wait(deadline)
 
     def stop(self, job: Job) -> None:
         """From now on the gate admits nothing of `job`, and its threads are made to raise Stop."""
@@ -257,7 +255,7 @@ class Threads:
 
 def bare_thread(run: Callable[[], None]) -> threading.Thread:
     """Start a thread with room for deep recursion, and with no scope."""
-    thread = threading.Thread(target=run, name=HELPER, daemon=True)
+    thread = StoppableThread(target=run, name=HELPER, daemon=True)
     with STARTING:
         usual = threading.stack_size()
         try:

@@ -1,6 +1,6 @@
 """Channels, mutexes and semaphores.
 
-A task can be stopped in any wait, so each waits in slices and leaves nothing of itself behind.
+A task can be stopped in any wait, and then leaves nothing of itself behind.
 """
 
 import threading
@@ -8,28 +8,28 @@ from collections import deque
 from collections.abc import Sequence
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.interrupts import Bell
 from pipe_lang.values import Handle, Value, settled, type_name
 
 
 class _Waiter:
     """One task's place in a channel's queue."""
 
-    __slots__ = ("_asleep", "served", "value")
+    __slots__ = ("_bell", "_woken", "served", "value")
 
     def __init__(self, value: Value = None) -> None:
         self.value = value
         self.served = False
-        self._asleep = threading.Lock()
-        self._asleep.acquire()
+        self._woken = False
+        self._bell = Bell()
 
     def wake(self, *, served: bool) -> None:
-        self.served = served
-        self._asleep.release()
+        self.served, self._woken = served, True
+        self._bell.ring()
 
     def wait(self) -> None:
-        while not self._asleep.acquire(timeout=WAIT_SLICE_SECONDS):
-            pass
+        while not self._woken:
+            self._bell.wait()
 
 
 class Channel(Handle):
@@ -44,7 +44,7 @@ class Channel(Handle):
         self._buffer: deque[Value] = deque()
         self._senders: deque[_Waiter] = deque()
         self._receivers: deque[_Waiter] = deque()
-        self._watchers: set[threading.Event] = set()
+        self._watchers: set[Bell] = set()
 
     def display(self) -> str:
         return "chan(closed)" if self._closed else f"chan({self.buffered}/{self.capacity})"
@@ -106,12 +106,12 @@ class Channel(Handle):
                     queue.popleft().wake(served=False)
             self._announce()
 
-    def watch(self, changed: threading.Event) -> None:
-        """Set `changed` whenever the channel may have become ready."""
+    def watch(self, changed: Bell) -> None:
+        """Ring `changed` whenever the channel may have become ready."""
         with self._lock:
             self._watchers.add(changed)
 
-    def unwatch(self, changed: threading.Event) -> None:
+    def unwatch(self, changed: Bell) -> None:
         with self._lock:
             self._watchers.discard(changed)
 
@@ -147,7 +147,7 @@ class Channel(Handle):
 
     def _announce(self) -> None:
         for changed in self._watchers:
-            changed.set()
+            changed.ring()
 
 
 def first_ready(channels: Sequence[Value], wait: bool) -> int | None:
@@ -155,14 +155,12 @@ def first_ready(channels: Sequence[Value], wait: bool) -> int | None:
     checked = [_channel(value) for value in channels]
     if (found := _first_ready(checked)) is not None or not wait:
         return found
-    changed = threading.Event()
+    changed = Bell()
     try:
         for channel in checked:
             channel.watch(changed)
         while (found := _first_ready(checked)) is None:
-            while not changed.wait(WAIT_SLICE_SECONDS):
-                pass
-            changed.clear()
+            changed.wait()
         return found
     finally:
         for channel in checked:
@@ -190,16 +188,23 @@ class _Permits(Handle):
         self._count = count
         self._taken = 0
         self._lock = threading.Lock()
-        self._freed = threading.Condition(self._lock)
+        # In order of arrival.
+        self._waiting: dict[Bell, None] = {}
 
     def take(self, *, wait: bool) -> bool:
-        with self._lock:
-            while self._taken == self._count:
-                if not wait:
-                    return False
-                self._freed.wait(WAIT_SLICE_SECONDS)
-            self._taken += 1
+        if (taken := self._try_take()) or not wait:
+            return taken
+        bell = Bell()
+        try:
+            with self._lock:
+                self._waiting[bell] = None
+            while not self._try_take():
+                bell.wait()
             return True
+        finally:
+            with self._lock:
+                self._waiting.pop(bell, None)
+                self._wake_next()
 
     def give_back(self) -> bool:
         """False if none was taken."""
@@ -207,8 +212,19 @@ class _Permits(Handle):
             if not self._taken:
                 return False
             self._taken -= 1
-            self._freed.notify()
+            self._wake_next()
             return True
+
+    def _try_take(self) -> bool:
+        with self._lock:
+            if self._taken == self._count:
+                return False
+            self._taken += 1
+            return True
+
+    def _wake_next(self) -> None:
+        if self._waiting and self._taken < self._count:
+            next(iter(self._waiting)).ring()
 
 
 class Mutex(_Permits):

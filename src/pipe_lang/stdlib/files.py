@@ -9,6 +9,7 @@ from pipe_lang.host.fs.open_files import FileLock
 from pipe_lang.host.host import Host
 from pipe_lang.runtime.arguments import Data, LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
+from pipe_lang.stdlib.sizes import check_items
 from pipe_lang.values import Value, decode, encode
 
 
@@ -22,7 +23,9 @@ def read_file(host: Host, path: str, mode: Value = None) -> str | bytes:
 @builtin(Effect.FS_READ)
 def read_lines(host: Host, path: str) -> list[str]:
     """A file split at each `\\n`. A `\\r` stays, and a final newline leaves a last `""`."""
-    return decode(host.files.read("read_lines", path)).split("\n")
+    text = decode(host.files.read("read_lines", path))
+    check_items(text.count("\n"))
+    return text.split("\n")
 
 
 @builtin(Effect.FS_WRITE)
