@@ -184,6 +184,45 @@ def test_a_server_ends_with_its_scope(pipe):
         assert is_served() and eventually(lambda: not is_served())
 
 
+def test_served_handlers_of_a_spent_scope_are_refused_and_the_server_goes_on(pipe):
+    source = """
+mcp_server "s" "1"
+sandbox_profile "p" {max_seconds: 0.1}
+fn offer
+    ai_tool "late" "" {} (fn
+        "answered")
+    mcp_resource "a://late" "late" "text/plain" (fn
+        "answered")
+with_sandbox "p" offer
+ai_tool "free" "" {} (fn
+    "answered")
+sleep 100
+mcp_serve_stdio
+"""
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    requests = [
+        ("initialize", opening | {"clientInfo": {"name": "test", "version": "1"}}),
+        ("tools/call", {"name": "late"}),
+        ("resources/read", {"uri": "a://late"}),
+        ("tools/call", {"name": "free"}),
+    ]
+    lines = [
+        json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}) + "\n"
+        for number, (method, params) in enumerate(requests)
+    ]
+    replies = {
+        json.loads(line)["id"]: line for line in pipe.ok(source, stdin="".join(lines).encode())
+    }
+    assert OUT_OF_TIME in replies[1] and OUT_OF_TIME in replies[2] and "answered" in replies[3]
+
+
+def test_serving_ends_at_max_seconds(pipe):
+    pipe.write("p.json", '{"max_seconds": 2}')
+    source = 'mcp_server "s" "1"\nmcp_serve_stdio'
+    with pipe.start("--sandbox-profile", "p.json", "-c", source) as process:
+        assert process.wait(60) == 1 and b"max_seconds (2) exceeded" in process.stderr.read()
+
+
 def test_a_stop_never_slips_out_of_a_scope_that_is_being_left(run):
     source = """
 sandbox_profile "p" {max_seconds: 0.01}

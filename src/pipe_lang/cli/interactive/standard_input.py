@@ -5,7 +5,7 @@ import io
 import os
 import select
 
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 
 _BLOCK_BYTES = 64 * 1024
 

@@ -11,14 +11,13 @@ from typing import BinaryIO
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.console import Console
-from pipe_lang.host.deadlines import deadline_in
+from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
 from pipe_lang.host.fs import trees
 from pipe_lang.host.fs.locations import holding_folder, is_stream_link, names_a_folder, status_of
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import blocks, read_whole, write_whole
-from pipe_lang.host.threads import wait_slice
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.paths import within
 
