@@ -300,6 +300,8 @@ HOGS = {
     "doubling_string": 's: "x"\nfor i in range 29\n    s: s ++ s',
     "growing_list": "items: []\nfor i: 0; i < 6000000; i += 1\n    push items [i]",
     "tasks": 'kept: []\nfor i in range 1000\n    push kept (await (spawn repeat "x" 500000))',
+    "range": "range 15000000",
+    "split": 'split (repeat "ab," 4000000) ","',
     "repeat": 'repeat "x" 500000000',
     "repeat_past_its_cap": 'repeat "x" 5000000000000',
     "join": 'join (range 1000) (repeat "x" 500000)',
