@@ -2,12 +2,14 @@
 
 import http.client
 import json
+import threading
 
 import pytest
 from mcp_protocol.peers import ATTEMPT, BOTH, odd
 from support.gateway import Gateways
 
 from pipe_lang.errors import PipeError
+from pipe_lang.policy.ledger import Ledger
 
 DEEP = """
 fn deep depth
@@ -73,6 +75,26 @@ ai_tool "ping" "" {{}} (fn: "pong")
     for number in [client.start("tools/call", name="spin") for _ in range(3)]:
         assert "max_seconds" in client.reply(number)["content"][0]["text"]
     assert client.text("ping") == "pong"
+
+
+def test_a_call_that_is_stopped_as_it_is_counted_is_in_the_trail(serve, monkeypatch):
+    client = serve("""
+sandbox_profile "cell" {max_tool_calls: 1, audit_log: true}
+set_sandbox "cell"
+ai_tool "wait" "" {} (fn: sleep 60000)
+""")
+    threads, count = client.runtime.engine.context.host.threads, Ledger.count_tool_call
+
+    def count_and_be_stopped(ledger, chain):
+        count(ledger, chain)
+        (stopping := threading.Thread(target=threads.stop, args=(threads.job,))).start()
+        stopping.join(0.1)
+
+    monkeypatch.setattr(Ledger, "count_tool_call", count_and_be_stopped)
+    assert client.call("wait")["error"]["message"] == "the request was stopped"
+    assert "max tool calls (1) exceeded" in client.text("wait")
+    calls = [entry for entry in client.runtime.audit_log() if entry["event"] == "tool_call"]
+    assert [entry["decision"] for entry in calls] == ["allow", "deny"]
 
 
 def test_tools_that_call_tools_under_a_timeout_count_as_tasks(run, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from copy import deepcopy
 from fnmatch import fnmatchcase
 from functools import partial
@@ -71,11 +72,18 @@ class Toolbox(Service):
             gate.check(EVENT, call)
             if self._had_to_ask(call, ask):
                 gate.check(EVENT, call)
+            with ExitStack() as running:
+                self._count_and_record(tool, call, running)
+                return self._run(tool, dict(call.arguments), ask)
+
+    def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
+        """As one step, or a call that is cancelled in between would use up the cap unlogged."""
+        gate, server = self.host.gate, "" if tool.source == LOCAL else tool.source
+        with self.host.threads.not_while:
+            gate.check(EVENT)
             with gate.recording_refusal(EVENT, call.detail):
                 gate.ledger.count_tool_call(gate.chain)
-            server = "" if tool.source == LOCAL else tool.source
-            with gate.recording(EVENT, call.detail, tool=name, server=server):
-                return self._run(tool, dict(call.arguments), ask)
+            running.enter_context(gate.recording(EVENT, call.detail, tool=tool.name, server=server))
 
     def _validate(self, tool: Tool, call: ToolCall) -> None:
         from pipe_lang.tools.validation import UnusableSchema, Validator
