@@ -51,6 +51,14 @@ class Client:
         body = _body(id=tag, method="tools/call", params=params)
         return self.post(body, **{"Mcp-Method": "tools/call", "Mcp-Name": tool})
 
+    def listening(self):
+        """The bytes of a request whose answer is a stream that never ends."""
+        if self._version == HANDSHAKE:
+            return self._request("GET", b"", {})
+        params = {"notifications": {"toolsListChanged": True}, "_meta": _ENVELOPE}
+        body = _body(id="listen", method="subscriptions/listen", params=params)
+        return self.post(body, **{"Mcp-Method": "subscriptions/listen"})
+
     def post(self, body, **headers):
         return self._request("POST", body, headers)
 

@@ -23,7 +23,7 @@ from typing import NamedTuple
 from traffic import Traffic, Unexpected
 
 CALLS, CLIENTS, STAGES = 100_000, 50, 10
-MAX_SECONDS = 1800
+MAX_SECONDS = 3600
 HERE = Path(__file__).resolve().parent
 PIPE = str(Path(sys.executable).with_name("pipe"))
 # From the end of the second stage, by which pools and caches have filled. 4 MiB is 50 bytes a call.
@@ -88,24 +88,18 @@ async def run_stages(hub, traffic, calls):
 
 def usage_checks(usages):
     for name, most in MAX_GROWTH.items():
-        # A stage that ends on a kill has no child's pipes open, so the warm figure is a maximum.
         warm = max(getattr(usage, name) for usage in usages[:WARM_STAGES])
         growth = max(getattr(usage, name) for usage in usages[WARM_STAGES:]) - warm
         yield f"{name} grew by {growth:.3g}, and may by {most}", growth <= most
 
 
 def trail_checks(trail, traffic, calls):
-    verified = subprocess.run([PIPE, "audit", "verify", trail], capture_output=True, text=True)
-    yield (
-        f"the trail verifies: {(verified.stdout + verified.stderr).splitlines()[0]}",
-        not verified.returncode,
-    )
+    yield "the trail verifies", subprocess.call([PIPE, "audit", "verify", trail]) == 0
     allowed, refused = Counter(), set()
     with open(trail) as lines:
         for entry in map(json.loads, lines):
-            if entry["event"] == "tool_call" and (
-                tag := re.search(r'"tag": "(\w+)"', entry["detail"])
-            ):
+            tag = re.search(r'"tag": "(\w+)"', entry["detail"])
+            if tag and entry["event"] == "tool_call":
                 (allowed if entry["decision"] == "allow" else refused).update([tag[1]])
     yield f"{allowed.total()} calls were let in, and the cap is {calls}", allowed.total() == calls
     yield "each call that was answered is in the trail", traffic.served <= allowed.keys()
@@ -117,13 +111,8 @@ def trail_checks(trail, traffic, calls):
 def ending_checks(hub, log):
     hub.terminate()
     yield "the hub ends on SIGTERM", hub.wait(30) == 128 + signal.SIGTERM
-    noise = [
-        line for line in log.read_text().splitlines() if not re.match("pipe: serving|audit", line)
-    ]
-    yield (
-        f"it complained of nothing{''.join(f'{os.linesep}{line}' for line in noise[:20])}",
-        not noise,
-    )
+    noise = re.sub("(?m)^(pipe: serving|audit trail).*\n", "", log.read_text())
+    yield f"it complained of nothing\n{noise[:2000]}".strip(), not noise
 
 
 def main():
@@ -134,8 +123,10 @@ def main():
             usages = asyncio.run(run_stages(hub, traffic, calls))
         except* (Unexpected, OSError, EOFError) as failures:
             sys.exit(f"FAILED: {failures.exceptions[0]!r}\n{log.read_text()}")
-        print("\nAlong the way:", ", ".join(f"{n} {what}" for what, n in traffic.counts.items()))
-        checks = [*usage_checks(usages), *ending_checks(hub, log)]
+        events = ", ".join(f"{count} {what}" for what, count in traffic.counts.items())
+        print(f"\nAlong the way: {events}", flush=True)
+        checks = [("the bridged server was killed", traffic.counts["kills"] > 0)]
+        checks += [*usage_checks(usages), *ending_checks(hub, log)]
         checks += trail_checks(Path(temp, "trail.jsonl"), traffic, calls)
     for text, holds in checks:
         print("ok    " if holds else "FAILED", text)

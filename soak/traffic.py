@@ -37,7 +37,13 @@ class Traffic:
                 tasks.create_task(self._keep_busy(client, is_enough))
 
     async def _keep_busy(self, client, is_enough):
-        mischief = (self._bad_message, self._bad_call, self._leave, self._start_afresh)
+        mischief = (
+            self._bad_message,
+            self._bad_call,
+            self._leave,
+            self._listen,
+            self._start_afresh,
+        )
         async with asyncio.timeout(PATIENCE_SECONDS) as patience:
             await client.open_session()
             while not is_enough():
@@ -50,7 +56,7 @@ class Traffic:
     async def _call(self, client):
         number = next(self._numbers)
         tool, tag = self._random.choices(list(TOOLS), TOOLS.values())[0], f"t{number}"
-        if number % self._calls_per_kill == 0:
+        if number % self._calls_per_kill == self._calls_per_kill // 2:
             tool, tag = "bridged_echo", f"die{number}"
         reply = (await client.exchange(client.call(tool, tag))).last_message
         _expect(reply.get("id") == tag and "result" in reply, f"a result for {tag}", reply)
@@ -108,6 +114,12 @@ class Traffic:
         if moment == "once started":
             # In a notice of progress, or in the refusal at the cap.
             await client.read_until(tag.encode())
+        client.hang_up(reset=self._random.random() < 0.5)
+
+    async def _listen(self, client):
+        self.counts["dropped streams of notices"] += 1
+        await client.send(client.listening())
+        await client.read_until(b"\r\n\r\n")
         client.hang_up(reset=self._random.random() < 0.5)
 
     async def _start_afresh(self, client):
