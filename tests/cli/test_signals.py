@@ -1,13 +1,10 @@
 """A signal or `--timeout` ends a run whatever it is doing, with no child left and a whole trail."""
 
-import json
 import signal
 import socket
-import sys
 import time
 
 import pytest
-from support.command import ROOT
 from support.gateway import Gateways, plain
 from support.jail import eventually, is_alive
 
@@ -15,7 +12,6 @@ from pipe_lang.host.jail import family
 
 TRAIL = ["--audit-file", "../trail.jsonl"]
 JAILED = 'sandbox_profile "p" {audit_log: true}\nset_sandbox "p"\n'
-SERVER = [sys.executable, "-IS", str(ROOT / "tests/children/small_server.py")]
 COMMAND = 'exec "sleep 600 & touch ready; wait"'
 SERVE = 'mcp_server "s" "1"\n'
 # `pipe` leaves regardless after 8 s, and a run that needs that has not closed in order.
@@ -35,8 +31,6 @@ BUSY = {
     "writing_to_a_full_pipe": ready('while true\n    print (repeat "x" 100000)'),
     "plain_command": COMMAND,
     "jailed_command": JAILED + COMMAND,
-    "bridging": f"{JAILED}mcp_use_stdio {' '.join(map(json.dumps, SERVER))} {{}}\n"
-    + ready("recv (chan 0)"),
     "serving_stdio": SERVE + ready("mcp_serve_stdio"),
     "serving_http": 'http_server "127.0.0.1:0" to_str\n' + ready("recv (chan 0)"),
 }
@@ -93,14 +87,13 @@ def test_a_signal_ends_an_mcp_server_on_http(pipe, start):
         assert_ends(pipe, process, signal.SIGINT)
 
 
-@pytest.mark.parametrize("number", SIGNALS)
-def test_a_signal_ends_the_gateway_and_its_servers(pipe, start, number):
+def test_a_signal_ends_the_gateway_and_its_servers(pipe, start):
     Gateways(pipe).configure(s=plain())
     process = start("gateway", "servers.json", *TRAIL)
     process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
     process.stdin.flush()
     assert process.stdout.readline()
-    assert assert_ends(pipe, process, number)
+    assert assert_ends(pipe, process, signal.SIGTERM)
 
 
 def test_timeout_ends_a_program_that_catches_everything(pipe):

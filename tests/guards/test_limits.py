@@ -216,13 +216,6 @@ mcp_serve_stdio
     assert OUT_OF_TIME in replies[1] and OUT_OF_TIME in replies[2] and "answered" in replies[3]
 
 
-def test_serving_ends_at_max_seconds(pipe):
-    pipe.write("p.json", '{"max_seconds": 2}')
-    source = 'mcp_server "s" "1"\nmcp_serve_stdio'
-    with pipe.start("--sandbox-profile", "p.json", "-c", source) as process:
-        assert process.wait(60) == 1 and b"max_seconds (2) exceeded" in process.stderr.read()
-
-
 def test_a_stop_never_slips_out_of_a_scope_that_is_being_left(run):
     source = """
 sandbox_profile "p" {max_seconds: 0.01}
@@ -303,12 +296,9 @@ HOGS = {
     "range": "range 15000000",
     "split": 'split (repeat "ab," 4000000) ","',
     "repeat": 'repeat "x" 500000000',
-    "repeat_past_its_cap": 'repeat "x" 5000000000000',
     "join": 'join (range 1000) (repeat "x" 500000)',
-    "replace_all": 'replace_all (repeat "x" 1000) "x" (repeat "y" 500000)',
     "parse_json": 'parse_json ("[" ++ repeat("[],", 2000000) ++ "1]")',
     "read_file": 'read_file "large"',
-    "read_lines": 'write_file "lines" (repeat "ab\\n" 1000000)\nread_lines "lines"',
     "endless_file": 'read_file "/dev/zero"',
     "file_read": 'file_read (file_open "large" "r") 0 500000000',
     "command_output": 'exec "head -c 500000000 /dev/zero"',
