@@ -71,3 +71,27 @@ test-models: .venv/.installed-dev .venv/.installed-local $(OLLAMA)
 	@echo "Installing PyTorch and Transformers into .venv, which can take some minutes."
 	$(BIN)/python -m pip install --quiet --editable '.[local]'
 	@touch $@ .venv/.installed
+
+# A wheel, an sdist and a git URL, each installed afresh on Python 3.11 and 3.13.
+.PHONY: packaging
+packaging: .venv/.installed-dev fixtures
+	packaging/check.sh
+
+# Measurements and long runs, which `make test` leaves out.
+.PHONY: bench soak fuzz
+bench: .venv/.installed-dev .fixtures/rivals/.installed
+	$(BIN)/python bench/run.py $(ONLY)
+
+.fixtures/rivals/.installed: bench/rivals.sh | $(BIN)/python
+	PYTHON=$(BIN)/python sh bench/rivals.sh
+	@touch $@
+
+soak: .venv/.installed-dev
+	$(BIN)/python soak/run.py
+
+fuzz: .venv/.installed-fuzz
+	$(BIN)/python fuzz/run.py $(ONLY)
+
+.venv/.installed-fuzz: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	@touch $@ .venv/.installed
