@@ -33,9 +33,8 @@ def main(words: list[str]) -> int:
         raise UsageError("repl takes no program; start it, then type :load FILE")
     start_timeout(flags.timeout)
     stdin, is_attended = StandardInput(), os.isatty(0)
-    with runtime_for(replace(flags, file="repl"), []) as runtime:
+    with runtime_for(replace(flags, file="repl"), [], cast(BinaryIO, stdin)) as runtime:
         host = runtime.engine.host
-        host.console._stdin = cast(BinaryIO, stdin)
         evaluator = Evaluator(runtime.engine)
         if is_attended:
             evaluator.take_over_ctrl_c()

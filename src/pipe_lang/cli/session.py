@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import BinaryIO
 
 from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
@@ -18,10 +19,11 @@ def profiles_of(flags: Flags) -> list[str | Profile]:
 
 
 @contextmanager
-def runtime_for(flags: Flags, args: list[str]) -> Iterator[Runtime]:
+def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) -> Iterator[Runtime]:
     runtime = Runtime(
         profile=profiles_of(flags),
         args=args,
+        stdin=stdin,
         audit_file=flags.audit_file,
         script=flags.file or "-c",
         approve=flags.approve,
