@@ -11,7 +11,7 @@ from pipe_lang.analysis.known import UNKNOWN, Frame, Known, Module, Unit
 from pipe_lang.analysis.profiles import Sandbox
 from pipe_lang.errors import ParseError, PipeError
 from pipe_lang.host.inspection import Inspector
-from pipe_lang.host.modules import ModuleNotFound
+from pipe_lang.host.modules import ModuleNotFound, NotDownloaded
 from pipe_lang.policy.paths import within
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.syntax import tree
@@ -106,6 +106,8 @@ class Statements(Control):
             missing = isinstance(error, ModuleNotFound)
             text = f"import not found: {node.path} ({text})" if missing else f"import: {text}"
             doubt = "unless the program writes it first" if self.may_have_written else ""
+            if isinstance(error, NotDownloaded):
+                doubt = "unless the run downloads it"
             self.fault(node, "import", text, doubt=doubt)
             return None
         if refusal := access.refusal(self.sandbox.chain):
