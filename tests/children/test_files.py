@@ -1,6 +1,7 @@
 import os
 import shlex
 import tempfile
+import termios
 
 import pytest
 from support.jail import CANARY, needed, python
@@ -40,6 +41,14 @@ def test_modes_and_times_change_only_where_it_may_write(jail):
         jail.ok(attempt.format("out/note") + " && chmod u+rw out/note", **profile)
     assert kept.stat().st_ctime_ns == before.st_ctime_ns
     assert (free.stat().st_mode & 0o777, free.stat().st_mtime) == (0o700, 978307200)
+
+
+def test_a_descriptor_for_reading_does_not_set_a_generation(jail):
+    jail.write("note", "")
+    source = "import fcntl, os; fcntl.ioctl(os.open('note', 0), {}, bytes(8))"
+    for request in (0x40087602, 0x40086604):
+        assert "not permitted" in jail(python(source.format(request)), read=["."]).output
+    jail.ok(python(source.format(termios.FIONREAD)), read=["."])
 
 
 def test_a_failure_names_the_path_and_the_rule(each_jail):

@@ -161,9 +161,9 @@ SLOW_TO_SAY_STARTED = """
 import time
 import pipe_lang.host.jail.wire as wire
 send = wire.Line.send
-def slow(line, *message):
+def slow(line, *message, **rest):
     time.sleep(0.2 if message == ("started",) else 0)
-    send(line, *message)
+    send(line, *message, **rest)
 wire.Line.send = slow
 """
 
@@ -215,3 +215,32 @@ def test_no_descendant_of_a_server_outlives_pipe(pipe, ending, confined):
             run.kill()
     assert eventually(lambda: not any(map(is_alive, pids)), 2)
     assert eventually(lambda: not os.listdir(temp))
+
+
+def test_a_child_cannot_arrange_for_the_next_to_run_free(jail, bystander):
+    """A profile with no rules is excused where the machine cannot confine, and only there."""
+    jail.ok(f"own=$(dirname $HOME); rm -r $own && ln -s {jail.outside} $own", budget=1)
+    assert "Permission denied" in jail(f"cat /proc/{bystander.pid}/environ", budget=1).output
+    assert jail.warnings == ""
+
+
+def test_no_namespace_by_any_call(jail):
+    source = """
+import ctypes, os, struct
+call, new_user = ctypes.CDLL(None).syscall, 0x10000000
+def made(pid):
+    return os._exit(0) if pid == 0 else pid > 0
+clone = 56 if os.uname().machine == "x86_64" else 220
+print(made(call(clone, 17, 0, 0, 0, 0)), made(call(clone, new_user | 17, 0, 0, 0, 0)))
+print(made(call(435, struct.pack("8Q", new_user, 0, 0, 0, 17, 0, 0, 0), 64)))
+"""
+    assert jail.ok(python(source), **PROFILE).split() == ["True", "False", "False"]
+
+
+def test_calls_fail_if_the_supervisor_dies(jail, monkeypatch):
+    note = jail.write("note", "")
+    dying = "import pipe_lang.host.jail.supervisor as s; s._arity = None; w.main()"
+    monkeypatch.setattr(warden_link, "_START", warden_link._START.replace("w.main()", dying))
+    before = note.stat().st_mode
+    assert "not implemented" in jail("chmod 0 note", write=["."], timeout=10).output
+    assert note.stat().st_mode == before

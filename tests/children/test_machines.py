@@ -107,6 +107,20 @@ def test_an_ordinary_user_without_user_namespaces(jail, lacking, pipe):
     assert outcome.stdout.count(" enforced       by ") == 14
 
 
+def test_a_child_does_not_run_free_beside_a_secret_that_was_dropped(pipe, lacking):
+    pipe.env["TOKEN"] = CANARY
+    source = """
+sandbox_profile "none_kept" {secrets: {}}
+set_sandbox "none_kept"
+print (exec "touch made").output
+"""
+    outcome = lacking(NO_LANDLOCK, "-c", source, profile={"secrets": {"TOKEN": ["site.test"]}})
+    assert "cannot be confined" in outcome.stderr
+    assert not (pipe.folder / "made").exists()
+    lacking(NO_LANDLOCK, "-c", source, profile={"budget": 1})
+    assert (pipe.folder / "made").exists()
+
+
 def test_doctor_says_why_children_are_refused(lacking):
     outcome = lacking(NO_LANDLOCK, "doctor")
     assert outcome.returncode == 1

@@ -40,6 +40,8 @@ class Plan(NamedTuple):
     listen: str
     # While `pipe learn` watches: what the child may read under any profile. The rest is reported.
     watched_beyond: tuple[str, ...] | None = None
+    # Whether a trail is kept, so that even what no rule limits must be seen.
+    logged: bool = False
 
     @property
     def limits_nothing(self) -> bool:

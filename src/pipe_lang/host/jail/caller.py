@@ -3,10 +3,11 @@
 import errno
 import os
 import re
+import socket
 import stat
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from pipe_lang.host.jail import family, linux
@@ -45,7 +46,7 @@ class Caller:
         self._redirect = redirect
         self._listener = listener
         self._notice = notice
-        self._held: list[int] = []
+        self._held = ExitStack()
         self.thread = notice.thread
 
     def serve(self, work: Callable[[], None]) -> None:
@@ -57,13 +58,15 @@ class Caller:
         except Exception:
             self._listener.answer(self._notice, errno.EINVAL)
         finally:
-            self._release()
+            with suppress(OSError):
+                self._held.close()
 
     def serve_aside(self, work: Callable[["Caller"], None]) -> None:
         """Finish on another thread, because `work` may block. What is held goes with it."""
         other = Caller(self._listener, self._notice, self._redirect)
-        other._held, self._held = self._held, []
+        other._held = self._held
         threading.Thread(target=other.serve, args=(lambda: work(other),), daemon=True).start()
+        self._held = ExitStack()
 
     def succeed(self) -> None:
         self._listener.answer(self._notice)
@@ -77,7 +80,7 @@ class Caller:
 
     def hold(self, descriptor: int) -> int:
         """Close `descriptor` when the call has been served."""
-        self._held.append(descriptor)
+        self._held.callback(os.close, descriptor)
         return descriptor
 
     def memory(self, address: int, size: int) -> bytes:
@@ -101,11 +104,13 @@ class Caller:
         except OSError:
             return False
 
-    def borrow(self, descriptor: int) -> int:
-        """Our own copy of one of its descriptors."""
+    def borrow_socket(self, descriptor: int) -> socket.socket:
+        """Our own copy of one of its sockets. Raises ENOTSOCK for anything else."""
         copy = self.hold(linux.borrow(self.process, signed(descriptor)))
         self._listener.confirm(self._notice)
-        return copy
+        borrowed = socket.socket(fileno=copy)
+        self._held.callback(borrowed.detach)
+        return borrowed
 
     @property
     def process(self) -> int:
@@ -202,10 +207,6 @@ class Caller:
     def _state(self, field: bytes) -> bytes:
         state = os.read(self.hold(os.open(f"/proc/{self.thread}/status", os.O_RDONLY)), 1024)
         return state.partition(b"\n" + field + b":")[2].split()[0]
-
-    def _release(self) -> None:
-        while self._held:
-            os.close(self._held.pop())
 
 
 def signed(word: int) -> int:

@@ -11,6 +11,7 @@ from pipe_lang.host.jail.seccomp import ALLOW, NOTIFY, Rule, Test, fail, program
 from pipe_lang.policy.launch_plan import Plan
 
 _FORBIDDEN, _ABSENT, _DENIED = fail(errno.EPERM), fail(errno.ENOSYS), fail(errno.EACCES)
+_UNSUPPORTED = fail(errno.EOPNOTSUPP)
 
 # Key rings and System V objects are shared with the user's other processes. The rest would act
 # unseen by the filter, or give a file a name that the supervisor does not know.
@@ -32,11 +33,14 @@ _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _TUNING = "prlimit64 sched_setaffinity sched_setscheduler sched_setparam sched_setattr"
 
 # TIOCSTI and TIOCLINUX type into a terminal. The others set a file's flags through any descriptor.
-_FORBIDDEN_IOCTLS = (0x5412, 0x541C, 0x40086602, 0x401C5820, 0x40087602, 0x40806685)
+_FORBIDDEN_IOCTLS = (0x5412, 0x541C, 0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 _OWNER_IOCTLS, _OWNER_FCNTLS = (0x8901, 0x8902), (8, 15)
 _O_PATH, _MSG_FASTOPEN, _NEW_LISTENER = 0o10000000, 0x20000000, 1 << 3
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AF_NETLINK, _TYPE_MASK = 16, 0xF
+_NEW_NAMESPACES = 0x7E020000
+# IP_OPTIONS, IPV6_2292PKTOPTIONS and IPV6_RTHDR can name a first hop, which gets the packets.
+_ROUTES = ((socket.IPPROTO_IP, 4), (socket.IPPROTO_IPV6, 6), (socket.IPPROTO_IPV6, 57))
 _RECEIVE_ERRORS = ((socket.IPPROTO_IP, 11), (socket.IPPROTO_IPV6, 25))
 
 
@@ -57,7 +61,9 @@ def _each(calls: str, action: int, *tests: Test) -> Iterator[Rule]:
 
 def _general() -> Iterator[Rule]:
     yield from _each(_NEVER, _FORBIDDEN)
-    yield Rule("io_uring_setup", _ABSENT)
+    # The flags of `clone3` lie in memory, where no filter sees them.
+    yield from _each("io_uring_setup clone3", _ABSENT)
+    yield Rule("clone", _FORBIDDEN, (Test(0, 0, _NEW_NAMESPACES, negated=True),))
     yield Rule("map_shadow_stack", ALLOW)
     yield Rule("seccomp", _FORBIDDEN, (Test(1, _NEW_LISTENER, _NEW_LISTENER),))
     for request in _FORBIDDEN_IOCTLS:
@@ -103,7 +109,14 @@ def _processes(features: Features) -> Iterator[Rule]:
 
 
 def _network(plan: Plan, features: Features) -> Iterator[Rule]:
+    if plan.logged or not plan.limits_nothing:
+        # This flag connects without `connect`. The error is that of a kernel which has it off.
+        for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            yield Rule(call, _UNSUPPORTED, (Test(flags, _MSG_FASTOPEN, _MSG_FASTOPEN),))
     if plan.limits_nothing:
+        if features.borrows:
+            # Pipe must still know the ports to which no secret may go, and keep its trail.
+            yield from _each("listen connect" if plan.logged else "listen", NOTIFY)
         return
     # A datagram names its target in memory, where no filter sees it; these two kinds cannot.
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
@@ -116,8 +129,8 @@ def _network(plan: Plan, features: Features) -> Iterator[Rule]:
     if features.borrows:
         yield from _each("connect bind listen", NOTIFY)
     if plan.connect != "all":
-        for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
-            yield Rule(call, _DENIED, (Test(flags, _MSG_FASTOPEN, _MSG_FASTOPEN),))
+        for level, option in _ROUTES:
+            yield Rule("setsockopt", _FORBIDDEN, (Test(1, level), Test(2, option)))
         yield Rule("sendto", NOTIFY, (Test(5, 0, negated=True),))
         # The resolver asks this of its UDP socket, and gives up if our stand-in says no.
         for level, option in _RECEIVE_ERRORS:

@@ -49,8 +49,9 @@ def file_capabilities(plan: Plan, read: Iterable[str] = (), write: Iterable[str]
     wanted = dict.fromkeys((*plan.read, *read), nono.AccessMode.READ)
     writable = (*plan.write, *plan.private, *DEVICES, *write)
     if "/" in plan.write:
+        # Nothing that a child could replace, since a plan with no rules runs free if it is refused.
         # The library lets devices be controlled, new terminals among them, only if they are named.
-        writable += ("/dev",)
+        wanted, writable = {}, ("/", "/dev")
     wanted |= dict.fromkeys(writable, nono.AccessMode.READ_WRITE)
     for path, mode in wanted.items():
         allow = capabilities.allow_path if os.path.isdir(path) else capabilities.allow_file

@@ -20,6 +20,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _AND_SEND = 2
+_NOT_OPEN = 2**31 - 1
 _SET_FLAGS, _WAKE_ON_THIS_CPU = 0x40082104, 1
 
 
@@ -99,6 +100,11 @@ class Listener:
         fcntl.ioctl(self._descriptor, _RECEIVE, buffer)
         fields = struct.unpack("QI4xi12x6Q", buffer)
         return Notice(fields[0], fields[1], fields[2], fields[3:])
+
+    def close(self) -> None:
+        # First forgotten, so that a thread that answers late does not use another's number.
+        descriptor, self._descriptor = self._descriptor, _NOT_OPEN
+        os.close(descriptor)
 
     def has_callers(self) -> bool:
         watch = select.poll()

@@ -10,7 +10,7 @@ import struct
 import threading
 from contextlib import suppress
 
-from pipe_lang.host.jail import linux, name_lookup
+from pipe_lang.host.jail import linux, listening, name_lookup
 from pipe_lang.host.jail.caller import Caller, signed, through
 from pipe_lang.host.jail.diversion import diverted
 from pipe_lang.host.jail.file_calls import existing
@@ -24,13 +24,16 @@ _DNS_PORT = 53
 
 
 class SocketCalls:
-    def __init__(self, guard: FileGuard, line: Line, *, inspected: bool) -> None:
-        self._inspected = inspected
+    def __init__(self, guard: FileGuard, line: Line) -> None:
+        self._plan = guard.plan
         self._guard = guard
         self._line = line
-        # The abstract names that the jail has bound. Pipe remembers the paths, for later commands.
-        self._own_sockets: set[bytes] = set()
+        # The abstract names that the jail has bound, of which each kind of socket has its own.
+        # Pipe remembers the paths, for later commands.
+        self._own_sockets: set[tuple[int, bytes]] = set()
+        # By inode. A socket is listed once for each `connect` that is under way.
         self._stand_ins: set[int] = set()
+        self._connecting: list[int] = []
 
     def socket(self, caller: Caller, family: int, kind: int) -> None:
         """In place of a UDP socket, one that leads only to our own name server."""
@@ -56,21 +59,32 @@ class SocketCalls:
         if self._is_stand_in(caller, number):
             self._only_for_names(address, report=False)
             return caller.succeed()
-        return caller.serve_aside(lambda aside: self._connect(aside, number, address))
+        if self._plan.limits_nothing and _family(address) not in _INTERNET:
+            return caller.let_through()
+        borrowed = caller.borrow_socket(number)
+        self._connecting.append(inode := _inode(borrowed))
 
-    def _connect(self, caller: Caller, number: int, address: bytes) -> None:
-        borrowed, family = caller.borrow(number), _family(address)
+        def finish(aside: Caller) -> None:
+            try:
+                self._connect(aside, borrowed, address)
+            finally:
+                self._connecting.remove(inode)
+            aside.succeed()
+
+        return caller.serve_aside(finish)
+
+    def _connect(self, caller: Caller, borrowed: sockets.socket, address: bytes) -> None:
+        family = _family(address)
         if family == sockets.AF_UNIX:
-            address = self._own_socket(caller, address)
+            address = self._own_socket(caller, borrowed.type, address)
         elif family in _INTERNET and not self._line.ask("may_connect", *_endpoint(address)):
             raise failure(errno.EACCES)
-        if self._inspected and family in _INTERNET:
+        if self._plan.connect == "inspected" and family in _INTERNET:
             with diverted(borrowed) as ours:
                 if not self._line.ask("relay", *_endpoint(address), handing_over=ours):
                     raise failure(errno.ECONNREFUSED)
         else:
-            linux.call("connect", borrowed, address, len(address))
-        caller.succeed()
+            linux.call("connect", borrowed.fileno(), address, len(address))
 
     def bind(self, caller: Caller, number: int, pointer: int, size: int) -> None:
         address = _address(caller, pointer, size)
@@ -78,33 +92,34 @@ class SocketCalls:
             if _endpoint(address)[1]:
                 raise failure(errno.EACCES)
             return caller.succeed()
-        borrowed, family = caller.borrow(number), _family(address)
+        borrowed, family = caller.borrow_socket(number), _family(address)
         if family == sockets.AF_UNIX and address[2:3] not in (b"", b"\0"):
             return self._bind_path(caller, borrowed, _path(address))
         # Port 0 may be a client choosing its side of a connection; `listen` will tell.
-        if _domain(borrowed) in _INTERNET and (endpoint := _endpoint(address))[1]:
+        if borrowed.family in _INTERNET and (endpoint := _endpoint(address))[1]:
             self._check_listening(*endpoint)
-        linux.call("bind", borrowed, address, len(address))
+        linux.call("bind", borrowed.fileno(), address, len(address))
         if family == sockets.AF_UNIX:
-            self._own_sockets.add(address)
+            self._own_sockets.add((borrowed.type, address))
         return caller.succeed()
 
     def listen(self, caller: Caller, number: int, backlog: int) -> None:
-        borrowed = caller.borrow(number)
-        if _domain(borrowed) in _INTERNET:
-            with sockets.socket(fileno=os.dup(borrowed)) as bound:
-                if not bound.getsockname()[1]:
-                    # The kernel would choose a port, which Pipe would never hear of.
-                    bound.bind(bound.getsockname())
-                self._check_listening(*bound.getsockname()[:2])
-        linux.call("listen", borrowed, signed(backlog))
-        caller.succeed()
+        borrowed = caller.borrow_socket(number)
+        if borrowed.family in _INTERNET:
+            if borrowed.getsockopt(sockets.SOL_SOCKET, sockets.SO_ACCEPTCONN):
+                # Not made again: if it were shut down just now, it would get another port.
+                return caller.succeed()
+            if _inode(borrowed) in self._connecting:
+                raise failure(errno.EINVAL)
+            self._check_listening(*listening.settled_address(borrowed))
+        linux.call("listen", borrowed.fileno(), signed(backlog))
+        return caller.succeed()
 
     def _check_listening(self, host: str, port: int) -> None:
         if not self._line.ask("may_listen", host, port):
             raise failure(errno.EACCES)
 
-    def _bind_path(self, caller: Caller, borrowed: int, path: str) -> None:
+    def _bind_path(self, caller: Caller, borrowed: sockets.socket, path: str) -> None:
         place = caller.locate(AT_FDCWD, path, follow=False)
         if place.status:
             raise failure(errno.EADDRINUSE)
@@ -113,16 +128,18 @@ class SocketCalls:
         # By its real name if that fits, because the child may ask for the name and pass it on.
         fits = len(os.fsencode(place.real)) <= _MAX_PATH_BYTES
         address = _local_address(place.real if fits else f"{through(folder)}/{name}")
-        os.fchmod(borrowed, caller.masked(0o777))
-        linux.call("bind", borrowed, address, len(address))
-        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        self._line.ask("bound_socket", *_identity(status))
+        os.fchmod(borrowed.fileno(), caller.masked(0o777))
+        linux.call("bind", borrowed.fileno(), address, len(address))
+        made = caller.hold(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+        # Another's socket may have been moved there since. Ours cannot be listening yet.
+        if listening.is_unanswered(through(made), borrowed.type):
+            self._line.ask("bound_socket", *_identity(os.fstat(made)))
         caller.succeed()
 
-    def _own_socket(self, caller: Caller, address: bytes) -> bytes:
+    def _own_socket(self, caller: Caller, kind: int, address: bytes) -> bytes:
         if address[2:3] == b"\0":
             name = "@" + os.fsdecode(address[3:].rstrip(b"\0"))
-            if address in self._own_sockets:
+            if (kind, address) in self._own_sockets:
                 return address
         else:
             place = existing(caller.locate(AT_FDCWD, _path(address), follow=True))
@@ -162,9 +179,8 @@ def _family(address: bytes) -> int:
     return int(struct.unpack_from("H", address)[0])
 
 
-def _domain(descriptor: int) -> int:
-    with sockets.socket(fileno=os.dup(descriptor)) as probe:
-        return probe.family
+def _inode(connection: sockets.socket) -> int:
+    return os.fstat(connection.fileno()).st_ino
 
 
 def _endpoint(address: bytes) -> tuple[str, int]:

@@ -6,6 +6,7 @@ block, and that by then depend on no name, finish on other threads.
 
 import errno
 import os
+import signal
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,7 @@ class Supervisor:
     def __init__(self, plan: Plan, listener: Listener, line: Line) -> None:
         guard = FileGuard(plan, line)
         files = FileCalls(guard) if plan.checks_writes else SharedMemoryCalls(FileCalls(guard))
-        sockets = SocketCalls(guard, line, inspected=plan.connect == "inspected")
+        sockets = SocketCalls(guard, line)
         kinds = (files, MetadataCalls(guard), sockets, ProcessCalls())
         self._listener = listener
         self._redirect = partial(redirected, plan)
@@ -47,6 +48,15 @@ class Supervisor:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _serve(self) -> None:
+        # A signal would cut an answer or a call short. The threads that we start inherit this.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._serve_each()
+        finally:
+            # Trapped calls now fail, where they would have waited for ever.
+            self._listener.close()
+
+    def _serve_each(self) -> None:
         while True:
             try:
                 notice = self._listener.receive()

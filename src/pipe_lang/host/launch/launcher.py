@@ -37,12 +37,15 @@ class Launcher:
         self._children: set[Child] = set()
         self._warnings: set[str] = set()
         self._histories_checked: set[Rights] = set()
+        self._has_confined = False
         self._closed = threading.Event()
 
     def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
         rights = rights_of(chain)
         with reported("start", launch.argv[0]):
             order = self._preparation.order(launch, chain, self.back_end)
+            if order.plan and (chain.audited or self._host.trail.always_on):
+                order = order._replace(plan=order.plan._replace(logged=True))
             try:
                 if rights and rights.deny and rights not in self._histories_checked:
                     self._histories_checked.add(rights)
@@ -86,6 +89,7 @@ class Launcher:
                 raise Unenforceable(*details)
             if word != "started":
                 raise Fault("it was killed while it was being confined")
+            self._has_confined |= confined and order.plan is not None
             child.declared_in = launch.scope
             self._children.add(child)
             child.follow(line, lifeline, overseer, lambda: self._children.discard(child))
@@ -96,10 +100,12 @@ class Launcher:
 
     def _excuse(self, event: str, order: Order, chain: Chain, reason: str) -> None:
         """Refuse the child, unless the operator has said otherwise or there is nothing to hold."""
-        gate, name = self._host.gate, _name(order)
-        logged = chain.audited or self._host.trail.always_on
-        has_no_rules = order.plan is not None and order.plan.limits_nothing and not logged
-        if not (has_no_rules or self._host.options.unconfined_children):
+        gate, name, plan = self._host.gate, _name(order), order.plan
+        has_no_rules = plan is not None and plan.limits_nothing and not plan.logged
+        # A free child could read a secret's value in our environment, also one that was dropped.
+        # And where a child has been confined, the machine is not the cause: that child may be.
+        is_harmless = has_no_rules and not chain.stated_secrets and not self._has_confined
+        if not (is_harmless or self._host.options.unconfined_children):
             refusal = Refusal(
                 f"'{name}' cannot be confined to profile '{chain.active_name}': {reason}",
                 "see `pipe doctor`, or let it run free with --unconfined-children",
