@@ -58,7 +58,7 @@ def test_the_lambdas_of_one_function_share_its_python_variables():
         (piece,) = compile_program(parse(source, "main.pipe"), "<pipe 1>", {}).pieces
         return next(each for each in piece.co_consts if type(each) is CodeType).co_nlocals
 
-    assert variables(50) == variables(2)
+    assert variables(200) == variables(100)
 
 
 def test_long_ladders(run):

@@ -10,19 +10,22 @@ from pipe_lang.compiler.callees import builtin_named, prepare_builtin
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Running
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.mutations import MUTATIONS, mutate
-from pipe_lang.compiler.operands import Operand, derived, held_in
+from pipe_lang.compiler.operands import Known, Operand, Quick, derived, held_in
 from pipe_lang.syntax import tree
+from pipe_lang.values import Struct
 
 
 class _Prepared(NamedTuple):
     callee: ast.expr
     arguments: list[Operand]
     site: int
-    # The module variable's value, for a tail call. The callee is then held.
+    # The module variable's value, for a tail call or a struct. The callee is then held.
     value: ast.expr | None = None
+    quick: Quick | None = None
 
-    def call(self) -> ast.expr:
-        return py.call(self.callee, [each.code for each in self.arguments], self.site)
+    def call(self) -> Operand:
+        general = py.call(self.callee, [each.code for each in self.arguments], self.site)
+        return Operand(general, quick=self.quick)
 
 
 def call(low: Lowering, node: tree.Call) -> Operand:
@@ -38,7 +41,7 @@ def call(low: Lowering, node: tree.Call) -> Operand:
         return Operand(builtin.general(), quick=quick, shape=shape)
     prepared = _prepare(low, node, node.arguments)
     shape = intrinsics.result_shape(name, prepared.arguments) if name else None
-    return Operand(prepared.call(), shape=shape)
+    return prepared.call()._replace(shape=shape)
 
 
 def call_into(low: Lowering, node: tree.Call, destination: Destination) -> None:
@@ -87,7 +90,7 @@ def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
         left, right = low.operands([stage.operand], value)
         return operators.apply(low, ">", left, right, low.site(stage))
     if not stage.parallel:
-        return Operand(_prepare_stage(low, value, stage).call())
+        return _prepare_stage(low, value, stage).call()
     value = low.hold(value)
     written = stage.arguments if isinstance(stage, tree.CallStage) else ()
     others = [each for each in written if not _is_placeholder(each)]
@@ -133,10 +136,12 @@ def _prepare(
     written: Sequence[tree.Expression],
     destination: Destination = DROP,
 ) -> _Prepared:
-    site, value = low.site(node), None
+    site, value, fields = low.site(node), None, []
     if type(node.callee) is tree.Name and low.variables.is_in_module(node.callee.name):
         callee = low.variables.module_callee(node.callee.name, node.callee)
-        if _tail_caller(low, node.callee, destination):
+        shape = low.variables.shapes.get(names.VARIABLE + node.callee.name)
+        fields = shape.layout.split() if shape and type(node) is tree.Call else []
+        if fields or _tail_caller(low, node.callee, destination):
             # What is called may be the function's exact twin, so only the value tells who it is.
             value = low.hold(
                 Operand(py.load(names.VARIABLE + node.callee.name, callee.lineno))
@@ -151,7 +156,20 @@ def _prepare(
             low.reuse_no_temporaries()
             callee = low.hold_callee(callee)
         low.emit(*setup)
-    return _Prepared(callee, arguments, site, value)
+    if not (value and fields and len(fields) == len(arguments)):
+        return _Prepared(callee, arguments, site, value)
+    arguments = [low.hold(each) for each in arguments]
+    return _Prepared(callee, arguments, site, value, _instance(value, fields, arguments))
+
+
+def _instance(definition: ast.expr, fields: list[str], arguments: list[Operand]) -> Quick:
+    values = py.dict_of(fields, [each.code for each in arguments])
+    quick = Quick((), py.runtime("instance", definition, values), Known(Struct), may_miss=True)
+    quick = quick.provided(py.equals(py.runtime("layout_of", definition), " ".join(fields)))
+    for each in arguments:
+        if not each.kind:
+            quick = quick.provided(py.has_type(each.code, "Future", py.IS_NOT))
+    return quick
 
 
 def _callee_value(low: Lowering, node: tree.Expression) -> Operand:
@@ -174,8 +192,8 @@ def _finish(
         callee = prepared.callee if prepared.value else low.hold_callee(prepared.callee)
         arguments = [low.hold(each) for each in prepared.arguments]
         _restart_if_running(low, running, prepared.value or callee, arguments)
-        prepared = _Prepared(callee, arguments, prepared.site)
-    low.deliver(prepared.call(), destination)
+        prepared = prepared._replace(callee=callee, arguments=arguments)
+    low.deliver_operand(prepared.call(), destination)
 
 
 def _tail_caller(

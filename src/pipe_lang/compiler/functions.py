@@ -20,6 +20,9 @@ from pipe_lang.syntax import tree
 # unless it calls nothing.
 _DEPTH_IS_UNCHECKED = sys.version_info[:2] == (3, 13)
 
+# A function of this size cannot be nested too deeply to compile, so that need not be tried early.
+_LARGEST_POSTPONED = 700
+
 _Definition = tree.Lambda | tree.Function
 
 
@@ -41,6 +44,12 @@ def declaration(low: Lowering, node: tree.Function, destination: Destination) ->
 
 
 def _define(low: Lowering, node: _Definition, title: str) -> Operand:
+    if (
+        low.is_warming
+        and low.variables.is_at_top
+        and low.survey.functions[id(node)].size <= _LARGEST_POSTPONED
+    ):
+        return _postponed(low, node, title)
     # Where a definition can run again in the same Python frame, its name does not last anyway.
     # Sharing it keeps the frame's names few: CPython copies them all for each definition.
     name_lasts = type(node) is tree.Function and not (low.frame.in_loop or low.frame.running)
@@ -53,6 +62,15 @@ def _define(low: Lowering, node: _Definition, title: str) -> Operand:
     # A Python frame of its own lets the function go on knowing itself.
     maker = low.enclose(lambda: low.emit(definition, py.return_(py.load(name))))
     return low.hold(Operand(py.call(maker, []), object))
+
+
+def _postponed(low: Lowering, node: _Definition, title: str) -> Operand:
+    """Most functions of a large module never run. Each is compiled when it is first called."""
+    low.variables.read_from_module |= low.survey.functions[id(node)].mentioned
+    running = Running(f"{low.unique(names.FUNCTION)}_{title}", [], has_closures=False)
+    unit = low.register(Unit(low.file, node, low.variables.surroundings(), running))
+    made = Operand(py.runtime("postponed", unit), object)
+    return low.hold(made) if type(node) is tree.Function else made
 
 
 def lower_body(low: Lowering, node: _Definition, name: str) -> tuple[Running, list[ast.stmt]]:

@@ -16,14 +16,16 @@ def index(low: Lowering, node: tree.Index) -> Operand:
     general = py.runtime("index", target.code, key.code, site=low.site(node))
     if not low.hot:
         return Operand(general)
-    return Operand(general, quick=element(low, target, key), shape=shape_within(target, key))
+    return Operand(
+        general, quick=element(low, target, key, is_index=True), shape=shape_within(target, key)
+    )
 
 
 def field(low: Lowering, node: tree.Field) -> Operand:
     (target,), name = low.operands([node.target]), literal(node.name)
     general = py.runtime("field", target.code, name.code, site=low.site(node))
     kind = Struct if target.likely is Struct else dict
-    if not (low.hot and (record := low.as_kind(target, kind))):
+    if not (low.hot and (record := _container(low, target, kind))):
         return Operand(general)
     entries = py.runtime("fields_of", record.code) if kind is Struct else record.code
     quick = Quick(record.tests, py.item(entries, name.code), may_miss=True)
@@ -54,7 +56,20 @@ def place(low: Lowering, target: Operand, key: Operand) -> tuple[Quick, Quick] |
     return container, at if kind is dict else integers.at_least(low, at, 0)
 
 
-def element(low: Lowering, target: Operand, key: Operand) -> Quick | None:
+def _container(low: Lowering, target: Operand, kind: type) -> Quick | None:
+    """A likely type is not tested: Python refuses the field of any other, which is a miss."""
+    if target.likely is kind and not target.is_literal:
+        return low.as_any(target)
+    return low.as_kind(target, kind)
+
+
+def element(
+    low: Lowering, target: Operand, key: Operand, *, is_index: bool = False
+) -> Quick | None:
+    if target.likely is list and is_index and (at := low.as_kind(key, int)):
+        # No test of the list: whatever else takes such an index gives what Pipe does.
+        items, at = low.as_any(target), integers.at_least(low, at, 0)
+        return derived(py.item(items.code, at.code), None, items, at)._replace(may_miss=True)
     if not (found := place(low, target, key)):
         return None
     container, at = found

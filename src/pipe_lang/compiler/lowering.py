@@ -161,6 +161,8 @@ class Lowering(Emitter):
         if operand.reuse:
             kind = operand.kind
             return Quick((), operand.code, Known(kind) if kind and kind is not object else None)
+        if operand.shape:  # Then it is bound.
+            return Quick((), operand.code)
         # Read it in a test, so that an undefined name fails in its turn.
         temporary = self.temporary()
         is_read = py.compare(py.keep(temporary, operand.code), py.IS_NOT, py.load(names.UNBOUND))

@@ -30,11 +30,13 @@ CALLEE_TEMPORARY = "k"
 SURPLUS = "surplus"
 # The parameter that takes the `defer`s of a file's top level.
 FILE_DEFERS = "file_defers"
+# The number of a function that is compiled when it is first called.
+POSTPONED = "unit"
 # What a variable holds until it is bound.
 UNBOUND = "UNBOUND"
 # The class of everything that `catch` receives.
 CATCHABLE = "Catchable"
-# The class of what Python raises for an index or a key that is not there.
+# What Python raises for an index, key or field that is not there, or cannot be.
 MISSING = "Missing"
 
 # The flag on which the facts of `knowledge` depend, and that of a loop at a module's top level.
@@ -68,7 +70,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("import_map", "import_all", "imported", "extend", "update", "warm", "counting", "next"),
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),
     *("digits", "is_ascii", "lowercase", "uppercase", "pieces", "stripped", "replaced"),
-    *("is_digits", "whole", "listed"),
+    *("is_digits", "whole", "listed", "layout_of", "instance", "postponed", "first_call"),
 }
 
 

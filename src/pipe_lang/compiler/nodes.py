@@ -150,6 +150,11 @@ def mention(identifiers: Sequence[str]) -> ast.stmt:
     return evaluate(tuple_of([load(each) for each in identifiers]))
 
 
+def keep_free(identifiers: Sequence[str]) -> ast.stmt:
+    """Like `mention`, at no cost. Code can replace only code with the same free variables."""
+    return if_(constant(False), [mention(identifiers)])
+
+
 def evaluate(value: ast.expr) -> ast.stmt:
     return ast.Expr(value, lineno=NO_SITE, col_offset=0)
 

@@ -10,7 +10,7 @@ from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Frame, Jump
 from pipe_lang.compiler.knowledge import Knowledge
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.program import RULES, compile_piece
+from pipe_lang.compiler.program import RULES, compile_nested
 from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.units import Unit
@@ -49,13 +49,11 @@ def optimise(
     else:
         assert running
         running, body = functions.lower_body(low, node, running.name)
-        # Code can replace other code only if both have the same free variables.
-        body.append(py.if_(py.constant(False), [py.mention(sorted(free))]))
+        body.append(py.keep_free(sorted(free)))
         exact = py.define(running.name, running.parameters, body)
         definitions = [functions.for_any_count(low, node, running, body), exact]
         free = [each for each in free if each != running.name]
-    outer = compile_piece(ast.Module([py.define(names.REGION, list(free), definitions)], []), label)
-    codes = [each for each in outer.co_consts if type(each) is CodeType]
+    codes = compile_nested(definitions, list(free), label)
     if isinstance(node, tree.For | tree.ForIn):
         return Optimised(codes[-1], None, low.sites)
     return Optimised(codes[0], codes[1], low.sites)

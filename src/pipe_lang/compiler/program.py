@@ -117,7 +117,7 @@ def compile_program(
         low = Lowering(RULES, File(survey, builtins, called, {}), is_warming=may_optimise)
         for start in range(0, len(statements), _STATEMENTS_IN_A_PIECE):
             batch = statements[start : start + _STATEMENTS_IN_A_PIECE]
-            pieces.append(compile_piece(_piece(low, batch, statements[-1]), label))
+            pieces.append(_compile(_piece(low, batch, statements[-1]), label))
     except RecursionError:
         # Python 3.12 takes trees some 1,500 deep, whatever the recursion limit.
         line = statements[start].line
@@ -140,7 +140,13 @@ def compile_program(
     )
 
 
-def compile_piece(module: ast.Module, label: str) -> CodeType:
+def compile_nested(definitions: list[ast.stmt], free: list[str], label: str) -> list[CodeType]:
+    """The code of functions that have the variables `free` around them."""
+    outer = _compile(ast.Module([py.define(names.REGION, free, definitions)], []), label)
+    return [constant for constant in outer.co_consts if type(constant) is CodeType]
+
+
+def _compile(module: ast.Module, label: str) -> CodeType:
     verify(module)
     code = compile(module, label, "exec", dont_inherit=True, optimize=0)
     return next(constant for constant in code.co_consts if type(constant) is CodeType)

@@ -5,7 +5,7 @@ from itertools import islice
 from types import MappingProxyType, NoneType
 from typing import NamedTuple
 
-from pipe_lang.values import Struct, Value
+from pipe_lang.values import Struct, StructType, Value
 
 _MOST_FIELDS = 16
 
@@ -15,6 +15,7 @@ class Shape(NamedTuple):
     item: "Shape | None" = None  # Of a list's items or a map's values.
     fields: Mapping[str, "Shape"] = MappingProxyType({})
     steady: bool = True  # It has not been seen with another type.
+    layout: str = ""  # Of a struct's definition.
 
 
 def shape_of(value: Value, depth: int = 3) -> Shape:
@@ -22,6 +23,8 @@ def shape_of(value: Value, depth: int = 3) -> Shape:
     kind = type(value)
     if depth and type(value) is list:
         return Shape(kind, next((shape_of(item, depth - 1) for item in value[-1:]), None))
+    if type(value) is StructType:
+        return Shape(kind, layout=value.struct_layout)
     entries = value.values if type(value) is Struct else value
     if depth and type(entries) is dict:
         try:

@@ -20,6 +20,7 @@ class Facts:
         self.imports_all = False
         self.returns = False
         self.calls = False
+        self.size = 0  # How many nodes it has, roughly.
         # Names whose variables can change other than by the statements in their order.
         self.assigned_by_nested: set[str] = set()
         self.in_defers: set[str] = set()
@@ -46,6 +47,7 @@ class Survey:
                 self.returning_statements.add(id(statement))
 
     def _visit(self, node: Any, facts: Facts) -> None:
+        facts.size += 1
         kind = type(node)
         if kind is tree.Name:
             facts.mentioned.add(node.name)
@@ -58,8 +60,10 @@ class Survey:
         elif kind is not tree.Literal:
             if kind in _NOTED:
                 self._note(node, facts)
+            # The name after `catch` is only bound. Whether it is also read is worth knowing.
+            skipped = node.variable if kind is tree.Try else None
             for child in node:
-                if isinstance(child, tuple):
+                if isinstance(child, tuple) and child is not skipped:
                     self._visit(child, facts)
 
     def _note(self, node: Any, facts: Facts) -> None:
@@ -97,6 +101,7 @@ class Survey:
         visible = facts.mentioned - {parameter.name for parameter in node.parameters}
         outer.mentioned |= visible
         outer.shared |= visible
+        outer.size += facts.size
         outer.nested.append(facts)
 
     def _defer(self, node: tree.Defer, facts: Facts) -> None:

@@ -51,6 +51,7 @@ class Usage:
             ):
                 self.doubted.add(name)
             case tree.Call(callee=tree.Name(name=callee), arguments=arguments):
+                self.operated[callee] += 0
                 if callee in _TYPE_TESTS:
                     self.doubted.update(each.name for each in arguments if type(each) is tree.Name)
                 for argument in arguments:

@@ -106,6 +106,10 @@ class Variables:
     def leave(self) -> None:
         self._scopes.pop()
 
+    @property
+    def is_at_top(self) -> bool:
+        return not self._scopes
+
     def of_function(self) -> dict[str, Variable] | None:
         """The variables of the innermost function, or None at module level."""
         for scope in reversed(self._scopes):

@@ -20,7 +20,7 @@ _WORD = "_[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = "|".join(
     [
         *(f"(?:g|o|b|v[0-9]+){_WORD}", "t[0-9]+", names.SURPLUS, names.FILE_DEFERS),
-        *(names.TRUSTED, names.MODULE_TRUSTED),
+        *(names.TRUSTED, names.MODULE_TRUSTED, names.POSTPONED),
     ]
 )
 _DEFINITION = f"f[0-9]+{_WORD}|r[0-9]+"

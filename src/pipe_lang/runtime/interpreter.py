@@ -95,8 +95,10 @@ class Interpreter(Service):
         builtins = {each.name: each.bare for each in named}
         called, may_optimise = namespace.called & program.names, self._warming.hot_after is not None
         code = compile_program(program, label, builtins, called, may_optimise=may_optimise)
-        self._warming.watch(code.units, namespace)
-        self._failures.sources[label] = Source(program.filename, program.source, code.sites)
+        source = self._failures.sources[label] = Source(
+            program.filename, program.source, code.sites
+        )
+        self._warming.watch(code.units, namespace, source)
         for declaration in named:
             if declaration.when_named:
                 declaration.when_named(self.host)

@@ -17,7 +17,7 @@ from pipe_lang.runtime.namespace import UNBOUND
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.tasks import Tasks
 from pipe_lang.runtime.warming import Warming
-from pipe_lang.values import Future, StructType, Value, settled, truthy, wrap_int
+from pipe_lang.values import Future, Struct, StructType, Value, settled, truthy, wrap_int
 
 Deferred = list[Callable[[], Value]]
 
@@ -35,7 +35,7 @@ class Support(Service):
         return {
             names.UNBOUND: UNBOUND,
             names.CATCHABLE: Exception,
-            names.MISSING: LookupError,
+            names.MISSING: (LookupError, TypeError, AttributeError),
             **{name: kind for kind, name in names.TYPE_NAMES.items()},
             **{each.__name__: each for each in (type, len, next, Future)},
             "Function": FunctionType,
@@ -79,6 +79,9 @@ class Support(Service):
             "failure": lambda: self._failures.final(_being_handled()),
             "failure_text": str,
             "rethrow": _rethrow,
+            "postponed": self._warming.postponed,
+            "first_call": self._warming.first_call,
+            "instance": Struct,
             "warm": self._warming.warm,
             "hot_loop": self._warming.hot_loop,
             "hot_function": self._warming.hot_function,
@@ -91,6 +94,7 @@ class Support(Service):
             "append": list.append,
             "take_last": list.pop,
             "fields_of": attrgetter("struct_values"),
+            "layout_of": attrgetter("struct_layout"),
             "magnitude": abs,
             "root": math.sqrt,
             "floor": math.floor,

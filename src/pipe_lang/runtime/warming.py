@@ -1,17 +1,19 @@
-"""Counts the rounds of plain loops and the calls of plain functions, and optimises the hot ones."""
+"""Compiling while the program runs: a function at its first call, and whatever becomes hot."""
 
 import sys
 from collections.abc import Callable, Iterable
-from types import FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING
 
-from pipe_lang.compiler import names
+from pipe_lang.compiler import names, postponed
 from pipe_lang.compiler.shapes import merged, shape_of
 from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.usage import Usage
 from pipe_lang.runtime.calls import EXACT
 from pipe_lang.runtime.context import Context, Service
-from pipe_lang.runtime.failures import Failures
+from pipe_lang.runtime.failures import Failures, Source
 from pipe_lang.runtime.namespace import UNBOUND, Namespace
+from pipe_lang.syntax import tree
 from pipe_lang.values import Value
 
 if TYPE_CHECKING:
@@ -26,8 +28,10 @@ _RETRY_AFTER = 50_000
 
 
 class _Spot:
-    def __init__(self, unit: Unit, namespace: Namespace) -> None:
+    def __init__(self, unit: Unit, namespace: Namespace, source: Source) -> None:
         self.unit = unit
+        self.source = source
+        self.plain: CodeType | None = None
         self.namespace = namespace
         self.count = 0
         self.optimised: Optimised | None = None
@@ -40,14 +44,37 @@ class Warming(Service):
         self.hot_after: int | None = HOT_AFTER
         self._failures = context.service(Failures)
         self._spots: dict[int, _Spot] = {}
+        self._stub: CodeType | None = None
 
-    def watch(self, units: Iterable[Unit], namespace: Namespace) -> None:
-        self._spots.update({id(unit): _Spot(unit, namespace) for unit in units})
+    def watch(self, units: Iterable[Unit], namespace: Namespace, source: Source) -> None:
+        self._spots.update({id(unit): _Spot(unit, namespace, source) for unit in units})
 
     def forget(self, units: Iterable[Unit]) -> None:
         for unit in units:
             if optimised := self._spots.pop(id(unit)).optimised:
                 del self._failures.sources[optimised.code.co_filename]
+
+    def postponed(self, key: int) -> FunctionType:
+        spot, itself = self._spots[key], CellType()
+        assert isinstance(spot.unit.node, tree.Lambda | tree.Function)
+        written = [parameter.name for parameter in spot.unit.node.parameters]
+        self._stub = self._stub or postponed.stub()
+        defaults, closure = (None,) * len(written), (itself, CellType(key))
+        code = spot.plain or self._stub
+        function = FunctionType(code, spot.namespace.globals, None, defaults, closure)
+        function.__doc__, itself.cell_contents = " ".join(written), function
+        return function
+
+    def first_call(self, key: int, function: FunctionType, given: tuple[Value, ...]) -> Value:
+        spot = self._spots[key]
+        if spot.plain is None:
+            label = self._failures.new_label()
+            plain = postponed.compile_plainly(spot.unit, label)
+            self._failures.sources[label] = spot.source._replace(sites=plain.sites)
+            self.watch(plain.units, spot.namespace, spot.source)
+            spot.plain = plain.code
+        function.__code__ = spot.plain
+        return function(*given)
 
     def warm(self, key: int) -> bool:
         """Whether the caller should hand over to optimised code."""
@@ -102,14 +129,11 @@ class Warming(Service):
         rebound = {name for name in file.builtins if not variables.get(names.INTACT + name)}
         label = self._failures.new_label()
         optimised = optimise(spot.unit, label, frame.f_code.co_freevars, shapes, rebound)
-        source = self._failures.sources[frame.f_code.co_filename]
-        self._failures.sources[label] = source._replace(sites=optimised.sites)
+        self._failures.sources[label] = spot.source._replace(sites=optimised.sites)
         return optimised
 
 
 def _mentioned(unit: Unit) -> Iterable[str]:
-    from pipe_lang.compiler.usage import Usage
-
     usage = Usage(unit.node)
     return usage.operated.keys() | usage.assigned
 

@@ -28,12 +28,14 @@ class Builtin:
 
 
 class StructType:
-    __slots__ = ("defaults", "fields", "name")
+    __slots__ = ("defaults", "fields", "name", "struct_layout")
 
     def __init__(self, name: str, fields: tuple[str, ...], defaults: dict[str, Value]) -> None:
         self.name = name
         self.fields = fields
         self.defaults = defaults
+        # Equal for two definitions that make their instances alike, and empty if it has defaults.
+        self.struct_layout = "" if defaults else " ".join(fields)
 
 
 class Struct:
