@@ -1,17 +1,145 @@
 """Optimised code does exactly what plain code does."""
 
+import re
+import tracemalloc
+
 import pytest
 from support.tiers import events
 from support.typed_programs import typed_program
 
+from pipe_lang import stdlib
+from pipe_lang.api import Runtime
+from pipe_lang.errors import PipeError
+from pipe_lang.runtime.access import MOST_COUNTED
+from pipe_lang.runtime.context import Context
+from pipe_lang.runtime.declaration import builtin
+from pipe_lang.runtime.interpreter import Interpreter
+from pipe_lang.stdlib.sizes import MAX_RANGE
+
 
 @pytest.mark.parametrize("first", range(3))
 def test_generated_programs_agree(tmp_path, first):
-    count = 0
+    compared = 0
     for seed in range(first, 240, 3):
         sources, module = typed_program(seed)
         (tmp_path / "rebinds.pipe").write_text(module)
         plain = events(sources, None, tmp_path)
         assert events(sources, [1, 2, 4][seed // 3 % 3], tmp_path) == plain, f"seed {seed}"
-        count += len(plain)
-    assert count > 1000
+        compared += len(plain)
+    assert compared > 1000
+
+
+# Each runs well past the point at which it is optimised. `|` separates the lines that it prints.
+CASES = {
+    "a sum wraps around": (
+        "n: 9223372036854775807 - 700\nfor i in range 1000\n n += 1\nprint n",
+        "-9223372036854775509",
+    ),
+    "a hot function takes other types, and any number of them": (
+        "fn add a b\n a + b\nfor i in range 999\n add i 1\n"
+        'print (add 1.5 1) (add "a" "b" 0) (add (spawn add 1 2) 1) add',
+        "2.5 ab 4 fn(a, b)",
+    ),
+    "a function stays the same value": (
+        "fn f\n 1\nold: f\nfor i in range 999\n f()\nprint (old == f) (type_of f)",
+        "true FUNCTION",
+    ),
+    "each closure keeps its own variables": (
+        "fn counter\n n: 0\n fn\n  n += 1\na: counter()\nb: counter()\n"
+        "for i in range 999\n a()\nprint a() b()",
+        "1000 1",
+    ),
+    "the main module rebinds a builtin under a task's loop": (
+        "ready: chan\ngate: chan\nfn work xs\n n: 0\n for i in range 1000\n  if i == 990\n"
+        "   send ready 0\n   recv gate\n  n += len xs\n n\n"
+        "t: spawn (fn: work [1])\nrecv ready\nlen: fn x: 0.25\nsend gate 0\nprint t",
+        "992.5",
+    ),
+    "a task that becomes hot keeps its copy of the variables": (
+        "gate: chan\nx: 1\nfn work n total\n if n == 999\n  recv gate\n for i in range 999\n"
+        "  total += x\n total\nt: spawn work 999 0\nx: 2\nsend gate 0\nprint t (work 0 0)",
+        "999 1998",
+    ),
+    "a trace shows a function once, in the call that optimises it too": (
+        "fn f n\n 1 / 0\nseen: []\nfor i in range 999\n try\n  f i\n catch e\n  push seen e\n"
+        "print (unique seen)",
+        "[main.pipe: E003: division by zero|  in fn(f)]",
+    ),
+    "a callback is optimised in the middle of a list that it shortens": (
+        "xs: range 1000\nprint (sum (map xs (fn x: x + (pop xs)))) (len xs)",
+        "999000 0",
+    ),
+    "a struct is declared again with other fields": (
+        "struct P: x, y\nfn make i\n P i 1\nfor i in range 999\n make i\n"
+        "struct P: y, x\nprint (make 5).y",
+        "5",
+    ),
+}
+
+
+@pytest.mark.parametrize(("source", "printed"), CASES.values(), ids=CASES)
+def test_case(run, source, printed):
+    assert run(source) == printed.split("|")
+
+
+def test_a_later_run_may_rebind_what_hot_code_calls_and_call_it_otherwise():
+    with Runtime() as runtime:
+        runtime.execute("fn size x\n len x\nfn both x\n (size x) + (size x)")
+        runtime.execute("for i in range 999\n both [1]")
+        assert runtime.run("[both [1] 0, both [1, 2]]") == [2, 4]
+        assert runtime.run('len: fn x: "a"\nboth [1]') == "aa"
+        assert runtime.run("size: fn: 4\nboth [1]") == 8
+
+
+def test_a_loop_counts_as_far_as_range_does(run):
+    assert MOST_COUNTED == MAX_RANGE
+    assert run(f"for i in range {MAX_RANGE}\n print i\n break") == ["0"]
+    with pytest.raises(PipeError, match="longer than the limit"):
+        run(f"for i in range {MAX_RANGE + 1}\n break")
+
+
+GROWING = {
+    "module variable": "s: big\nfor i in range 999\n STEPS\n",
+    "local": "fn f\n s: big\n for i in range 999\n  STEPS\nf()",
+    "captured variable": "fn f\n s: big\n fn\n  STEPS\ng: f()\nfor i in range 999\n g()",
+}
+STEPS = [
+    ['s: s ++ "a" ++ (to_str (len s))', "if true", ' s += "b"'],
+    ["s += trim(to_str(len(s)))"],
+]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *[
+            re.sub(
+                "( +)STEPS",
+                lambda m, steps=steps: "\n".join(m[1] + each for each in [*steps, "mark()"]),
+                frame,
+            )
+            for frame in GROWING.values()
+            for steps in STEPS
+        ],
+        'm: {s: big}\nfor i in range 999\n set m "s" (m.s ++ "a" ++ (trim "b"))\n mark()',
+        "xs: [big]\nfor i in range 999\n set xs 0 (xs[0] ++ (to_str i))\n mark()",
+    ],
+)
+def test_a_string_grows_without_being_copied(source):
+    """A copy would show as memory for two strings at once."""
+    size, copies = 200_000, []
+
+    @builtin()
+    def mark() -> None:
+        now, peak = tracemalloc.get_traced_memory()
+        tracemalloc.reset_peak()
+        copies.append(len(copies) > 500 and peak - now > size / 2)
+
+    with Runtime() as runtime:
+        context = Context(runtime._context.host, {**stdlib.declarations(), "mark": mark})
+        tracemalloc.start()
+        try:
+            context.service(Interpreter).run(f'big: repeat "x" {size}\n{source}', "main.pipe")
+        finally:
+            tracemalloc.stop()
+    assert (len(copies), sum(copies)) == (999, 0)

@@ -11,6 +11,7 @@ from pipe_lang.compiler.knowledge import holds
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, held_in
 from pipe_lang.compiler.survey import Facts
+from pipe_lang.compiler.trusting import trusting
 from pipe_lang.compiler.units import Unit
 from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
@@ -93,9 +94,11 @@ def lower_body(low: Lowering, node: _Definition, name: str) -> tuple[Running, li
     def write() -> None:
         if surroundings:
             _hand_over(low, low.register(Unit(low.file, node, surroundings, running)), running)
-        _take_arguments(low, written, parameters)
+        expected = _expect_arguments(low, written, parameters)
         frame.blocks = 1  # The loop below.
+        low.open()
         block(low, node.body, RETURN)
+        _start(low, parameters, expected, low.close())
 
     body = low.written_in(frame, write)
     low.usage = outer_usage
@@ -140,8 +143,7 @@ def _hand_over(low: Lowering, unit: ast.expr, running: Running) -> None:
     low.emit(py.if_(py.runtime("warm", unit), [py.return_(call)]))
 
 
-def _take_arguments(low: Lowering, written: list[str], parameters: list[str]) -> None:
-    """An argument is awaited by the function that takes it, which keeps every call site small."""
+def _expect_arguments(low: Lowering, written: list[str], parameters: list[str]) -> dict[str, Known]:
     knowledge = low.frame.knowledge
     for name, parameter in zip(written, parameters, strict=True):
         shape = low.variables.shapes.get(parameter)
@@ -150,14 +152,25 @@ def _take_arguments(low: Lowering, written: list[str], parameters: list[str]) ->
         )
         if is_tracked and shape and shape.steady and shape.kind in names.TYPE_NAMES:
             knowledge.facts[parameter] = Known(shape.kind)
+    return dict(knowledge.facts)
+
+
+def _start(
+    low: Lowering, parameters: list[str], expected: dict[str, Known], body: list[ast.stmt]
+) -> None:
+    """An argument is awaited by the function that takes it, which keeps every call site small."""
     await_all = [_await_argument(each) for each in parameters]
-    if not knowledge.facts:
-        low.emit(*await_all)
+    if not expected:
+        low.emit(*await_all, *body)
         return
-    tests = [test for each, known in knowledge.facts.items() for test in holds(each, known)]
-    await_others = [_await_argument(each) for each in parameters if each not in knowledge.facts]
-    as_expected = [knowledge.set_flag(True), *await_others]
-    low.emit(py.if_(py.every(tests), as_expected, [knowledge.set_flag(False), *await_all]))
+    knowledge = low.frame.knowledge
+    tests = [test for each, known in expected.items() for test in holds(each, known)]
+    as_expected = [_await_argument(each) for each in parameters if each not in expected]
+    quicker = trusting(body)
+    as_expected += (
+        [*quicker, py.return_(py.constant(None))] if quicker else [knowledge.set_flag(True)]
+    )
+    low.emit(py.if_(py.every(tests), as_expected, [knowledge.set_flag(False), *await_all]), *body)
     low.frame.sets_flag_first = True
 
 

@@ -5,6 +5,8 @@ remaining rounds, as a region that shares the plain code's variables.
 """
 
 import ast
+from collections.abc import Callable
+from functools import partial
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
@@ -17,6 +19,7 @@ from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.narrowing import narrow
 from pipe_lang.compiler.operands import Known, Operand, held_in
 from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.trusting import trusting
 from pipe_lang.compiler.units import Unit
 from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
@@ -28,8 +31,9 @@ class _Loop:
     def __init__(self, low: Lowering, node: tree.For | tree.ForIn) -> None:
         self._low, self._node = low, node
         if low.hot:
-            _enter(low, Usage(node._replace(start=None) if type(node) is tree.For else node))
+            _enter(low, node)
         self.state = OpenLoop(dict(low.frame.knowledge.facts))
+        self._recovery = low.frame.knowledge.recover() if low.hot else None
         self._mark = low.variables.mark()
         self._surroundings = low.variables.surroundings() if low.is_warming else None
         self._jumps_before = len(low.jumps)
@@ -37,9 +41,18 @@ class _Loop:
         low.frame.blocks += 1
         low.open()
 
-    def recover(self) -> None:
-        if self._low.hot:
-            self._low.emit(self._low.frame.knowledge.recover())
+    def emit(self, loop: Callable[[list[ast.stmt]], ast.stmt], body: list[ast.stmt]) -> None:
+        """`loop` puts a body into the Python loop. Call it after `close`."""
+        if not self._recovery:
+            self._low.emit(loop(body))
+            return
+        recovering = loop([self._recovery, *body])
+        knowledge = self._low.frame.knowledge
+        if not knowledge.covers_module and (quicker := trusting(body)):
+            either = py.if_(knowledge.test().code, [loop(quicker)], [recovering])
+            self._low.emit(self._recovery, either)
+        else:
+            self._low.emit(recovering)
 
     def end_round(self) -> None:
         knowledge = self._low.frame.knowledge
@@ -75,9 +88,15 @@ class _Loop:
         return [py.if_(py.runtime("warm", unit), [*low.close(), py.break_()])]
 
 
-def _enter(low: Lowering, usage: Usage) -> None:
+def _enter(low: Lowering, node: tree.For | tree.ForIn) -> None:
     """Choose what is to hold at the top of each round. It is enforced, so any choice is safe."""
     knowledge, variables = low.frame.knowledge, low.variables
+    usage = Usage(node._replace(start=None) if type(node) is tree.For else node)
+    match node:
+        case tree.For(condition=tree.Binary(first=tree.Name(name=counter))):
+            pass
+        case _:
+            counter = ""
     wanted: Facts = {}
     changing = []
     for name in sorted(usage.assigned | usage.operated.keys()):
@@ -92,7 +111,7 @@ def _enter(low: Lowering, usage: Usage) -> None:
         is_worth_it = usage.gains(name) and name not in usage.assigned_first
         is_steady = shape is None or shape.steady
         if kind and kind in names.TYPE_NAMES and is_worth_it and is_steady:
-            counts = name in usage.assigned and name not in usage.not_counting
+            counts = name == counter and name in usage.assigned and name not in usage.not_counting
             from_zero = counts and given and given.kind is kind is int and given.least >= 0
             wanted[identifier] = Known(int, 0) if from_zero else Known(kind)
     low.emit(*knowledge.require(wanted))
@@ -116,7 +135,6 @@ def repeat(low: Lowering, node: tree.For) -> None:
     """All of the loop but its start."""
     started = low.temporary()
     loop = _Loop(low, node)
-    loop.recover()
     mark = low.variables.mark()
     if node.condition:
         low.emit(py.if_(py.negation(condition(low, node.condition)), [py.break_()]))
@@ -143,7 +161,7 @@ def repeat(low: Lowering, node: tree.For) -> None:
         body.insert(0, py.if_(py.load(started), update, [py.assign(started, py.constant(True))]))
     else:
         body += update
-    low.emit(py.forever(body, low.site(node)))
+    loop.emit(partial(py.forever, site=low.site(node)), body)
 
 
 def for_in(low: Lowering, node: tree.ForIn, destination: Destination) -> None:
@@ -194,7 +212,6 @@ def visit(low: Lowering, node: tree.ForIn, rounds: str, counted: str, item: Shap
         low.emit(*knowledge.require(is_counted))
         knowledge.facts.update(is_counted)
     loop = _Loop(low, node)
-    loop.recover()
     low.open()
     low.variables.declare(name, held_in(element))
     binding = low.close()
@@ -215,7 +232,7 @@ def visit(low: Lowering, node: tree.ForIn, rounds: str, counted: str, item: Shap
         is_over = py.compare(following, py.IS, py.load(names.UNBOUND))
         low.emit(py.forever([*handover, py.if_(is_over, [py.break_()]), *body]))
     else:
-        low.emit(py.for_(element, py.load(rounds), body))
+        loop.emit(partial(py.for_, element, py.load(rounds)), body)
 
 
 def _numbers(call: tree.Expression) -> Known:

@@ -57,15 +57,15 @@ def _any_pattern(low: Lowering, arm: tree.Arm, subject: ast.expr, fits: str) -> 
     tests = [_infallible_test(pattern, subject) for pattern in arm.patterns]
     if all(tests):
         return py.either([test for test in tests if test])
-    low.emit(py.assign(fits, py.constant(False)))
-    for pattern, test in zip(arm.patterns, tests, strict=True):
+    for position, (pattern, test) in enumerate(zip(arm.patterns, tests, strict=True)):
         low.open()
         if test:
             low.emit(py.assign(fits, test))
         else:
             assert isinstance(pattern, tree.ValuePattern)
             _try_value(low, pattern, subject, fits)
-        low.emit(py.if_(py.negation(py.load(fits)), low.close()))
+        attempt = low.close()
+        low.emit(*([py.if_(py.negation(py.load(fits)), attempt)] if position else attempt))
     return py.load(fits)
 
 
@@ -99,11 +99,12 @@ def _infallible_test(pattern: tree.Pattern, subject: ast.expr) -> ast.expr | Non
         case tree.Wildcard():
             return py.constant(True)
         case tree.ListPattern(items=items, rest=rest):
-            most = INT_MAX if items or rest else 0
-            return py.runtime("has_items", subject, py.constant(len(items)), py.constant(most))
+            order = ast.GtE() if items or rest else ast.Eq()
+            fits = py.compare(py.runtime("len", subject), order, py.constant(len(items)))
+            return py.every([py.has_type(subject, "list"), fits])
         case tree.MapPattern(entries=entries):
-            keys = py.tuple_of([py.constant(key) for key, _ in entries])
-            return py.runtime("has_keys", subject, keys)
+            present = [py.compare(py.constant(key), ast.In(), subject) for key, _ in entries]
+            return py.every([py.has_type(subject, "dict"), *present])
         case tree.ValuePattern(value=tree.Literal(value=value)):
             if value is None or type(value) is bool:
                 return py.compare(subject, py.IS, py.constant(value))

@@ -65,7 +65,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("equal", "unequal", "less", "at_most", "at_least", "greater_or_call"),
     *("truthy", "settled", "settle_all", "len", "index", "part", "field", "rounds"),
     *("read_bare", "again", "start_stage", "struct_type", "first_ready"),
-    *("matches", "has_items", "has_keys", "stray_jump", "defer", "run_deferred"),
+    *("matches", "stray_jump", "defer", "run_deferred"),
     *("caught", "failure", "failure_text", "repair", "rethrow", "report_test"),
     *("import_map", "import_all", "imported", "extend", "update", "warm", "counting", "next"),
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, compress, repeat
 from operator import length_hint
 from types import NoneType
@@ -122,11 +122,3 @@ def matches(subject: Value, pattern: Value) -> bool:
     return (
         kind is type(subject) and kind in (int, float, str, bool, NoneType) and subject == pattern
     )
-
-
-def has_items(subject: Value, least: int, most: int) -> bool:
-    return type(subject) is list and least <= len(subject) <= most
-
-
-def has_keys(subject: Value, keys: Sequence[str]) -> bool:
-    return type(subject) is dict and all(map(subject.__contains__, keys))

@@ -60,8 +60,6 @@ class Support(Service):
             "field": access.field,
             "rounds": access.rounds,
             "matches": access.matches,
-            "has_items": access.has_items,
-            "has_keys": access.has_keys,
             "callee": calls.python_callable,
             "stage_callee": calls.stage_callee,
             "settle_all": calls.settle_all,
