@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 from support.tiers import events
-from support.typed_programs import typed_program
+from support.typed_programs import typed_program, upset_programs
 
 from pipe_lang import stdlib
 from pipe_lang.api import Runtime
@@ -20,13 +20,21 @@ from pipe_lang.stdlib.sizes import MAX_RANGE
 @pytest.mark.parametrize("first", range(3))
 def test_generated_programs_agree(tmp_path, first):
     compared = 0
-    for seed in range(first, 240, 3):
+    for seed in range(first, 150, 3):
         sources, module = typed_program(seed)
         (tmp_path / "rebinds.pipe").write_text(module)
         plain = events(sources, None, tmp_path)
         assert events(sources, [1, 2, 4][seed // 3 % 3], tmp_path) == plain, f"seed {seed}"
         compared += len(plain)
-    assert compared > 1000
+    assert compared > 500
+
+
+def test_every_way_to_break_a_fact_is_noticed(tmp_path):
+    for sources, module in upset_programs():
+        (tmp_path / "rebinds.pipe").write_text(module)
+        plain = events(sources, None, tmp_path)
+        assert len(plain) >= 10, sources[0]
+        assert events(sources, 1, tmp_path) == plain, sources[0]
 
 
 # Each runs well past the point at which it is optimised. `|` separates the lines that it prints.

@@ -5,6 +5,7 @@ optimised code relies on is rebound. See `tiers` for the builtins that they use 
 """
 
 import random
+from itertools import product
 
 from support.random_programs import indented
 
@@ -223,3 +224,28 @@ def typed_program(seed):
         lines += calls
     later = [generator.pick(REBINDINGS), *generator.start(), *calls]
     return ["\n".join(lines), "\n".join(later)], generator.pick(REBINDINGS[:-6])
+
+
+# Each gives `a` the value `V` in a way that optimised code could overlook.
+_UPSETS = [
+    ["a: V"],
+    ["a: V", "continue"],
+    ["try", "  a: V", "  1 / 0", "catch", "  note(a * 2)"],
+    ["for j in [1]", "  a: V", "  break"],
+    ["for a in [V]", "  0"],
+    ["defer if true", "  a: V", "a: 1"],
+    ["change: fn", "  a: V", "a: 1", "change()"],
+    ["rerun(`a: V`)"],
+    ["rerun(`range: fn: [V]`)"],
+    ['import "rebinds"'],
+]
+
+
+def upset_programs():
+    """Loops in which an integer stops being one, or a small one. Laid out as `typed_program`."""
+    uses = ["note([a * 2, a - 2, xs[a]])", "for j in (range 1)", "  note(j * 2)"]
+    for upset, value, in_function in product(_UPSETS, ["true", f"({EDGES[2]})", "(-1)"], [0, 1]):
+        body = [*_caught(uses), "if i == 2", *indented(upset), *_caught(uses), "a: i + 1"]
+        lines = ["xs: [1, 2]", "a: 0", "for i in [0, 1, 2, 3]", *indented(body)]
+        source = "\n".join(["fn f", *indented(lines), "f()"] if in_function else lines)
+        yield [source.replace("V", value)], f"a: {value}"
