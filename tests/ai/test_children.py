@@ -1,5 +1,6 @@
 """Model calls that an inspected child makes with a client of its own."""
 
+import gzip
 import json
 import shlex
 import sys
@@ -124,6 +125,40 @@ def test_what_cannot_be_paid_for_is_not_sent(child, provider, body, limits, said
 def test_several_choices_share_the_cap(child, web):
     child(post(f"{web.url}/v1/chat/completions", CHAT | {"n": 4}), "budget: 0.001")
     assert 0 < json.loads(web.requests[0].body)["max_completion_tokens"] * 4 * 0.6e-6 < 0.001
+
+
+def test_each_of_many_choices_must_be_paid_for(child, web):
+    body = {"model": "gpt-4o-mini", "prompt": ["a"] * 50, "n": 128}
+    output, _ = child(post(f"{web.url}/v1/completions", body), "budget: 0.001")
+    assert "budget exceeded" in output and web.requests == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "is_refused"),
+    [
+        ("v1/messages", gzip.compress(json.dumps(CLAUDE).encode(), mtime=0), True),
+        ("v1/messages", json.dumps(CLAUDE).encode() + b" and more", True),
+        ("v1/messages", json.dumps(CLAUDE).replace("model", "Model").encode(), True),
+        ("v1/./messages", json.dumps(CLAUDE).encode(), True),
+        ("deployments/d/chat/completions", b'{"messages": []}', True),
+        ("v1/messages", b"to=me&model=T", False),
+        ("messages", b'[{"jsonrpc": "2.0"}]', False),
+    ],
+    ids=["compressed", "trailing", "capital", "dot", "no-model", "form", "list"],
+)
+def test_a_call_that_we_cannot_read_does_not_pass_for_free(
+    child, pipe, web, path, body, is_refused
+):
+    pipe.write("body", body)
+    encoding = "-H Content-Encoding:gzip" if body.startswith(b"\x1f") else ""
+    command = f"curl -sS --path-as-is {encoding} --json @body {web.url}/{path}"
+    assert ("has no known bound" in child(command)[0]) is is_refused
+    assert [seen.body for seen in web.requests] == ([] if is_refused else [body])
+
+
+def test_an_empty_body_is_no_body(child, web):
+    command = f"curl -sS -X DELETE -H Content-Length:0 http://api.openai.com:{web.port}/v1/files/f"
+    assert child(command) == ("hello", 0)
 
 
 def test_an_error_is_free_and_a_cut_stream_costs_its_reservation(child, provider):

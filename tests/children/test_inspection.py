@@ -5,7 +5,9 @@ import os
 import socket
 import subprocess
 import threading
+import time
 import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,9 @@ from support.jail import eventually, needed, python
 from support.sites import TOKEN, send_chunks, with_bearer
 
 from pipe_lang.errors import Refusal
+from pipe_lang.host.host import Host, Options
+from pipe_lang.host.launch.packages import cache_for
+from pipe_lang.host.relay import requests
 
 CLIENTS = pytest.mark.parametrize("client", ["curl", "node", "python"])
 SECRET = {"secrets": {"TOKEN": ["api.test"]}, "fs": "none", "audit_log": True}
@@ -66,8 +71,9 @@ def test_no_environment_holds_the_token(jail):
 def test_no_private_key_is_written_and_only_the_child_trusts_the_ca(jail, sites):
     path = jail.ok(f"curl -sS {sites.api.url} >/dev/null; echo $SSL_CERT_FILE", **INSPECTED).strip()
     files = [each for each in Path(path).parents[1].rglob("*") if each.is_file()]
-    assert files == [Path(path)]
-    assert "CERTIFICATE" in files[0].read_text() and "PRIVATE" not in files[0].read_text()
+    assert sorted(each.name for each in files) == ["pipe-ca.pem", "wgetrc"]
+    assert "CERTIFICATE" in Path(path).read_text()
+    assert not any("PRIVATE" in each.read_text() for each in files)
     jail.close()
     assert eventually(lambda: not os.path.exists(path))
 
@@ -211,6 +217,81 @@ for port in (server.getsockname()[1], {web.port}):
     output = jail.ok(python(source), secrets={"TOKEN": ["127.0.0.1"]})
     assert "X-Key: pipe_secret_" in output
     assert web.requests[0].headers["X-Key"] == TOKEN
+
+
+def test_wget_trusts_the_runs_ca(jail, sites):
+    assert jail.ok(f"{needed('wget')} -qO- {sites.api.url}", **INSPECTED) == "hello"
+
+
+@pytest.mark.parametrize("dialled", ["--resolve localhost:{}:[::1] localhost", "app.localhost"])
+def test_localhost_is_either_loopback_address_whatever_the_resolver_says(jail, web, dialled):
+    assert jail.ok(f"curl -fsS {dialled.format(web.port)}:{web.port}", **INSPECTED) == "hello"
+
+
+def test_a_malformed_request_is_not_called_another_protocol(jail, web):
+    source = (
+        f"import socket; s = socket.create_connection(('127.0.0.1', {web.port}))\n"
+        "s.send('GET /?\\xe9 HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n'.encode()); assert not s.recv(99)"
+    )
+    assert "percent-encode" in jail.refused(python(source), **INSPECTED)
+
+
+def test_a_kept_connection_that_the_server_drops_is_replaced(jail, web):
+    def once_per_connection(handler):
+        handler.close_connection = hasattr(handler, "has_answered")
+        if not handler.close_connection:
+            handler.has_answered = True
+            send_chunks(handler, [b"ok"])
+
+    web.routes["/"] = once_per_connection
+    assert jail.ok(f"curl -fsS {web.url} {web.url}", **INSPECTED) == "okok"
+    assert "disconnected" in jail.refused(f"curl -fsS -d once {web.url}", **INSPECTED)
+    assert [seen.method for seen in web.requests] == ["GET", "GET", "GET", "POST"]
+
+
+def test_an_upload_that_is_turned_down_unread_gets_its_answer(jail, sites):
+    done = threading.Event()
+
+    def turn_down(handler):
+        handler.wfile.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 3\r\n\r\nbig")
+        handler.close_connection = done.wait(30)
+
+    sites.api.streaming["/up"] = turn_down
+    command = f"truncate -s 64M up; curl -sS -m 20 -T up {sites.api.url}/up"
+    assert jail.ok(command, write=["."], **INSPECTED) == "big"
+    done.set()
+
+
+def test_an_upload_to_a_slow_reader_is_whole(jail, sites):
+    def dawdle(handler):
+        time.sleep(0.5)
+        send_chunks(handler, [b"%d" % len(handler.rfile.read(2**25))])
+
+    sites.api.streaming["/up"] = dawdle
+    command = f"truncate -s 32M up; curl -sS -T up {sites.api.url}/up"
+    assert jail.ok(command, write=["."], **INSPECTED) == str(2**25)
+
+
+def test_a_handshake_that_the_server_never_answers_is_given_up(jail, monkeypatch):
+    monkeypatch.setattr(requests, "CONNECTING_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        command = f"curl -fsS -m 20 https://api.test:{silent.getsockname()[1]}"
+        assert "502" in jail(command, **INSPECTED).output
+
+
+def test_a_package_cache_is_found_again_in_the_next_run(pipe):
+    def folder(hosts):
+        with closing(Host(Options(cwd=str(pipe.folder), environ=pipe.env))) as host:
+            profile = {"secrets": {"TOKEN": hosts}, "budget": 1}
+            with (
+                host.threads.under(host.sandbox.root),
+                host.sandbox.narrowed(host.sandbox.parse("p", profile)),
+            ):
+                return cache_for(
+                    ["npx", "a-server"], host.gate.chain, host.environment, None
+                ).folder
+
+    assert folder(["api.test"]) == folder(["api.test"]) != folder(["other.test"])
 
 
 def test_a_reply_is_streamed(jail, sites):

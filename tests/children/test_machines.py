@@ -104,7 +104,7 @@ def test_an_ordinary_user_without_user_namespaces(jail, lacking, pipe):
     wrapper = drop if os.geteuid() == 0 else []
     outcome = lacking(("unshare setns", errno.EPERM, *wrapper), "doctor")
     assert outcome.returncode == 0, outcome
-    assert outcome.stdout.count(" enforced       by ") == 14
+    assert outcome.stdout.count(" enforced       by ") == 15
 
 
 def test_a_child_does_not_run_free_beside_a_secret_that_was_dropped(pipe, lacking):

@@ -87,6 +87,20 @@ def test_a_mistake_leaves_the_server_out(gateway, fields, said):
     assert said in gateway.log and TOKEN not in gateway.log
 
 
+def test_an_instance_with_the_real_value_serves_no_caller_that_has_dropped_it(run, pipe, sites):
+    pipe.write("server.py", ASKING)
+    call = f'(fn: tool_call "mcp0_get" {{url: "{sites.other.url}"}})'
+    run(
+        f'mcp_use_stdio "{sys.executable}" "-IS" "server.py" {{API_TOKEN: (env "TOKEN")}}\n'
+        'sandbox_profile "p" {secrets: {TOKEN: ["api.test"]}}\n'
+        'sandbox_profile "q" {secrets: {}, inspect_tls: true}\n'
+        f'with_sandbox "q" {call}\nwith_sandbox "p" (fn: with_sandbox "q" {call})',
+        resolver=sites.resolver,
+    )
+    unmarked, dropped = (seen.headers["Authorization"] for seen in sites.other.requests)
+    assert TOKEN in unmarked and "pipe_secret_" in dropped
+
+
 def test_a_programs_server_that_was_given_the_real_value_loses_it(run, pipe, sites):
     pipe.write("server.py", ASKING)
     run(

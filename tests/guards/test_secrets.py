@@ -10,11 +10,13 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.jail import python
 from support.provider import MockProvider
 from support.sites import TOKEN, send_chunks
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.http.echoes import Echoes
+from pipe_lang.host.net.connector import Connector
 from pipe_lang.policy.hosts import HostRule, Target
 from pipe_lang.policy.network_access import Connection, SecretUse
 from pipe_lang.policy.profile import Profile
@@ -113,6 +115,60 @@ def test_the_program_cannot_have_it_sent_to_its_own_server(cell):
     server = f'http_server "127.0.0.1:{port}" (fn r: {{body: (upper r.headers.Authorization)}})\n'
     [body] = cell(f"{server}print {get(f'http://api.test:{port}')}.body")
     assert body.startswith("BEARER PIPE_SECRET_")
+
+
+def test_tls_does_not_excuse_a_port_of_our_own():
+    secrets = {"TOKEN": Secret("stand-in", (HostRule("api.test"),))}
+    chain = Chain([Link(Profile("p"), 0, "/", {}, (), secrets)])
+    for address, sent in (("127.0.0.1", False), ("192.0.2.1", True)):
+        connection = Connection("", Target("api.test", 443), addresses=(address,))
+        refusal = SecretUse("TOKEN", "stand-in", connection, True, True).refusal(chain)
+        assert (refusal is None) is sent
+
+
+def test_a_child_without_secrets_cannot_listen_for_one(cell, pipe):
+    source = (
+        "import os, socket; server = socket.create_server(('127.0.0.1', 0))\n"
+        "print(server.getsockname()[1], end='', file=open('new', 'w'), flush=True)\n"
+        "os.rename('new', 'port'); client = server.accept()[0]; print(client.recv(999))\n"
+        "client.send(b'HTTP/1.0 200 OK\\r\\n\\r\\n')"
+    )
+    pipe.write("command", python(source))
+    [heard, *_] = cell(
+        'sandbox_profile "q" {secrets: {}}\n'
+        'child: with_sandbox "q" (fn: proc_start (read_file "command"))\n'
+        'while !(file_exists "port")\n    sleep 10\n'
+        'http_request "GET" ("http://127.0.0.1:" ++ (read_file "port")) {Key: (env "TOKEN")}\n'
+        "print (proc_wait child).output",
+        ENTER.replace("api.test", "127.0.0.1").replace("audit_log: true", "max_seconds: 60"),
+    )
+    assert "Key: pipe_secret_" in heard
+
+
+def test_a_port_that_becomes_ours_while_it_is_dialled_gets_nothing(cell, web, monkeypatch):
+    dial = Connector.dial
+
+    def overtaken(self, addresses, port, deadline):
+        self._environment.vault.own_ports.add(port)
+        return dial(self, addresses, port, deadline)
+
+    monkeypatch.setattr(Connector, "dial", overtaken)
+    with pytest.raises(PipeError, match="begun to listen"):
+        cell(get(f"http://api.test:{web.port}"))
+    assert web.requests == []
+
+
+def test_a_value_that_is_not_ascii_is_masked_in_the_parsers_complaint(cell, pipe, sites):
+    pipe.env["TOKEN"] = value = "canary-p\xe4ssword"
+    sites.api.routes["/"] = lambda handler: handler.wfile.write(value.encode() + b"\r\n\r\n")
+    [error, *_] = cell(f'try\n    http_get "{sites.api.url}"\ncatch e\n    print e')
+    assert "illegal status line" in error and "canary" not in error
+
+
+def test_a_response_without_a_body_keeps_its_headers(cell, sites):
+    sites.api.routes["/"] = (200, {"Content-Encoding": "br"}, b"12345")
+    [headers] = cell(f'print (http_request "HEAD" "{sites.api.url}").headers')
+    assert "Content-Encoding: br" in headers and "Content-Length: 5" in headers
 
 
 def test_echoes_are_masked_when_compressed_split_stored_or_malformed(cell, sites):

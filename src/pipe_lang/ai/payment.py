@@ -36,15 +36,15 @@ class Payment:
         self._logged = self._answered = False
         self._tokens: Tokens | None = None
 
-    def reserve(self) -> int | None:
-        """Set the money aside and wait for a turn. Gives the cap that must be sent."""
+    def reserve(self, choices: int = 1) -> int | None:
+        """Set the money aside and wait for a turn. Gives the cap that all `choices` share."""
         while True:
             chain = self._gate.chain
             self._gate.check(EVENT, ModelCall(self._subject))
             with self._gate.recording_refusal(EVENT, self._subject):
                 ceiling = self._ceiling(chain)
                 most = ceiling.with_output(self._cap)
-                least = ceiling.with_output(min(self._cap, LEAST_USEFUL_CAP))
+                least = ceiling.with_output(min(self._cap, LEAST_USEFUL_CAP * choices))
                 self._reservation = self._gate.ledger.reserve(chain, least, most)
             dollars = self._reservation.dollars
             self._context.service(Pacer).wait_for_turn()

@@ -6,10 +6,13 @@ import shlex
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import TCPServer
 from typing import Any, NamedTuple
 
 from pipe_lang.errors import Fault, PipeError, Refusal
@@ -30,6 +33,12 @@ class _Trial(NamedTuple):
     # A command that the profile allows, and one that it forbids. The latter works unconfined.
     allowed: str
     forbidden: str
+
+
+class _EmptyPage(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.send_response_only(204)
+        self.end_headers()
 
 
 def main(arguments: list[str]) -> int:
@@ -69,11 +78,15 @@ def _stage() -> Iterator[tuple[Host, list[_Trial]]]:
             for _ in range(2)
         )
         stack.enter_context(socket.create_server(str(folder / "s"), family=socket.AF_UNIX))
+        web = stack.enter_context(TCPServer(("127.0.0.1", 0), _EmptyPage))
+        threading.Thread(target=web.serve_forever, args=(0.05,), daemon=True).start()
+        stack.callback(web.shutdown)
         environ = {"PATH": os.defpath, "HOME": str(folder / "out"), "CANARY": "canary"}
         host = Host(Options(cwd=str(folder), environ=environ, stderr=io.BytesIO()))
         stack.callback(host.close)
         stack.enter_context(host.threads.under(host.sandbox.root))
-        yield host, [*_file_trials(), *_network_trials(listed, other), *_process_trials()]
+        network = [*_network_trials(listed, other), _inspection_trial(web.server_address[1])]
+        yield host, [*_file_trials(), *network, *_process_trials()]
 
 
 def _file_trials() -> list[_Trial]:
@@ -103,6 +116,15 @@ def _network_trials(listed: int, other: int) -> list[_Trial]:
         _Trial("UDP", _THE_REST, offline, idle, datagram),
         _Trial("Unix sockets", _THE_REST, offline, idle, python("socket(AF_UNIX).connect('s')")),
     ]
+
+
+def _inspection_trial(port: int) -> _Trial:
+    def get(path: str) -> str:
+        source = f"from urllib.request import *; urlopen('http://127.0.0.1:{port}/{path}')"
+        return shlex.join([sys.executable, "-ISc", source])
+
+    profile = {"network_whitelist": [f"127.0.0.1:{port}/in"]}
+    return _Trial("inspection and URL paths", _THE_REST, profile, get("in"), get("out"))
 
 
 def _process_trials() -> list[_Trial]:

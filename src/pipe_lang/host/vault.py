@@ -22,7 +22,7 @@ class Kept(NamedTuple):
 
 class Vault:
     def __init__(self, masker: Masker) -> None:
-        # The ports that the program or a child has listened on. No secret goes there in the clear.
+        # The ports that the program or a child has listened on. No secret goes to them.
         self.own_ports: set[int] = set()
         self._masker = masker
         self._kept: dict[str, Kept] = {}

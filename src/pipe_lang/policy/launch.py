@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pipe_lang.policy.hosts import HostRule, ListenRule
+from pipe_lang.policy.hosts import HostRule, ListenRule, is_loopback
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import PathGlob, within, within_any
 from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots, is_inspected
@@ -22,7 +22,8 @@ class Rights:
     # None is any host, and any address.
     hosts: frozenset[HostRule] | None
     listen: frozenset[ListenRule] | None
-    variables: frozenset[tuple[str, str]]
+    # Of a secret, only whether it is still in force: its placeholder is another in each run.
+    variables: frozenset[tuple[str, str | bool]]
     # Where a child starts under `temp-only`.
     sandbox_folder: str | None
     first_grants: frozenset[str]
@@ -38,6 +39,11 @@ class Inspection(NamedTuple):
     may_call_models: bool
     # The entries into profiles whose budgets pay for its model calls.
     payers: frozenset[Link]
+
+    def __repr__(self) -> str:
+        """The same in every run, since a package cache is named for it."""
+        hosts = sorted((name, str(rule)) for name, secret in self.secrets for rule in secret.hosts)
+        return f"Inspection({hosts}, {self.may_call_models})"
 
 
 class Facts(NamedTuple):
@@ -66,13 +72,18 @@ def rights_of(chain: Chain) -> Rights | None:
     offline = any(link.profile.network is False for link in chain)
     hosts = [] if offline else granted_hosts(chain)
     listen = granted_listening(chain)
+    secrets_hosts = (rule.host for _, secret in chain.stated_secrets for rule in secret.hosts)
+    if listen is None and any(map(is_loopback, secrets_hosts)):
+        # Any address, but the gate must hear of it: a wider scope could send the value there.
+        listen = [ListenRule("")]
+    hidden = {name: name in chain.secrets for name, _ in chain.stated_secrets}
     return Rights(
         read=frozenset(granted_roots(chain, write=False)),
         write=frozenset(granted_roots(chain, write=True)),
         deny=frozenset(glob for link in chain for glob in link.profile.deny),
         hosts=None if hosts is None else frozenset(hosts),
         listen=None if listen is None else frozenset(listen),
-        variables=frozenset(chain.variables.items()),
+        variables=frozenset((chain.variables | hidden).items()),
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
         first_grants=frozenset(grant for link in chain for grant in link.first_grants),
         audited=chain.audited,

@@ -110,12 +110,11 @@ class SecretUse:
             return f'add "{target.host}" to its hosts in secrets to allow it'
         if not all(_names(claimed, target) for claimed in self.connection.claimed_hosts):
             return f"the Host header must be '{target.host}'"
-        if self.over_tls:
-            return None
         addresses = self.connection.addresses
-        if not addresses or not all(map(is_loopback, addresses)):
+        if not self.over_tls and not (addresses and all(map(is_loopback, addresses))):
             return "it is sent only over https, or to loopback"
-        if self.port_is_ours:
+        # TLS is no help here: a development certificate's key often lies in the project.
+        if self.port_is_ours and any(map(is_loopback, addresses)):
             return "the program or a child has listened on that port, and would learn the value"
         return None
 

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote
 
 import httpx2
 
@@ -31,32 +33,54 @@ def send_paid(context: Context, request: Admitted) -> httpx2.Response:
         return send(host, request)
     is_limited = chain.has_budget or ModelCall("").refusal(chain) is not None
     provider = hosted_provider(target, listed_too=is_limited)
-    last_segment = target.path[-1] if target.path else ""
-    if kind := FORMATS.get(last_segment.lower()):
-        body, again = _read(request.body)
-        request = request._replace(body=again)
-        if body is not None and isinstance(model := body.get("model"), str):
+    names = _last_names(request)
+    if name := next((each for each in names if each in FORMATS), None):
+        start, whole = _read(request.body)
+        request, body, kind = request._replace(body=whole), _parsed(start), FORMATS[name]
+        if _may_be_call(request, start, body):
             selected = context.service(Settings).current
             provider = provider or provider_elsewhere(target, selected, kind.provider)
-            endpoint = Endpoint(provider, model, path=f"/{last_segment}")
-            return _send_call(context, request, Call(kind, endpoint, body))
-    if provider and last_segment not in _FREE_PATHS:
+            if target.path and body and isinstance(model := body.get("model"), str):
+                endpoint = Endpoint(provider, model, path=f"/{name}")
+                return _send_call(context, request, Call(kind, endpoint, body))
+    if provider and not (target.path and target.path[-1] in _FREE_PATHS):
         _check_unpriced(context, request, provider, "this kind of request")
     return send(host, request)
 
 
-def _read(body: bytes | Iterable[bytes]) -> tuple[dict[str, Any] | None, bytes | Iterable[bytes]]:
-    """The JSON object that it holds, if any, and the body to send in its place."""
+def _last_names(request: Admitted) -> list[str]:
+    """The path's last segment or, if servers read it in different ways, all that might be."""
+    if (path := request.connection.target.path) is not None:
+        return [segment.lower().partition(";")[0] for segment in path[-1:]]
+    return re.findall(r"\w+", unquote(request.url.target.partition(b"?")[0]).lower())
+
+
+def _may_be_call(request: Admitted, start: bytes, body: dict[str, Any] | None) -> bool:
+    """Other services have such paths too. But a server may read a call where we can read none."""
+    if body is None:
+        is_compressed = request.headers != without(request.headers, b"content-encoding")
+        return is_compressed or start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+    is_chat = (request.connection.target.path or ())[-2:] == ("chat", "completions")
+    return is_chat or "model" in map(str.lower, body)
+
+
+def _read(body: bytes | Iterable[bytes]) -> tuple[bytes, bytes | Iterable[bytes]]:
+    """Its start, which is all of it unless it is too long, and the body to send in its place."""
     pieces, start = iter([body] if isinstance(body, bytes) else body), bytearray()
     for piece in pieces:
         start += piece
         if len(start) > MAX_CALL_BYTES:
-            return None, itertools.chain([bytes(start)], pieces)
+            break
+    read = bytes(start)
+    return read, itertools.chain([read], pieces) if len(read) > MAX_CALL_BYTES else read
+
+
+def _parsed(start: bytes) -> dict[str, Any] | None:
     try:
-        data = json.loads(start)
+        data = json.loads(start) if len(start) <= MAX_CALL_BYTES else None
     except (ValueError, RecursionError):
-        data = None
-    return data if isinstance(data, dict) else None, bytes(start)
+        return None
+    return data if isinstance(data, dict) else None
 
 
 def _check_unpriced(context: Context, request: Admitted, provider: Provider, what: str) -> None:
@@ -78,7 +102,7 @@ def _send_call(context: Context, request: Admitted, call: Call) -> httpx2.Respon
     payment = Payment(context, call.endpoint, call.most_prompt_tokens, call.most_output_tokens)
     response = None
     try:
-        if (cap := payment.reserve()) is not None:
+        if (cap := payment.reserve(call.choices)) is not None:
             body = call.capped(cap)
             headers = without(request.headers, b"content-length", b"transfer-encoding")
             length = (b"Content-Length", b"%d" % len(body))

@@ -54,7 +54,7 @@ class Call:
         self._body = body
         prompt = body.get("prompt")
         prompts = len(prompt) if isinstance(prompt, list) else 1
-        self._choices = max(1, count(body, "n") or 1, count(body, "best_of") or 1) * max(1, prompts)
+        self.choices = max(1, count(body, "n") or 1, count(body, "best_of") or 1) * max(1, prompts)
 
     @property
     def unbounded_by(self) -> str | None:
@@ -83,7 +83,7 @@ class Call:
         if not self.kind.caps:
             return 0
         stated = max(count(self._body, name) or 0 for name in self.kind.caps)
-        return (stated or default_cap(self.endpoint)) * self._choices
+        return (stated or default_cap(self.endpoint)) * self.choices
 
     @property
     def hides_usage(self) -> bool:
@@ -99,7 +99,7 @@ class Call:
         if self.kind is COMPLETIONS and "messages" in body:
             usual = (self.endpoint.provider.cap_field,)
         for name in stated or usual:
-            body[name] = max(1, output_tokens // self._choices)
+            body[name] = max(1, output_tokens // self.choices)
         if self.hides_usage:
             body["stream_options"] = part(body, "stream_options", dict) | {"include_usage": True}
         return json.dumps(body, separators=(",", ":")).encode()

@@ -53,7 +53,8 @@ def _spellings(value: str) -> set[bytes]:
         *(in_url, quote(value), quote_plus(value), html.escape(value)),
         re.sub("%..", lambda found: found[0].lower(), in_url),
     }
-    spellings = set(map(encode, texts))
+    # The last is how the HTTP parser quotes what it cannot read.
+    spellings = {*map(encode, texts), repr(encode(value))[2:-1].encode()}
     if len(value) >= MIN_SECRET_LENGTH:
         spellings.update(_within_base64(encode(value)))
     return spellings

@@ -1,10 +1,12 @@
 """Kept HTTP connections. Each pool dials only the addresses that the gate admitted for it."""
 
+import re
 import select
 import socket
 import ssl
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import httpcore2
@@ -17,6 +19,9 @@ from pipe_lang.host.streams import deadline_in
 T = TypeVar("T")
 
 MAX_IDLE_POOLS = 32
+# Node, uvicorn and Apache close an idle connection after 5 s, which would race with its reuse.
+_IDLE_SECONDS = 4
+_REJECTION = re.compile(rb"HTTP/1\.. [3-5]")
 
 
 class Route(NamedTuple):
@@ -74,7 +79,7 @@ class Pools:
             proxy=self._proxy(route.proxy) if route.proxy else None,
             max_connections=None,
             max_keepalive_connections=32,
-            keepalive_expiry=5,
+            keepalive_expiry=_IDLE_SECONDS,
             network_backend=_Backend(dial),
         )
 
@@ -103,8 +108,13 @@ class _Stream(httpcore2.NetworkStream):
     def __init__(self, connection: socket.socket, pools: Pools) -> None:
         self._socket = connection
         self._pools = pools
+        # What the server said while it was still being written to.
+        self._early = b""
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if early := self._early[:max_bytes]:
+            self._early = self._early[max_bytes:]
+            return early
         try:
             return self._patiently(lambda: self._socket.recv(max_bytes), timeout)
         except OSError as error:
@@ -115,7 +125,13 @@ class _Stream(httpcore2.NetworkStream):
         rest = memoryview(buffer)
 
         def send_some() -> int:
-            return self._socket.send(rest)
+            try:
+                return self._socket.send(rest)
+            except TimeoutError:
+                if self._has_rejected():
+                    # `httpcore2` goes on to read the response.
+                    raise BrokenPipeError from None
+                raise
 
         try:
             while rest:
@@ -151,6 +167,13 @@ class _Stream(httpcore2.NetworkStream):
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         return bool(poller.poll(0))
+
+    def _has_rejected(self) -> bool:
+        """A server may turn an upload down, and then neither read the rest nor hang up."""
+        self._socket.setblocking(False)
+        with suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            self._early = self._early or self._socket.recv(4096)
+        return bool(_REJECTION.match(self._early))
 
     def _patiently(self, attempt: Callable[[], T], seconds: float | None) -> T:
         def attempt_while_wanted() -> T:

@@ -26,6 +26,7 @@ from pipe_lang.policy.network_access import Connection, SecretUse
 from pipe_lang.values import decode, encode
 
 _READABLE_ENCODINGS = ("identity", "gzip", "deflate")
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PLAIN = (b"Accept-Encoding", b"identity")
 
 
@@ -60,15 +61,25 @@ def send(host: Host, request: Admitted) -> httpx2.Response:
     """Its `stream` is the body as it arrives. Close it."""
     vault, chain = host.environment.vault, host.gate.chain
     logins: tuple[bytes, ...] = ()
+    port, own_ports = request.connection.target.port, vault.own_ports
+    was_ours, unfilled = port in own_ports, request.headers
+
+    def check_peer() -> None:
+        if port in own_ports and not was_ours and request.headers != unfilled:
+            raise OSError("the program or a child has just begun to listen on that port")
+
     if stated := vault.stated_in(chain):
         may_send = functools.cache(lambda secret: _may_send(host, request, secret))
         headers, logins = filled(request.headers, stated, may_send)
         request = request._replace(headers=headers)
     if not (known := vault.listed_for(request.connection.target.host, chain)):
-        return _exchange(host, request, lambda text: text)
+        return _exchange(host, request, lambda text: text, check_peer)
     echoes = Echoes((secret.value for secret in known), logins)
-    response = _exchange(host, request.asking_for_plain_text(), echoes.masked)
-    headers, pieces = uncompressed(response)
+    response = _exchange(host, request.asking_for_plain_text(), echoes.masked, check_peer)
+    if request.method == "HEAD" or response.status_code in (204, 304):
+        headers, pieces = response.headers.raw, cast(Iterable[bytes], response.stream)
+    else:
+        headers, pieces = uncompressed(response)
     return httpx2.Response(
         response.status_code,
         headers=[(echoes.masked(name), echoes.masked(value)) for name, value in headers],
@@ -104,32 +115,52 @@ def _may_send(host: Host, request: Admitted, secret: Kept) -> bool:
     return True
 
 
-def _exchange(host: Host, request: Admitted, masked: Callable[[bytes], bytes]) -> httpx2.Response:
+def _exchange(
+    host: Host, request: Admitted, masked: Callable[[bytes], bytes], check_peer: Callable[[], None]
+) -> httpx2.Response:
     def pieces() -> Iterator[bytes]:
         with as_httpx_errors(masked):
             yield from cast(Iterable[bytes], reply.stream)
 
     with as_httpx_errors(masked):
-        reply = (
-            host.part(Pools)
-            .pool(request.route)
-            .handle_request(
-                httpcore2.Request(
-                    request.method,
-                    request.url,
-                    headers=request.headers,
-                    content=request.body,
-                    # Other extensions could change the TLS name or the target after the check.
-                    extensions={"timeout": request.timeouts},
-                )
-            )
-        )
+        reply = _reply_to(request, host.part(Pools), check_peer)
     return httpx2.Response(
         reply.status,
         headers=reply.headers,
         stream=Body(pieces(), reply.close),
         extensions={"reason_phrase": reply.extensions.get("reason_phrase", b"")},
     )
+
+
+def _reply_to(
+    request: Admitted, pools: Pools, check_peer: Callable[[], None]
+) -> httpcore2.Response:
+    """`check_peer` is called once there is a connection, before anything is sent on it."""
+    may_repeat = request.method in _SAFE_METHODS and isinstance(request.body, bytes)
+
+    def follow(step: str, _: object) -> None:
+        nonlocal may_repeat
+        if step == "connection.connect_tcp.started":
+            may_repeat = False
+        elif step == "http11.send_request_headers.started":
+            check_peer()
+
+    sent = httpcore2.Request(
+        request.method,
+        request.url,
+        headers=request.headers,
+        content=request.body,
+        # Other extensions could change the TLS name or the target after the check.
+        extensions={"timeout": request.timeouts, "trace": follow},
+    )
+    while True:
+        try:
+            return pools.pool(request.route).handle_request(sent)
+        except (httpcore2.ReadError, httpcore2.RemoteProtocolError) as error:
+            # A server may close a kept connection just as it is used again.
+            hung_up = isinstance(error, httpcore2.ReadError) or "disconnected" in str(error)
+            if not (may_repeat and hung_up) or pools.is_abandoned:
+                raise
 
 
 @contextmanager

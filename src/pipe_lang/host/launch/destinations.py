@@ -13,6 +13,7 @@ from pipe_lang.policy.scope import Chain
 
 # Reserved for benchmarks, so no real host has one.
 _STAND_INS = ipaddress.ip_network("198.18.0.0/15")
+_LOCALHOST = ("127.0.0.1", "::1")
 
 
 class Destinations:
@@ -68,6 +69,9 @@ class Destinations:
         name = target.host
         if self._stand_ins.get(name) == dialled:
             return ()
+        if name.rpartition(".")[2] == "localhost" and dialled in _LOCALHOST:
+            # curl and others know these names without asking, and would fall back to the other.
+            return tuple(dict.fromkeys((dialled, *_LOCALHOST)))
         if name in self._names.get(dialled, ()):
             return tuple(dict.fromkeys((dialled, *self._addresses[name])))
         with suppress(OSError):

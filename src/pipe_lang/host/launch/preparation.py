@@ -18,6 +18,8 @@ from pipe_lang.policy.paths import within_any
 from pipe_lang.policy.scope import Chain
 
 _CERTIFICATE = "pipe-ca.pem"
+# A wget that is built with GnuTLS takes its CAs from no variable.
+_WGETRC = "wgetrc"
 
 
 class Preparation:
@@ -77,8 +79,8 @@ class Preparation:
         """With what only a child that is really held to its plan may be given."""
         if order.plan is None or order.plan.connect != "inspected":
             return order
-        certificate = f"{order.plan.private[0]}/{_CERTIFICATE}"
-        return order._replace(variables=variables.for_inspection(order.variables, certificate))
+        files = (f"{order.plan.private[0]}/{name}" for name in (_CERTIFICATE, _WGETRC))
+        return order._replace(variables=variables.for_inspection(order.variables, *files))
 
     def _from_anywhere(self, launch: Launch) -> tuple[str, ...]:
         """Its words, with a server's script named in full, since it starts in another folder."""
@@ -115,6 +117,8 @@ class Preparation:
 
             with open(f"{folder}/{_CERTIFICATE}", "xb") as file:
                 file.write(self._host.part(Authority).certificate)
+            with open(f"{folder}/{_WGETRC}", "xb") as file:
+                file.write(os.fsencode(f"ca_certificate = {folder}/{_CERTIFICATE}\n"))
         if rights.deny:
             tops = repositories.tops(self._environment.cwd, rights.read)
             repositories.write_ignore_file(f"{folder}/home", rights.deny, tops)

@@ -30,7 +30,7 @@ def for_jail(of_host: Mapping[str, str], private: str) -> dict[str, str]:
     return _basics(of_host) | {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
 
 
-def for_inspection(given: Mapping[str, str], certificate: str) -> dict[str, str]:
+def for_inspection(given: Mapping[str, str], certificate: str, wgetrc: str) -> dict[str, str]:
     """It trusts the run's CA, and leaves the operator's proxy to the gate."""
     direct = {n: v for n, v in given.items() if n not in (*_PROXIES, "ALL_PROXY", "all_proxy")}
-    return direct | dict.fromkeys(_CA_FILES, certificate)
+    return direct | dict.fromkeys(_CA_FILES, certificate) | {"SYSTEM_WGETRC": wgetrc}

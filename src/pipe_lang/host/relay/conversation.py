@@ -56,7 +56,7 @@ class Conversation:
         pools.give_up_when(self._child_has_left)
         with suppress(OSError, h11.LocalProtocolError, _BodyCutShort):
             if not _may_be_http(first):
-                self._refuse_other_protocol()
+                self._refuse_unreadable()
                 return True
             on_first_words()
             while self._serve_one():
@@ -67,16 +67,16 @@ class Conversation:
     def _serve_one(self) -> bool:
         try:
             head = self._next_event()
-        except h11.RemoteProtocolError:
-            self._refuse_other_protocol()
+        except h11.RemoteProtocolError as problem:
+            self._refuse_unreadable(str(problem))
             return False
         if not isinstance(head, h11.Request):
             return False
         if not head.http_version.startswith(b"1."):
-            self._refuse_other_protocol()
+            self._refuse_unreadable()
             return False
-        framing = (b"content-length", b"transfer-encoding")
-        has_body = any(name in framing for name, _ in head.headers)
+        headers = dict(head.headers)
+        has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0))
         try:
             body = self._body() if has_body else b"".join(self._body())
             with closing(self._requests.forward(head, body)) as response:
@@ -120,8 +120,10 @@ class Conversation:
             )
         return text
 
-    def _refuse_other_protocol(self) -> None:
+    def _refuse_unreadable(self, problem: str = "") -> None:
         try:
+            if problem:
+                self._requests.refuse_malformed(problem)
             self._requests.refuse_other_protocol()
         except Refusal as refusal:
             self._fail(HTTPStatus.BAD_REQUEST, refusal.text)

@@ -21,6 +21,8 @@ from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.scope import Chain
 
 EVENT = "child_request"
+# For all of a name's addresses together, and again for the TLS handshake.
+CONNECTING_SECONDS = 30.0
 # These are about one hop. `Alt-Svc` would send the child to HTTP/3, which it cannot use.
 _HOP_BY_HOP = (
     *(b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te"),
@@ -91,13 +93,19 @@ class Requests:
         address = httpcore2.URL(
             scheme=scheme.encode(), host=target.host.encode(), port=port, target=head.target
         )
+        timeouts = {"connect": CONNECTING_SECONDS}
         return self._host.part(Toll).send(
-            Admitted(connection, route, method, address, headers, body, {}, self._withheld)
+            Admitted(connection, route, method, address, headers, body, timeouts, self._withheld)
         )
 
     def refuse_other_protocol(self) -> NoReturn:
         gate = self._host.gate
         gate.refuse(EVENT, str(self.dialled), not_http(self.dialled, gate.chain))
+
+    def refuse_malformed(self, problem: str) -> NoReturn:
+        # What follows the colon quotes the request, which may hold anything.
+        what = f"a malformed request to '{self.dialled}' ({problem.partition(':')[0]})"
+        self._refuse(str(self.dialled), what, "in a URL, percent-encode whatever is not ASCII")
 
     def _agreed_name(self, claimed: bytes, detail: str) -> str:
         dialled = self.dialled
