@@ -3,6 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipe_lang.host.launch.packages import _folder
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.launch import Facts, plan_for, rights_of
 from pipe_lang.policy.paths import parse_globs
@@ -31,3 +32,8 @@ def test_a_plan_allows_what_the_chain_allows(stated, tried):
         for write in (False, True):
             allowed = FileAccess(write, path, path).refusal(chain) is None
             assert (plan.grants(path, write=write) and not plan.denies(path)) == allowed
+
+
+def test_a_package_cache_keeps_its_name_from_release_to_release():
+    chain = Chain([Link(Profile("p", fs="none", network=False), 0, "/", {"A": "b"}, ())])
+    assert _folder(["npx", "a"], rights_of(chain), "/s") == "/s/packages/e1f2cd8b1dd7d400d00ae0f3"

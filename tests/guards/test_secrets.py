@@ -264,3 +264,9 @@ def test_a_learned_profile_keeps_the_programs_secrets(pipe, web):
     assert [seen.headers["Authorization"] for seen in web.requests] == [f"Bearer {TOKEN}"] * 2
     learned = tomllib.loads((pipe.folder / "p.toml").read_text())
     assert (learned["secrets"], learned["env"]) == ({"TOKEN": ["127.0.0.1"]}, [])
+
+
+def test_learning_shows_no_part_of_a_token_in_a_long_command(pipe):
+    pipe.write("main.pipe", f'exec ("true | true {"x" * 33} " ++ (env "TOKEN"))')
+    outcome = pipe.run("learn", "-o", "p.toml", "main.pipe", env={"TOKEN": TOKEN})
+    assert "needs a shell" in outcome.stderr and TOKEN[:7] not in outcome.stderr

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from pipe_lang.errors import Refusal
-from pipe_lang.policy.hosts import HostRule, Target
+from pipe_lang.policy.hosts import HostRule, Target, normal_host
 from pipe_lang.policy.ledger import Ledger
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.paths import parse_globs
@@ -95,3 +95,10 @@ def test_a_dropped_reservation_is_charged_in_full_and_blocks_nobody():
     ledger.reserve(chain, 2, 2)
     assert ledger.reserve(chain, 1, 2).dollars == 1
     assert chain[0].spent == 2
+
+
+@pytest.mark.parametrize("host", ["::8%2..", "::5%6:1].0"])
+def test_an_ipv6_zone_must_be_an_interfaces_name(host):
+    with pytest.raises(ValueError, match="zone"):
+        normal_host(host)
+    assert normal_host("[FE80::1%eth0.2]") == "fe80::1%eth0.2"

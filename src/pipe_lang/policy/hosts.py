@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 _AUTHORITY = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
+_ZONE = re.compile(r"%[a-z0-9_.-]*[a-z0-9_-]\Z")
 _NAT64 = "64:ff9b::/96"
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -34,6 +35,8 @@ def normal_host(host: str) -> str:
             raise ValueError("it is no valid international host name") from None
     host = host.lower().removesuffix(".")
     if (address := address_of(host.removeprefix("[").removesuffix("]"))) is not None:
+        if "%" in str(address) and not _ZONE.search(str(address)):
+            raise ValueError("its IPv6 zone is no interface's name")
         return str(address)
     if len(host) > 253 or not _NAME.fullmatch(host):
         raise ValueError("it is no valid host name")

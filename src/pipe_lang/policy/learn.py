@@ -5,6 +5,7 @@ It comes first in the chain, so it must also grant whatever the program's own pr
 
 import math
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -142,8 +143,12 @@ def _programs(needs: Needs, where: Surroundings, notes: list[str]) -> Keys:
     any_program = False
     if shell_line := next(filter(None, [*needs.shell_commands, *of_the_shell]), None):
         any_program = True
+        # Cut between words: half a token would not be masked.
+        shown = textwrap.shorten(
+            shell_line, 60, placeholder=" ...", break_on_hyphens=False, break_long_words=False
+        )
         notes.append(
-            f"any program may start, in the jail: `{shell_line[:60]}` needs a shell, and "
+            f"any program may start, in the jail: `{shown}` needs a shell, and "
             "exec_whitelist allows none; give each command as plain words to get a list"
         )
     for name, link in needs.own_profiles.items():

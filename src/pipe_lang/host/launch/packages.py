@@ -90,9 +90,11 @@ def _runner(argv: Sequence[str]) -> _Runner | None:
 
 
 def _folder(argv: Sequence[str], rights: Rights | None, state_folder: str) -> str:
+    # A field that is added to Rights is left out while unused, so that caches keep their names.
     stated = [
         sorted(map(repr, value)) if isinstance(value, frozenset) else value
-        for value in (vars(rights).values() if rights else ())
+        for field, value in (vars(rights).items() if rights else ())
+        if (field, value) != ("inspection", None)
     ]
     name = hashlib.sha256(repr((tuple(argv), stated)).encode()).hexdigest()[:24]
     return os.path.join(os.path.realpath(state_folder), "packages", name)

@@ -72,8 +72,11 @@ class Connector:
     def listen(self, event: str, address: ListenRule) -> socket.socket:
         """A listening socket, if the gate admits its address. Raises OSError."""
         self._gate.admit(event, Listening(address))
+        own_ports = self._environment.vault.own_ports
+        # Before it can accept anything, if the port is known by then.
+        own_ports.add(address.port or 0)
         listener = self._bound(address)
-        self._environment.vault.own_ports.add(listener.getsockname()[1])
+        own_ports.add(listener.getsockname()[1])
         return listener
 
     def _bound(self, address: ListenRule) -> socket.socket:
