@@ -10,6 +10,7 @@ from pipe_lang.errors import Fault
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.connections import Connections
+from pipe_lang.mcp.loading import load_sdk
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter
@@ -30,6 +31,7 @@ def mcp_server(catalog: Catalog, name: str, version: str) -> None:
 def mcp_serve_stdio(catalog: Catalog) -> None:
     """Serve on standard input and output until the end of input. Other output goes to stderr."""
     identity = _identity(catalog)
+    load_sdk()
     from pipe_lang.mcp.serve_stdio import serve_stdio
 
     serve_stdio(catalog.context, *identity)
@@ -44,6 +46,7 @@ def mcp_serve_sse(
     The options are `token`, `hosts` and `origins`.
     """
     identity, given = _identity(catalog), Options(interpreter, options, "token", "hosts", "origins")
+    load_sdk()
     from pipe_lang.mcp.serve_http import Admission, serve_http
 
     hosts, origins = given.texts("hosts") or (), given.texts("origins") or ()
