@@ -11,31 +11,25 @@ A function that is passed in may be a builtin. If it fails, the walk ends with i
 called for items that are pushed meanwhile.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable
 from functools import cmp_to_key
-from itertools import islice
 from typing import Any, get_args
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.runtime.access import rounds
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
-from pipe_lang.runtime.calls import quickest
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.runtime.warming import HOT_AFTER
+from pipe_lang.stdlib.comparing import fingerprint, position_of, sort_keys
 from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED, check_items
+from pipe_lang.stdlib.walking import stretches
 from pipe_lang.values import (
     Future,
-    Result,
-    Struct,
     Value,
     display,
-    same,
     settled,
     truthy,
     type_name,
     wrap_int,
 )
-from pipe_lang.values.numbers import parse_number
 
 _SEQUENCES = (str, list, bytes)
 _SIZED = (str, list, dict, bytes)
@@ -104,7 +98,7 @@ def index_of(collection: Value, wanted: Value) -> int:
     if type(collection) is str:
         return collection.find(_string("what to look for in a string", wanted))
     if type(collection) is list:
-        return _position(collection, wanted)
+        return position_of(collection, wanted)
     raise _unsupported("a string or a list", collection)
 
 
@@ -196,7 +190,7 @@ def sorted_by(items: Items, key: Callback) -> list[Value]:
 
     Two keys that are numbers or numeric strings compare by value, and others by display text.
     """
-    keys = _sort_keys([settled(key(item)) for item in items])
+    keys = sort_keys([settled(key(item)) for item in items])
     return [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
 
 
@@ -206,8 +200,8 @@ def unique(items: Items) -> list[Value]:
     kept: list[Value] = []
     lookalikes: dict[Hashable, list[Value]] = {}
     for item in items:
-        earlier = lookalikes.setdefault(_fingerprint(item), [])
-        if not earlier or _position(earlier, item) < 0:
+        earlier = lookalikes.setdefault(fingerprint(item), [])
+        if not earlier or position_of(earlier, item) < 0:
             earlier.append(item)
             kept.append(item)
     return kept
@@ -217,7 +211,7 @@ def unique(items: Items) -> list[Value]:
 def map_(items: list[Value], function: Callback) -> list[Value]:
     """The list of `function item` for each item."""
     results = []
-    for call, some in _stretches(items, function, 1):
+    for call, some in stretches(items, function, 1):
         for item in some:
             results.append(call(settled(item) if type(item) is Future else item))
     return results
@@ -227,7 +221,7 @@ def map_(items: list[Value], function: Callback) -> list[Value]:
 def filter_(items: list[Value], function: Callback) -> list[Value]:
     """The items for which `function item` is neither nil nor false."""
     kept = []
-    for call, some in _stretches(items, function, 1):
+    for call, some in stretches(items, function, 1):
         for item in some:
             if type(item) is Future:
                 item = settled(item)
@@ -240,7 +234,7 @@ def filter_(items: list[Value], function: Callback) -> list[Value]:
 def reduce(items: list[Value], function: Callback, start: Value) -> Value:
     """Fold from the left: beginning with `start`, the total becomes `function total item`."""
     total = start
-    for call, some in _stretches(items, function, 2):
+    for call, some in stretches(items, function, 2):
         for item in some:
             if type(item) is Future:
                 item = settled(item)
@@ -251,7 +245,7 @@ def reduce(items: list[Value], function: Callback, start: Value) -> Value:
 @builtin()
 def each(items: list[Value], function: Callback) -> None:
     """Call `function item` for one item after another."""
-    for call, some in _stretches(items, function, 1):
+    for call, some in stretches(items, function, 1):
         for item in some:
             call(settled(item) if type(item) is Future else item)
 
@@ -297,7 +291,9 @@ def holds(collection: Value, wanted: Value) -> bool:
     if type(collection) is str:
         return _string("what to look for in a string", wanted) in collection
     if type(collection) is list:
-        return (type(wanted) is str and wanted in collection) or _position(collection, wanted) >= 0
+        return (type(wanted) is str and wanted in collection) or position_of(
+            collection, wanted
+        ) >= 0
     raise _unsupported("a string, list or map", collection)
 
 
@@ -321,57 +317,3 @@ def _integer(role: str, value: Value) -> int:
     except Mismatch:
         raise Fault(f"{role} must be an integer, not {type_name(value)}") from None
     return number
-
-
-def _stretches(
-    items: list[Value], function: Callable[..., Value], count: int
-) -> Iterable[tuple[Callable[..., Value], Iterator[Value]]]:
-    """The items as `for` sees them, and what to call for them with `count` arguments.
-
-    A long list comes in two stretches, since the function will have been optimised by the second.
-    """
-    remaining = rounds(items)
-    if len(items) <= 2 * HOT_AFTER:
-        return ((function, remaining),)
-    return ((quickest(function, count), each) for each in (islice(remaining, HOT_AFTER), remaining))
-
-
-def _position(items: list[Value], wanted: Value) -> int:
-    compound = type(wanted) in (list, dict, Result, Struct)
-    for index, item in enumerate(items):
-        if (compound or item == wanted or type(item) is Future) and same(item, wanted):
-            return index
-    return -1
-
-
-def _fingerprint(value: Value, depth: int = 4) -> Hashable:
-    """Equal for values that are the same, and seldom for others. The depth limit ends cycles."""
-    value = settled(value)
-    if not isinstance(value, (list, dict, Result, Struct)):
-        return value
-    if depth == 0:
-        return None
-    if isinstance(value, list):
-        return hash(tuple([_fingerprint(item, depth - 1) for item in value]))
-    if isinstance(value, dict):
-        entries = value.copy().items()
-        return hash(frozenset([(key, _fingerprint(item, depth - 1)) for key, item in entries]))
-    return _fingerprint(value.value if isinstance(value, Result) else value.values, depth - 1)
-
-
-def _sort_keys(keys: list[Value]) -> list[Any]:
-    numbers: list[Any] = [
-        parse_number(key) if type(key) is str else key if type(key) in (int, float) else None
-        for key in keys
-    ]
-    if None not in numbers:
-        return numbers
-    texts = [display(key) for key in keys]
-    if numbers.count(None) >= len(keys) - 1:
-        return texts
-
-    def compare(a: int, b: int) -> int:
-        by: list[Any] = texts if numbers[a] is None or numbers[b] is None else numbers
-        return -1 if by[a] < by[b] else 0
-
-    return list(map(cmp_to_key(compare), range(len(keys))))
