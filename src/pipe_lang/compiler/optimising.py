@@ -10,7 +10,7 @@ from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Frame, Jump
 from pipe_lang.compiler.knowledge import Knowledge
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.program import RULES, compile_nested
+from pipe_lang.compiler.program import RULES, compile_around, nested_in
 from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.units import Unit
@@ -23,6 +23,8 @@ class Optimised(NamedTuple):
     code: CodeType
     # A function's code for callers that pass exactly its parameters, which CPython calls faster.
     exact: CodeType | None
+    # Makes a function of `exact`, with free variables of its own.
+    exact_maker: CodeType | None
     sites: Sequence[Site | None]
 
 
@@ -52,11 +54,13 @@ def optimise(
         body.append(py.keep_free(sorted(free)))
         exact = py.define(running.name, running.parameters, body)
         definitions = [functions.for_any_count(low, node, running, body), exact]
+        definitions.append(py.return_(py.load(running.name)))
         free = [each for each in free if each != running.name]
-    codes = compile_nested(definitions, list(free), label)
+    around = compile_around(definitions, list(free), label)
+    codes = nested_in(around)
     if isinstance(node, tree.For | tree.ForIn):
-        return Optimised(codes[-1], None, low.sites)
-    return Optimised(codes[0], codes[1], low.sites)
+        return Optimised(codes[-1], None, None, low.sites)
+    return Optimised(codes[0], codes[1], around, low.sites)
 
 
 def _loop(low: Lowering, unit: Unit, node: tree.For | tree.ForIn) -> ast.stmt:

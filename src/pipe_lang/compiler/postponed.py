@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipe_lang.compiler import functions, names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.program import RULES, compile_nested
+from pipe_lang.compiler.program import RULES, compile_around, nested_in
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.units import Unit
 from pipe_lang.syntax import tree
@@ -31,7 +31,7 @@ def stub() -> CodeType:
     given = py.load(names.POSTPONED), py.load(_STUB), py.load(names.SURPLUS)
     body: list[ast.stmt] = [py.return_(py.runtime("first_call", *given))]
     definition = py.define(_STUB, [], body, any_count=True)
-    return compile_nested([definition], [names.POSTPONED], "<stub>")[0]
+    return nested_in(compile_around([definition], [names.POSTPONED], "<stub>"))[0]
 
 
 def compile_plainly(unit: Unit, label: str) -> Plain:
@@ -41,4 +41,5 @@ def compile_plainly(unit: Unit, label: str) -> Plain:
     running, body = functions.lower_body(low, unit.node, unit.running.name)
     body.append(py.keep_free([names.POSTPONED]))
     definition = functions.for_any_count(low, unit.node, running, body)
-    return Plain(compile_nested([definition], [names.POSTPONED], label)[0], low.sites, low.units)
+    (code,) = nested_in(compile_around([definition], [names.POSTPONED], label))
+    return Plain(code, low.sites, low.units)

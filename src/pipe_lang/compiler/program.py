@@ -140,16 +140,19 @@ def compile_program(
     )
 
 
-def compile_nested(definitions: list[ast.stmt], free: list[str], label: str) -> list[CodeType]:
-    """The code of functions that have the variables `free` around them."""
-    outer = _compile(ast.Module([py.define(names.REGION, free, definitions)], []), label)
-    return [constant for constant in outer.co_consts if type(constant) is CodeType]
+def compile_around(body: list[ast.stmt], free: list[str], label: str) -> CodeType:
+    """The code of a function that takes the variables `free`, for those that `body` defines."""
+    return _compile(ast.Module([py.define(names.REGION, free, body)], []), label)
+
+
+def nested_in(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if type(constant) is CodeType]
 
 
 def _compile(module: ast.Module, label: str) -> CodeType:
     verify(module)
     code = compile(module, label, "exec", dont_inherit=True, optimize=0)
-    return next(constant for constant in code.co_consts if type(constant) is CodeType)
+    return nested_in(code)[0]
 
 
 def _piece(low: Lowering, statements: Sequence[tree.Statement], last: tree.Statement) -> ast.Module:

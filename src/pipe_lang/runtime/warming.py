@@ -106,14 +106,20 @@ class Warming(Service):
     def hot_function(self, key: int, function: FunctionType) -> Callable[..., Value]:
         """Give `function` the optimised code. It stays the same value."""
         spot = self._spots[key]
-        assert spot.optimised and spot.optimised.exact
-        function.__code__ = spot.optimised.code
-        exact = FunctionType(
-            spot.optimised.exact, function.__globals__, None, None, function.__closure__
-        )
+        optimised, variables = spot.optimised, function.__globals__
+        assert optimised and optimised.exact and optimised.exact_maker
+        function.__code__ = optimised.code
+        if spot.unit.surroundings.scopes:
+            exact = FunctionType(optimised.exact, variables, None, None, function.__closure__)
+            function.__dict__[EXACT] = exact
+            return exact
+        # Python 3.13 speeds up the calls only of a function that a `def` has made.
+        maker = optimised.exact_maker
+        exact = FunctionType(maker, variables)(*[key] * maker.co_argcount)
+        itself = optimised.exact.co_freevars.index(optimised.exact.co_name)
+        (exact.__closure__ or ())[itself].cell_contents = function
         function.__dict__[EXACT] = exact
-        if not spot.unit.surroundings.scopes:
-            spot.namespace.call_exactly(function)
+        spot.namespace.call_exactly(function)
         return exact
 
     def _optimise(self, spot: _Spot, frame: FrameType) -> "Optimised":
