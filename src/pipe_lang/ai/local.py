@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Request, Wire
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.host.models.files import ModelFiles, OpenModel, require_libraries
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 

@@ -10,7 +10,7 @@ from pipe_lang.errors import Fault
 from pipe_lang.gateway.entries import Entry, Remote
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.gateway.upstream import Upstream
-from pipe_lang.host.threads import wait_slice
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.mcp.loading import load_sdk
 from pipe_lang.policy.hosts import is_loopback
 from pipe_lang.tools.toolbox import Toolbox

@@ -6,8 +6,7 @@ import select
 import stat
 from collections.abc import Iterator
 
-from pipe_lang.host.deadlines import deadline_in as deadline_in
-from pipe_lang.host.deadlines import wait_slice
+from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.values.room import make_room
 
 BLOCK_BYTES = 1024 * 1024

@@ -7,9 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from pipe_lang.errors import Fault, Refusal, Stop
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS as WAIT_SLICE_SECONDS
-from pipe_lang.host.deadlines import deadline_in, seconds_until
-from pipe_lang.host.deadlines import wait_slice as wait_slice
+from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.host.interrupts import STARTING, Bell, StoppableThread, interrupt
 from pipe_lang.policy.scope import Scope
 from pipe_lang.values.room import ROOM

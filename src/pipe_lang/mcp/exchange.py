@@ -15,9 +15,9 @@ from typing import Any
 from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.message_limits import sendable
 from pipe_lang.mcp.peer import Peer

@@ -15,9 +15,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
-from pipe_lang.host.threads import wait_slice
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect

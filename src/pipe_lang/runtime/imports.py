@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pipe_lang.errors import Fault, ParseError, PipeError
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.host.modules import ModuleNotFound
-from pipe_lang.host.threads import WAIT_SLICE_SECONDS
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
 from pipe_lang.runtime.script_error import ScriptError

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import httpcore2
 
+from pipe_lang.host.deadlines import deadline_in
 from pipe_lang.host.failures import os_text
 from pipe_lang.host.host import Host
 from pipe_lang.host.net.sockets import patiently, secured
-from pipe_lang.host.streams import deadline_in
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from typing import cast
 import httpcore2
 import httpx2
 
+from pipe_lang.host.deadlines import deadline_in
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.pools import Pools, Route
 from pipe_lang.host.http.sending import Admitted, Body, as_httpx_errors, send
 from pipe_lang.host.http.toll import Toll
 from pipe_lang.host.net.proxies import proxy_for
-from pipe_lang.host.streams import deadline_in
 from pipe_lang.policy.hosts import Target, normal_host, path_segments
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.scope import Chain

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from pipe_lang.host.threads import wait_slice
+from pipe_lang.host.deadlines import wait_slice
 
 T = TypeVar("T")
 

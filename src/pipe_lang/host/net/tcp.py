@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.deadlines import deadline_in
 from pipe_lang.host.failures import reported
 from pipe_lang.host.gate import Request
 from pipe_lang.host.host import Host
 from pipe_lang.host.net.sockets import secured
-from pipe_lang.host.streams import deadline_in, is_ready
+from pipe_lang.host.streams import is_ready
 from pipe_lang.policy.hosts import ListenRule, Target, join_authority
 from pipe_lang.policy.network_access import Connection, Listening
 from pipe_lang.values import Handle
