@@ -1,5 +1,7 @@
 """Which command the words choose."""
 
+import os
+import re
 import subprocess
 import sys
 
@@ -95,3 +97,23 @@ def test_a_script_loads_no_command(pipe):
     command = [sys.executable, "-X", "importtime", PIPE, pipe.folder / "hello.pipe"]
     log = subprocess.run(command, capture_output=True, text=True, env=pipe.env, check=True).stderr
     assert "pipe_lang.cli.flags" in log and "pipe_lang.cli.commands" not in log
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("line", ["--help", "check -c 1", "init module", "repl", "ast -c 1"])
+def test_a_full_standard_output_is_named(pipe, line):
+    with open("/dev/full", "wb") as full:
+        child = pipe.start(*line.split(), stdout=full)
+    errors = child.communicate(timeout=60)[1]
+    assert re.fullmatch(rb"pipe: .*write standard output: no space left on device\n", errors)
+    assert child.returncode == 1
+
+
+def test_a_command_writes_utf8_whatever_the_locale(pipe):
+    outcome = pipe.run("new", "é.pipe", env={"PYTHONIOENCODING": "ascii"})
+    assert outcome.lines[0] == "Created é.pipe"
+
+
+def test_no_terminal_obeys_the_error_of_a_test_file(pipe):
+    pipe.write("a_test.pipe", 'raise "\x1b[2J"')
+    assert "FAIL a_test.pipe (a_test.pipe: \\x1b[2J" in pipe.run("test").stdout

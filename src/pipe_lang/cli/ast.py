@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipe_lang.cli.options import OptionParser, asks_for_help
-from pipe_lang.cli.output import write_text
+from pipe_lang.cli.output import write, write_text
 from pipe_lang.cli.sources import for_each_source, read_source, with_deep_stack
 from pipe_lang.host.config.saved_text import saved_text
 from pipe_lang.syntax import tree
@@ -23,7 +23,7 @@ The path - is standard input. The layout is for people, and may change.
 
 def main(words: list[str]) -> int:
     if asks_for_help(words):
-        write_text([HELP])
+        write(HELP)
         return 0
     parser = OptionParser("ast")
     parser.add_argument("-c", dest="source")

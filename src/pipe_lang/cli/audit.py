@@ -17,7 +17,7 @@ from pipe_lang.audit.verifying import verify
 from pipe_lang.audit.wording import counted
 from pipe_lang.cli.audit_flags import HELP, parse_audit_flags
 from pipe_lang.cli.options import asks_for_help
-from pipe_lang.cli.output import write_text
+from pipe_lang.cli.output import write, write_text
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import PipeError
 from pipe_lang.host.trail import trail_files
@@ -26,7 +26,7 @@ from pipe_lang.values.text import printable
 
 def main(words: list[str]) -> int:
     if asks_for_help(words):
-        write_text([HELP])
+        write(HELP)
         return 0
     if words[:1] == ["list"]:
         return _list(parse_audit_flags("list", words[1:]))

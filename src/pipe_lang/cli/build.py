@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import takewhile
 
-from pipe_lang.cli.flags import Flags, UsageError, next_value, parse_flags
-from pipe_lang.cli.module_commands import gated_host, note, operands, say
+from pipe_lang.cli.flags import Flags, UsageError, own_values, parse_flags
+from pipe_lang.cli.module_commands import gated_host, note, operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.cli.session import run_script, runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.errors import Fault, ParseError
@@ -27,23 +29,16 @@ _OWN_FLAGS = ("-o", "--embed-file")
 
 
 def main(words: list[str]) -> int:
-    own: dict[str, list[str]] = {name: [] for name in _OWN_FLAGS}
-    others: list[str] = []
-    rest = iter(words)
-    for word in rest:
-        name, equals, attached = word.partition("=")
-        if word == "--run":
-            flags = parse_flags(others, "build")
-            if flags.has_script or any(own.values()) or (built := next(rest, None)) is None:
-                raise UsageError("write: pipe build [flags] --run BUILT [args]")
-            return _run(flags, built, list(rest))
-        if name in own:
-            own[name].append(attached if equals else next_value(name, rest))
-        else:
-            others += [word, *rest] if word == "--" else [word]
+    own, others = own_values(words, _OWN_FLAGS, until=("--", "--run"))
+    if "--run" in takewhile(lambda word: word != "--", others):
+        at = others.index("--run")
+        flags, built = parse_flags(others[:at], "build"), others[at + 1 :]
+        if flags.has_script or any(own.values()) or not built:
+            raise UsageError("write: pipe build [flags] --run BUILT [args]")
+        return _run(flags, built[0], built[1:])
     flags = parse_flags(others, "build", _OWN_FLAGS)
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     script, output = operands(flags, "build", "", "")
     if not script or len(outputs := [*filter(None, [output]), *own["-o"]]) > 1:

@@ -1,7 +1,6 @@
 """`pipe check`: what a program can do and what is wrong with it, without running it."""
 
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from pipe_lang.analysis import Diagnostic, Report, Use, check
 from pipe_lang.analysis.findings import ERROR, WARNING
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
+from pipe_lang.cli.output import write
 from pipe_lang.cli.report import excerpt
 from pipe_lang.cli.session import profiles_of
 from pipe_lang.errors import Position
@@ -16,7 +16,7 @@ from pipe_lang.host.inspection import Inspector
 from pipe_lang.values.text import printable
 
 JSON_VERSION = 1
-USAGE = """\
+HELP = """\
 Usage: pipe check [--json] [--sandbox-profile NAME] FILE...
 
 Lists what each program and its tools can do, and what is sure or likely to go wrong. It runs
@@ -33,7 +33,7 @@ Mask = Callable[[str], str]
 def main(words: list[str]) -> int:
     flags = parse_flags([word for word in words if word != "--json"])
     if flags.asks_for_help:
-        print(USAGE, end="")
+        write(HELP)
         return 0
     files = [flags.file or "-c", *flags.args]
     if stray := next((word for word in flags.args if word.startswith("-")), None):
@@ -48,7 +48,7 @@ def main(words: list[str]) -> int:
                 text = json.dumps(_as_json(file, report, inspector.masked))
             else:
                 text = "\n".join(_as_text(file, report, inspector.masked))
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+        write(text + "\n")
         status |= report.number_of(ERROR) > 0
     return status
 

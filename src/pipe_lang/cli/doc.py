@@ -1,7 +1,7 @@
 """`pipe doc`: Markdown from `--!` comments, or the reference of the builtins."""
 
 from pipe_lang.cli.options import OptionParser, asks_for_help
-from pipe_lang.cli.output import write_text
+from pipe_lang.cli.output import write, write_text
 from pipe_lang.cli.session import write_error
 from pipe_lang.cli.sources import for_each_source, read_source, with_deep_stack
 from pipe_lang.host.config.saved_text import saved_text
@@ -21,7 +21,7 @@ that opens the file, and stands above no definition, describes the file. Nothing
 
 def main(words: list[str]) -> int:
     if asks_for_help(words):
-        write_text([HELP])
+        write(HELP)
         return 0
     parser = OptionParser("doc")
     parser.add_argument("--builtins", action="store_true")

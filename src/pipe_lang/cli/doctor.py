@@ -15,11 +15,14 @@ from pathlib import Path
 from socketserver import TCPServer
 from typing import Any, NamedTuple
 
+from pipe_lang.cli.output import say, write
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.host.host import Host, Options
 from pipe_lang.host.launch.launcher import DEFAULT_BACK_END
 from pipe_lang.host.processes import Processes
 from pipe_lang.values.text import printable
+
+HELP = "Usage: pipe doctor\n\nTries each kind of sandbox rule on a child process.\n"
 
 _SUPERVISED = DEFAULT_BACK_END == "supervised"
 _FOLDERS = "Landlock" if _SUPERVISED else "Seatbelt"
@@ -41,27 +44,28 @@ class _EmptyPage(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def main(arguments: list[str]) -> int:
+def main(words: list[str]) -> int:
     """Exits with 0 if every kind of rule is enforced, and with 1 if not."""
-    if arguments in (["-h"], ["--help"]):
-        print("Usage: pipe doctor\n\nTries each kind of sandbox rule on a child process.")
+    if words in (["-h"], ["--help"]):
+        write(HELP)
         return 0
-    if arguments:
-        raise Fault(f"doctor takes no arguments, got '{arguments[0]}'")
+    if words:
+        raise Fault(f"doctor takes no arguments, got '{words[0]}'")
     system = os.uname()
-    print(f"{system.sysname} {system.release} on {system.machine}, back end: {DEFAULT_BACK_END}\n")
+    machine = f"{system.sysname} {system.release} on {system.machine}"
+    write(f"{machine}, back end: {DEFAULT_BACK_END}\n\n")
     with _stage() as (host, trials):
         results = [(trial.rule, *_verdict(host, trial)) for trial in trials]
         results.append(("timeout ends the whole tree", *_timeout_verdict(host)))
     reasons = dict.fromkeys(detail for _, verdict, detail in results if verdict == "child refused")
     for rule, verdict, detail in results:
-        print(printable(f"{rule:<34}{verdict:<15}{'' if detail in reasons else detail}".rstrip()))
+        say(f"{rule:<34}{verdict:<15}{'' if detail in reasons else detail}".rstrip())
     for reason in reasons:
-        print(f"\nChildren are refused because {printable(reason)}.")
+        write(f"\nChildren are refused because {printable(reason)}.\n")
     if all(verdict == "enforced" for _, verdict, _ in results):
-        print("\nEvery kind of rule is enforced on children.")
+        write("\nEvery kind of rule is enforced on children.\n")
         return 0
-    print("\nPipe's own builtins obey every rule regardless.")
+    write("\nPipe's own builtins obey every rule regardless.\n")
     return 1
 
 

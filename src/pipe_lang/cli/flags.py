@@ -75,7 +75,7 @@ def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str
             _take_plain(flags, [word, *rest] if flags.has_script else list(rest))
         elif is_ours and not (forwarded and name in _ONLY_BEFORE_SCRIPT):
             if name in WITH_VALUE:
-                _take_value(flags, name, attached if equals else next_value(name, rest))
+                _take_value(flags, name, attached if equals else _next_value(name, rest))
             elif word == "--sandbox":
                 flags.profiles.append("strict")
             else:
@@ -99,7 +99,22 @@ def _take_plain(flags: Flags, words: list[str]) -> None:
     flags.args += words
 
 
-def next_value(name: str, rest: Iterator[str]) -> str:
+def own_values(
+    words: Sequence[str], names: Sequence[str], *, until: Sequence[str] = ()
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The values of a command's own flags before any word of `until`, and all the other words."""
+    values: dict[str, list[str]] = {name: [] for name in names}
+    others, rest = [], iter(words)
+    for word in rest:
+        name, equals, attached = word.partition("=")
+        if name in values:
+            values[name].append(attached if equals else _next_value(name, rest))
+        else:
+            others += [word, *rest] if word in until else [word]
+    return values, others
+
+
+def _next_value(name: str, rest: Iterator[str]) -> str:
     value = next(rest, None)
     # Swallowing `--sandbox` as a forgotten value would run the script unrestricted.
     if value is None or (name != "-c" and value.startswith("--")):

@@ -4,7 +4,7 @@ import codecs
 from argparse import Namespace
 
 from pipe_lang.cli.options import OptionParser, asks_for_help
-from pipe_lang.cli.output import write_bytes, write_text
+from pipe_lang.cli.output import write, write_bytes, write_text
 from pipe_lang.cli.rewriting import rewrite
 from pipe_lang.cli.session import write_error
 from pipe_lang.cli.sources import STANDARD_INPUT, for_each_source, read_source, with_deep_stack
@@ -35,7 +35,7 @@ _ENCODINGS = (
 
 def main(words: list[str]) -> int:
     if asks_for_help(words):
-        write_text([HELP])
+        write(HELP)
         return 0
     options, paths = _parse(words)
     filters = paths == [STANDARD_INPUT] and not options.check

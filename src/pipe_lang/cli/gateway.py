@@ -3,9 +3,11 @@
 import os
 import shlex
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from pipe_lang.cli.flags import Flags, UsageError, next_value, parse_flags
+from pipe_lang.cli.flags import Flags, UsageError, own_values, parse_flags
+from pipe_lang.cli.output import write
 from pipe_lang.cli.session import runtime_for
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.gateway import client_entry
@@ -45,53 +47,45 @@ _WITH_VALUE = ("--http", "--http-host", "--cwd")
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
 
 
-@dataclass
-class Request:
-    flags: Flags = field(default_factory=Flags)
-    job: str | None = None
+class Request(NamedTuple):
+    flags: Flags
+    job: str | None
     # The values of our own flags, each in the order given.
-    values: dict[str, list[str]] = field(default_factory=dict)
+    values: dict[str, list[str]]
 
     @property
     def http(self) -> Http | None:
-        if "--http" not in self.values:
+        if not self.values["--http"]:
             return None
         address = self.values["--http"][-1]
         address = f":{address}" if address.isdecimal() else address
-        return Http(address, self.values.get("--http-host", []))
+        return Http(address, self.values["--http-host"])
 
 
 def parse(words: list[str]) -> Request:
-    request, shared, rest = Request(), [], iter(words)
-    for word in rest:
-        name, equals, attached = word.partition("=")
-        if name in _WITH_VALUE:
-            value = attached if equals else next_value(name, rest)
-            request.values.setdefault(name, []).append(value)
-        elif word not in _JOBS:
-            shared.append(word)
-        elif request.job not in (None, word):
-            raise UsageError(f"give {request.job} or {word}, one at a time")
-        else:
-            request.job = word
-    request.flags = flags = parse_flags(shared, command="gateway", own_flags=_JOBS + _WITH_VALUE)
+    values, others = own_values(words, _WITH_VALUE)
+    jobs = list(dict.fromkeys(word for word in others if word in _JOBS))
+    if len(jobs) > 1:
+        raise UsageError(f"give {jobs[0]} or {jobs[1]}, one at a time")
+    shared = [word for word in others if word not in _JOBS]
+    flags = parse_flags(shared, command="gateway", own_flags=_JOBS + _WITH_VALUE)
     if flags.switches - _SHARED_SWITCHES or flags.source or flags.ai_host or flags.ai_provider:
         raise UsageError("the gateway runs no program and no model; see pipe gateway --help")
     if flags.args:
         raise UsageError(f"the gateway takes one configuration, and '{flags.args[0]}' is a second")
-    return request
+    return Request(flags, next(iter(jobs), None), values)
 
 
 def main(words: list[str]) -> int:
     request = parse(words)
     flags = request.flags
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     if flags.file is None:
         raise UsageError("name the client's MCP configuration; see pipe gateway --help")
     start_timeout(flags.timeout)
-    for folder in request.values.get("--cwd", []):
+    for folder in request.values["--cwd"]:
         with reported("open", folder):
             os.chdir(os.path.expanduser(folder))
     # A client passes its arguments through no shell.
@@ -101,9 +95,8 @@ def main(words: list[str]) -> int:
     trail = None if request.job == "--print-config" else flags.audit_file
     # The gateway enters the profiles itself, once it knows which files to hide from its servers.
     with runtime_for(replace(flags, profiles=[], audit_file=trail), []) as runtime:
-        return (
-            0 if runtime.engine.perform(lambda: _do(runtime.engine.context, request, path)) else 1
-        )
+        engine = runtime.engine
+        return 0 if engine.perform(lambda: _do(engine.context, request, path)) else 1
 
 
 def _do(context: Context, request: Request, path: str) -> bool:

@@ -3,7 +3,8 @@
 import os
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.module_commands import operands, say
+from pipe_lang.cli.module_commands import operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.host.library.listing import merge_into_registry
 from pipe_lang.host.library.registry import REGISTRY_FILE
 from pipe_lang.host.modules import is_url
@@ -21,7 +22,7 @@ Without BASE the URLs are relative to the registry's own, which Go Pipe may not 
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "gen-registry")
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     folder, base = operands(flags, "gen-registry", "", "")
     if base and not is_url(base):

@@ -3,7 +3,8 @@
 import os
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands, say
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.host.library.fetching import fetch, save
 from pipe_lang.host.modules import is_url
 
@@ -19,7 +20,7 @@ offline and under any profile. For dependencies and checksums, see pipe install.
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "get")
     if flags.asks_for_help:
-        print(HELP + DOWNLOAD_HELP, end="")
+        write(HELP + DOWNLOAD_HELP)
         return 0
     (wanted,) = operands(flags, "get", "")
     if not wanted:

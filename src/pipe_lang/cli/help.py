@@ -2,6 +2,7 @@
 
 from pipe_lang.cli.commands import MODULES, SPELLINGS, advice_on, run_command
 from pipe_lang.cli.flags import UsageError
+from pipe_lang.cli.output import write
 
 HELP = """\
 Pipe: a scripting language in which an AI agent and its sandbox are one program.
@@ -59,7 +60,7 @@ Go Pipe's spellings, such as -fmt and -test, work too.
 def main(words: list[str]) -> int:
     topics = [word for word in words if word not in ("-h", "--help")]
     if not topics or topics[0] == "help":
-        print(HELP, end="")
+        write(HELP)
         return 0
     command = SPELLINGS.get(topics[0], topics[0])
     if command not in MODULES:

@@ -4,7 +4,8 @@ import os
 import re
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.module_commands import operands, say
+from pipe_lang.cli.module_commands import operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.host.config.whole_files import create_files, json_bytes
 from pipe_lang.host.library.manifest import MANIFEST_FILE, MODULE_FILE
 from pipe_lang.host.library.versions import NAME, NAME_RULE
@@ -37,7 +38,7 @@ print (hello "world")
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "init")
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     (folder,) = operands(flags, "init", "")
     own_name = os.path.basename(os.path.abspath(folder))

@@ -1,7 +1,8 @@
 """`pipe install`: fetch the dependencies of a `pipe.json`, and lock them."""
 
 from pipe_lang.cli.flags import parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands, say
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.host.library.installing import Installation
 
 HELP = """\
@@ -16,7 +17,7 @@ must match its checksum; delete pipe.lock to upgrade. If anything fails, nothing
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "install")
     if flags.asks_for_help:
-        print(HELP + DOWNLOAD_HELP, end="")
+        write(HELP + DOWNLOAD_HELP)
         return 0
     (folder,) = operands(flags, "install", "")
     with gated_host(flags, "install") as host:

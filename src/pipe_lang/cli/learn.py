@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pipe_lang.analysis import check
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
+from pipe_lang.cli.output import write
 from pipe_lang.cli.session import run_script, runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.host.config.profile_file import check_writable, write_profile
@@ -13,7 +14,7 @@ from pipe_lang.host.inspection import Inspector
 from pipe_lang.host.observer import Observer
 from pipe_lang.values.text import printable
 
-USAGE = """\
+HELP = """\
 Usage: pipe learn -o PROFILE [--env NAME] [flags] FILE [args]
 
 Runs the program once, with every right, and writes the smallest profile under which that run
@@ -57,7 +58,7 @@ def parse(words: list[str]) -> Request:
 def main(words: list[str]) -> int:
     flags, output, variables = parse(words)
     if flags.asks_for_help:
-        print(USAGE, end="")
+        write(HELP)
         return 0
     start_timeout(flags.timeout)
     check_writable(output)

@@ -1,8 +1,10 @@
 """`pipe lsp`: the language server."""
 
 from pipe_lang.cli.flags import UsageError
+from pipe_lang.cli.options import asks_for_help
+from pipe_lang.cli.output import write
 
-USAGE = """\
+HELP = """\
 Usage: pipe lsp [--stdio]
 
 The language server, which an editor starts and talks to over standard input and output. It gives
@@ -13,8 +15,8 @@ Helix.
 
 
 def main(words: list[str]) -> int:
-    if "-h" in words or "--help" in words:
-        print(USAGE, end="")
+    if asks_for_help(words):
+        write(HELP)
         return 0
     for word in words:
         # The protocol suggests both flags, and editors pass them unasked.

@@ -25,10 +25,7 @@ def main() -> NoReturn:
 def _reporting_errors(words: list[str]) -> int:
     end_on_signals()
     try:
-        status = _dispatch(words)
-        if sys.stdout is not None:
-            sys.stdout.flush()
-        return status
+        return _dispatch(words)
     except PipeError as error:
         write_error(f"pipe: {printable(error.text)}")
     except BrokenPipeError:

@@ -35,10 +35,5 @@ def gated_host(flags: Flags, command: str) -> Iterator[Host]:
             yield host
 
 
-def say(line: str) -> None:
-    """Much of what these commands print comes from strangers, so no terminal may obey it."""
-    print(printable(line), flush=True)
-
-
 def note(line: str) -> None:
     write_error(f"note: {printable(line)}")

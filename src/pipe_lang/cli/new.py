@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
-from pipe_lang.cli.flags import UsageError, next_value, parse_flags
-from pipe_lang.cli.module_commands import operands, say
+from pipe_lang.cli.flags import UsageError, own_values, parse_flags
+from pipe_lang.cli.module_commands import operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.host.config.whole_files import create_files
 
 HELP = """\
@@ -38,16 +39,11 @@ _EXAMPLES: Mapping[str, _Example] = {
 
 
 def main(words: list[str]) -> int:
-    chosen, others, rest = "starter", [], iter(words)
-    for word in rest:
-        name, equals, attached = word.partition("=")
-        if name == "--example":
-            chosen = attached if equals else next_value(name, rest)
-        else:
-            others.append(word)
+    own, others = own_values(words, ["--example"])
+    chosen = own["--example"][-1] if own["--example"] else "starter"
     flags = parse_flags(others, "new", ["--example"])
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     if not (example := _EXAMPLES.get(chosen)):
         raise UsageError(f"there is no example '{chosen}'; choose {' or '.join(_EXAMPLES)}")

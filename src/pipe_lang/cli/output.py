@@ -5,6 +5,18 @@ from collections.abc import Iterable
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.failures import os_text
+from pipe_lang.values.text import printable
+
+
+def write(text: str) -> None:
+    """For a message, whose loss to a closed standard output is no failure."""
+    if sys.stdout is not None:
+        write_text([text])
+
+
+def say(line: str) -> None:
+    """For a line with text from strangers in it, which no terminal may obey."""
+    write(printable(line) + "\n")
 
 
 def write_text(pieces: Iterable[str]) -> None:

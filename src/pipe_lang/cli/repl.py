@@ -5,29 +5,30 @@ from dataclasses import replace
 from typing import BinaryIO, cast
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.interactive.commands import HELP
+from pipe_lang.cli.interactive import commands
 from pipe_lang.cli.interactive.evaluator import Evaluator
 from pipe_lang.cli.interactive.history import History
 from pipe_lang.cli.interactive.loop import Loop, Reader
 from pipe_lang.cli.interactive.plain_reader import PlainReader
 from pipe_lang.cli.interactive.standard_input import StandardInput
+from pipe_lang.cli.output import write
 from pipe_lang.cli.session import runtime_for
 from pipe_lang.cli.signals import start_timeout
 
-USAGE = f"""\
+HELP = f"""\
 Usage: pipe repl [flags]
        pipe [flags]
 
 Runs Pipe as you type it, and shows each value. The flags are those of a program (see pipe --help):
 a profile, given with --sandbox-profile or entered with set_sandbox, holds for the whole session.
 
-{HELP}"""
+{commands.HELP}"""
 
 
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "repl")
     if flags.asks_for_help:
-        print(USAGE, end="")
+        write(HELP)
         return 0
     if flags.has_script:
         raise UsageError("repl takes no program; start it, then type :load FILE")

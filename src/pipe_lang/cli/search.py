@@ -1,7 +1,8 @@
 """`pipe search`: list the registry's modules."""
 
 from pipe_lang.cli.flags import parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands, say
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.errors import Fault
 from pipe_lang.host.library.downloads import Downloads
 from pipe_lang.host.library.registry import Entry, Registry, entry_of
@@ -19,7 +20,7 @@ _MAX_FAULTS = 5
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "search")
     if flags.asks_for_help:
-        print(HELP + DOWNLOAD_HELP, end="")
+        write(HELP + DOWNLOAD_HELP)
         return 0
     (term,) = operands(flags, "search", "")
     with gated_host(flags, "search") as host:

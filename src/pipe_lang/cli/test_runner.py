@@ -5,7 +5,8 @@ import os
 from dataclasses import replace
 
 from pipe_lang.cli.flags import Flags, parse_flags
-from pipe_lang.cli.report import describe
+from pipe_lang.cli.output import write
+from pipe_lang.cli.report import describe, harmless
 from pipe_lang.cli.session import runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.errors import ParseError, PipeError
@@ -23,7 +24,7 @@ The flags are those of a run, such as --sandbox-profile and --timeout: see pipe 
 def main(words: list[str]) -> int:
     flags = parse_flags(words)
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     if "--version" in flags.switches:
         from pipe_lang.cli import version
@@ -36,7 +37,7 @@ def main(words: list[str]) -> int:
         write_error("No test files found (*_test.pipe or *.test.pipe)")
         return 1
     passed = sum(_passes(flags, file) for file in files)
-    print(f"\n{passed} passed, {len(files) - passed} failed, {len(files)} total", flush=True)
+    write(f"\n{passed} passed, {len(files) - passed} failed, {len(files)} total\n")
     return 0 if passed == len(files) else 1
 
 
@@ -59,5 +60,5 @@ def _passes(flags: Flags, file: str) -> bool:
             verdict, passed = f"FAIL {file} ({error.text})", False
             if isinstance(error, ParseError):
                 write_error(describe(error))
-        runtime.call("print_raw", verdict + "\n")
+        runtime.call("print_raw", harmless(verdict) + "\n")
     return passed

@@ -4,7 +4,8 @@ import os
 from contextlib import closing
 
 from pipe_lang.cli.flags import parse_flags
-from pipe_lang.cli.module_commands import note, operands, say
+from pipe_lang.cli.module_commands import note, operands
+from pipe_lang.cli.output import say, write
 from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import ParseError
@@ -23,7 +24,7 @@ exports and dependencies. Nothing is run or downloaded. The default is the worki
 def main(words: list[str]) -> int:
     flags = parse_flags(words, "validate")
     if flags.asks_for_help:
-        print(HELP, end="")
+        write(HELP)
         return 0
     (folder,) = operands(flags, "validate", "")
     manifest = read_manifest(folder)

@@ -19,7 +19,8 @@ from pipe_lang.cli.interactive.commands import is_command
 from pipe_lang.cli.interactive.completion import SessionCompleter
 from pipe_lang.cli.interactive.highlighting import Highlighter
 from pipe_lang.cli.interactive.history import History
-from pipe_lang.cli.interactive.output import CONTINUATION, PROMPT, write
+from pipe_lang.cli.interactive.prompts import CONTINUATION, PROMPT
+from pipe_lang.cli.output import write
 
 
 class LineEditor:

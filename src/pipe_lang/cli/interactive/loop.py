@@ -8,7 +8,7 @@ from pipe_lang.cli.flags import UsageError
 from pipe_lang.cli.interactive.commands import HELP, SHORT_FORMS
 from pipe_lang.cli.interactive.evaluator import Evaluator
 from pipe_lang.cli.interactive.history import KEPT_ENTRIES, History
-from pipe_lang.cli.interactive.output import write
+from pipe_lang.cli.output import write
 from pipe_lang.cli.report import describe, harmless
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import PipeError

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from pipe_lang.analysis.editing.pending import Pending
 from pipe_lang.cli.interactive.commands import is_command
-from pipe_lang.cli.interactive.output import CONTINUATION, PROMPT, write
+from pipe_lang.cli.interactive.prompts import CONTINUATION, PROMPT
 from pipe_lang.cli.interactive.standard_input import StandardInput
+from pipe_lang.cli.output import write
 from pipe_lang.errors import PipeError
 from pipe_lang.syntax.limits import MAX_SOURCE_BYTES
 from pipe_lang.values import decode
