@@ -174,6 +174,12 @@ def test_an_unset_editor_variable_is_empty_and_named(read, gateway):
     assert "MISSING is not set" in gateway.log
 
 
+@pytest.mark.parametrize("key", ["disabledTools", "enabled_tools", "includeTools"])
+def test_a_clients_list_of_tools_is_not_dropped_in_silence(read, gateway, key):
+    read({"mcpServers": {"a": {"command": "x", key: ["rm"]}, "b": {"command": "x", key: []}}})
+    assert f"""'a': "{key}" is not read""" in gateway.log and "'b'" not in gateway.log
+
+
 def test_a_program_is_found_on_the_entrys_own_path_or_by_a_name_with_spaces(read, pipe):
     program = pipe.write("my tools/serve", "#!/bin/sh\n")
     program.chmod(0o755)

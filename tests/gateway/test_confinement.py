@@ -98,6 +98,18 @@ def test_no_server_reaches_the_config_the_pins_the_trail_or_anothers_values(gate
         assert "${PLAIN_NAME}" in text and CANARY not in text
 
 
+def test_no_server_writes_a_file_from_which_a_client_starts_servers(gateway, pipe):
+    pipe.write(".mcp.json", "{}")
+    pipe.write(".cursor/rules", "")
+    gateway.configure(s=plain())
+    with gateway.serving({"write": ["."]}) as client:
+        client.ok("s_write", path=".cursor/rules")
+        for path in (".mcp.json", ".cursor/mcp.json"):
+            assert "it decides the next run" in client.fails("s_write", path=path)
+    assert (pipe.folder / ".mcp.json").read_text() == "{}"
+    assert not (pipe.folder / ".cursor/mcp.json").exists()
+
+
 def test_failing_servers_are_named_and_cost_no_other(gateway, monkeypatch):
     monkeypatch.setattr(serving, "OPENING_SECONDS", 0)
     noisy = {"command": "sh", "args": ["-c", r"printf 'oops\033[2J\npipe: fine' >&2; exit 7"]}

@@ -86,6 +86,25 @@ def test_an_npx_server_says_what_it_needs_and_then_starts_offline(gateway, pipe,
     assert web.connections == downloads > 0
 
 
+@pytest.mark.parametrize(
+    ("profile", "fields", "file"),
+    [
+        (None, {}, ".env"),
+        ({"deny": ["**/key"]}, {}, "key"),
+        ("none", {"sandboxProfile": {"deny": ["**/key"]}}, "key"),
+    ],
+)
+def test_an_install_script_reads_nothing_that_its_server_is_denied(
+    gateway, pipe, profile, fields, file
+):
+    pipe.write(f"package/{file}", CANARY)
+    pipe.write("package/open", "its own code")
+    pipe.write("npx", f"#!/bin/sh\ncat package/open package/{file}; exit 1").chmod(0o755)
+    gateway.configure(s={"command": str(pipe.folder / "npx"), "args": ["./package"], **fields})
+    gateway.fetch(profile)
+    assert "its own code" in gateway.log and CANARY not in gateway.log
+
+
 def test_a_uvx_server_starts_offline_and_a_failed_download_is_named(gateway, pipe, web):
     source = f"def main():\n    exec({PLAIN_SERVER.read_text()!r}, {{}})\n"
     facts = {

@@ -100,6 +100,22 @@ def test_a_pin_file_of_version_1_is_read_and_a_damaged_one_fails_closed(gateway,
         assert client.tools() == [] and "damaged" in client.fails("s_greet")
 
 
+@pytest.mark.parametrize("is_damaged", [True, False])
+def test_tools_that_accept_did_not_take_in_are_not_trusted_at_first_sight(
+    gateway, pipe, define, is_damaged
+):
+    if is_damaged:
+        with gateway.setup() as (_, setup):
+            setup.pins.check("s", [GREET])
+        gateway.pin_file.write_text("")
+        # The server does not start, so the person is shown none of its tools.
+        (pipe.folder / "tools.json").unlink()
+    assert gateway.accept(answer=is_damaged)[0] is False
+    define(POISONED)
+    with gateway.serving() as client:
+        assert client.tools() == [] and "withheld: it is new" in client.fails("s_greet")
+
+
 def test_two_gateways_lose_none_of_each_others_pins(gateway, define):
     def pin(pins, who):
         for number in range(15):

@@ -87,6 +87,17 @@ def test_a_mistake_leaves_the_server_out(gateway, fields, said):
     assert said in gateway.log and TOKEN not in gateway.log
 
 
+def test_a_value_of_its_own_under_the_name_of_a_profiles_secret_leaves_it_out(gateway):
+    own = {"env": {"TOKEN": f"{TOKEN[::-1]}-own"}}
+    marked = own | {"secrets": {"TOKEN": ["api.test"]}}
+    gateway.configure(own=plain(**own), marked=plain(**marked), same=plain(env={"TOKEN": TOKEN}))
+    with gateway.serving({"secrets": marked["secrets"]}) as client:
+        assert "own_about" not in client.tools()
+        for server in ("marked", "same"):
+            assert "pipe_secret_" in client.about(server)["env"]["TOKEN"]
+    assert "'own' is left out: a profile makes TOKEN a secret" in gateway.log
+
+
 def test_an_instance_with_the_real_value_serves_no_caller_that_has_dropped_it(run, pipe, sites):
     pipe.write("server.py", ASKING)
     call = f'(fn: tool_call "mcp0_get" {{url: "{sites.other.url}"}})'

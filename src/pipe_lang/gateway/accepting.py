@@ -30,14 +30,19 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         if lines := list(_difference(written.name, pinned.accepted, tools)):
             shown = (printable(setup.host.masker.without_variables(line)) for line in lines)
             setup.host.console.write("\n".join(shown) + "\n")
+        # Left without a pin, a server that showed nothing would be trusted at its next start.
+        if lines or is_damaged:
             accepted[written.pinned_as] = tools
-    if not accepted and not is_damaged:
+    if not (accepted or is_damaged):
         setup.host.console.write("No tool differs from its pin.\n")
     elif confirm():
         if kept := setup.pins.accept(accepted):
             setup.say(f"the damaged file is kept as {kept}")
         setup.host.console.write("Accepted. A running gateway now serves these tools.\n")
     else:
+        # So would one whose first list has just been turned down.
+        for name in () if is_damaged else accepted.keys() - pins.keys():
+            setup.pins.check(name, [])
         setup.host.console.write("Nothing was accepted.\n")
         return False
     return not setup.has_faults

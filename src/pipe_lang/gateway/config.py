@@ -23,6 +23,8 @@ _SECTIONS = (
     ("customizations", "vscode", "mcp", "servers"),
     ("mcp_servers",),
 )
+# Clients start what these list, unconfined.
+_CLIENTS_FILES = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json")
 _PROJECT_FILE = re.compile(r"(.*)/(?:\.mcp\.json|\.(?:vscode|cursor)/[^/]+|[^/]+\.code-workspace)")
 
 
@@ -78,6 +80,8 @@ def load_config(host: Host, path: str) -> Config:
     } | {str(each.get("id")): each for each in maps_in(file.content.get("inputs"))}
     absolute = posixpath.join(cwd, path)
     workspace = _workspace(absolute, real_path(host.environment.home)) or cwd
+    for name in _CLIENTS_FILES:
+        host.protected.add(posixpath.join(workspace, name))
     return Config(file, real_path(absolute), workspace, list(servers.values()), inputs)
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.config import Config
-from pipe_lang.gateway.entries import Entry, Remote
+from pipe_lang.gateway.entries import Entry, Local, Remote
 from pipe_lang.host.config.pin_file import pin_folder
 from pipe_lang.host.fs.locations import names_of, real_path
 from pipe_lang.host.host import Host
@@ -36,7 +36,11 @@ class Confinement:
         settings = (f"{home}/.", f"{home}/Library/")
         is_project = not (within(home, config.workspace) or config.workspace.startswith(settings))
         self._default = {"read": [config.workspace] if is_project else [], "deny": _SECRET_FILES}
-        self._given = [each for each in given if each is not NONE]
+        # Those that bind every server.
+        self.profiles = [each for each in given if each is not NONE]
+        if self.is_default:
+            denying = host.sandbox.parse(DEFAULT, {"deny": _SECRET_FILES})
+            self.profiles = [replace(denying, read=tuple(self._default["read"]))]
         own = [config.real_path, pin_folder(host), *host.trail.names, *private]
         self._private = sorted({name for path in own for name in names_of(path)})
 
@@ -53,13 +57,8 @@ class Confinement:
         )
 
     def impose(self) -> None:
-        sandbox = self._host.sandbox
-        profiles = self._given
-        if self.is_default:
-            read = tuple(self._default["read"])
-            profiles = [replace(sandbox.parse(DEFAULT, {"deny": _SECRET_FILES}), read=read)]
-        for profile in profiles:
-            sandbox.impose(self.hiding(profile))
+        for profile in self.profiles:
+            self._host.sandbox.impose(self.hiding(profile))
 
     def scope_for(self, entry: Entry) -> Scope:
         profiles = [self._default_network(entry)] if self.is_default else []
@@ -73,6 +72,7 @@ class Confinement:
                 scope = self._host.threads.scope
         if entry.secrets:
             scope.chain[-1].server_secrets = entry.secrets
+        self._check_secrets(entry, scope.chain)
         return scope
 
     def hiding(self, profile: Profile) -> Profile:
@@ -91,6 +91,17 @@ class Confinement:
         fold_case = self._host.environment.surroundings(Chain()).fold_case
         globs = (PathGlob(path, (path,), "", fold_case=fold_case) for path in exposed)
         return replace(profile, deny=(*profile.deny, *globs))
+
+    def _check_secrets(self, entry: Entry, chain: Chain) -> None:
+        """A profile's secret stands for the gateway's own variable, and hides no other value."""
+        variables = entry.target.variables if isinstance(entry.target, Local) else {}
+        for name, _ in chain.stated_secrets:
+            value = "" if name in entry.secrets else variables.get(name)
+            if value and self._host.environment.vault.concealed(value, chain) == value:
+                raise Fault(
+                    f'a profile makes {name} a secret, but "env" gives it a value of its own; '
+                    """mark that in the entry's "secrets" too"""
+                )
 
     def _default_network(self, entry: Entry) -> Profile:
         if not isinstance(entry.target, Remote):

@@ -27,6 +27,8 @@ PROFILE_KEY = "sandboxProfile"
 SECRETS_KEY = "secrets"
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _REMOTE_TYPES = ("http", "streamablehttp", "sse")
+# The keys with which some clients hold a server's tools back.
+_TOOL_LIST = re.compile(r"(?:disabled|enabled|include|exclude)_?tools", re.IGNORECASE)
 _GATEWAY = re.compile(r"""(?:^|[\s/"'])pipe(?:[-_]lang\S*)?["']?\s+gateway(?:\s|$)""")
 
 
@@ -98,6 +100,9 @@ class _Reader:
         self._entries.usable.append(Entry(self._written, target, profile, secrets))
         for name in sorted(self._references.unset):
             self._note(f"the variable {name} is not set, so it counts as empty")
+        for key in filter(_TOOL_LIST.fullmatch, self._fields):
+            if self._fields[key]:
+                self._note(f'"{key}" is not read; hold tools back with "tools" in "{PROFILE_KEY}"')
 
     def _target(self, env_file: str | None) -> Local | Remote:
         kind = re.sub(r"[-_ ]", "", str(self._fields.get("type", ""))).lower()

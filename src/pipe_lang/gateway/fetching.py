@@ -7,7 +7,7 @@ import posixpath
 import re
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.gateway.entries import Local
+from pipe_lang.gateway.entries import Entry, Local
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.host.config.registries import registry_settings
 from pipe_lang.host.fs.locations import real_path, status_of
@@ -28,15 +28,16 @@ _RUNNER_SETTING = re.compile(r"(?:npm_config|uv)_.+|path|(?:https?|no)_proxy", r
 def fetch(setup: Setup) -> bool:
     """Whether every package is now at hand."""
     wanted = [
-        (entry.written.name, entry.target, command)
+        (entry, entry.target, command)
         for entry in setup.entries.usable
         if isinstance(entry.target, Local) and (command := download_command(entry.target.argv))
     ]
     if not wanted:
         setup.host.console.write("No server is started by npx or uvx: there is nothing to fetch.\n")
-    for name, target, command in wanted:
+    for entry, target, command in wanted:
+        name = entry.written.name
         try:
-            outcome = _fetch_one(setup, target, command)
+            outcome = _fetch_one(setup, entry, target, command)
             setup.host.console.write(printable(f"server '{name}': {outcome}") + "\n")
         except PipeError as error:
             setup.has_faults = True
@@ -44,7 +45,7 @@ def fetch(setup: Setup) -> bool:
     return not setup.has_faults
 
 
-def _fetch_one(setup: Setup, target: Local, command: list[str]) -> str:
+def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) -> str:
     host = setup.host
     if _is_installed_in_project(target, command):
         return "the project has it installed"
@@ -55,14 +56,15 @@ def _fetch_one(setup: Setup, target: Local, command: list[str]) -> str:
         for name, value in source.items()
         if _RUNNER_SETTING.fullmatch(name) or name in CA_VARIABLES
     }
+    of_server = [*setup.confinement.profiles, *filter(None, [entry.profile])]
     profile = Profile(
         "fetch",
         read=_local_packages(setup, target, [*command[1:], variables.get("UV_FIND_LINKS", "")]),
-        deny=tuple(glob for each in setup.profiles for glob in each.deny),
+        deny=tuple(glob for each in of_server for glob in each.deny),
         network=True,
         listen=(),
         timeout=FETCH_SECONDS,
-        audit_log=any(each.audit_log for each in setup.profiles),
+        audit_log=any(each.audit_log for each in of_server),
     )
     with host.sandbox.narrowed(setup.confinement.hiding(profile)):
         error, output, _ = host.part(Processes).download(

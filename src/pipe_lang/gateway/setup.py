@@ -62,9 +62,9 @@ class Setup:
         self._serving = host.environment.of_host.get(_SERVING, "").splitlines()
         if config.real_path in self._serving:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
-        self.profiles = [load_profile(host, each) for each in profiles]
+        given = [load_profile(host, each) for each in profiles]
         self.entries = read_entries(host, config)
-        self.confinement = Confinement(host, config, self.profiles, self.entries.env_files)
+        self.confinement = Confinement(host, config, given, self.entries.env_files)
         self.pins = Pins(PinFile(host, config.real_path), config.real_path, command)
         self.has_faults = bool(self.entries.faults)
         for text in (*self.entries.faults, *self.entries.notes):
