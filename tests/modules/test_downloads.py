@@ -50,16 +50,20 @@ def test_a_redirect_is_judged_too(run, registry, web, new_web):
     assert run(f'import "{url}"') == ["1"]
 
 
-def test_https_does_not_become_http(run, pipe, registry, new_web):
+def test_https_does_not_become_http(run, pipe, registry, web, new_web):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(pipe.home / "ca.pem")
     pipe.env["SSL_CERT_FILE"] = str(pipe.home / "ca.pem")
     secure = new_web(certificate=authority.issue_cert("127.0.0.1"))
     secure.routes["/moved.pipe"] = (302, {"Location": registry.serve("/a.pipe", "print 1")}, b"")
     secure.routes["/a.pipe"] = (200, {}, b"print 2")
-    with pytest.raises(PipeError, match="redirected to plain http"):
-        run(f'import "{secure.url}/moved.pipe"')
-    assert run(f'import "{secure.url}/a.pipe"') == ["2"]
+    secure.routes["/detour.pipe"] = (302, {"Location": f"{web.url}/back"}, b"")
+    web.routes["/back"] = (302, {"Location": f"{secure.url}/a.pipe"}, b"")
+    for name in ("detour", "moved"):
+        with pytest.raises(PipeError, match="redirected to plain http"):
+            run(f'import "{secure.url}/{name}.pipe"')
+    assert not web.requests
+    assert run(f'import "{secure.url}/a.pipe"') == run(f'import "{web.url}/back"') == ["2"]
 
 
 def test_confined_code_leaves_no_module_for_a_later_run(run, registry, web, store):

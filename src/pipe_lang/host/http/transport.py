@@ -40,7 +40,8 @@ class GatedTransport(httpx2.BaseTransport):
 
     `seconds` bounds a whole exchange, as the profile's `timeout` does. For an `endless` one, such
     as an event stream, both bound only the wait for the headers, and `timeout` each read.
-    `origin_set_under` marks model traffic: see `Connection`.
+    `origin_set_under` marks model traffic: see `Connection`. With `keeps_tls`, no redirect may
+    lead from `https` to `http`.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class GatedTransport(httpx2.BaseTransport):
         seconds: float | None = None,
         endless: bool = False,
         origin_set_under: Chain | None = None,
+        keeps_tls: bool = False,
     ) -> None:
         self._host = host
         self._pools = host.part(Pools)
@@ -58,6 +60,7 @@ class GatedTransport(httpx2.BaseTransport):
         self._seconds = seconds
         self._endless = endless
         self._origin_set_under = origin_set_under
+        self._keeps_tls = keeps_tls
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         """The response's `pipe_connection` extension is what to judge a later use by."""
@@ -70,6 +73,10 @@ class GatedTransport(httpx2.BaseTransport):
                 return response
             response.close()
             previous, request = request, _redirected(request, response)
+            if self._keeps_tls and (previous.url.scheme, request.url.scheme) == ("https", "http"):
+                raise httpx2.UnsupportedProtocol(
+                    "redirected to plain http, where anyone could alter it"
+                )
             if set_under is not None and request.url.origin != previous.url.origin:
                 # `ai` opens the way to the provider, not to wherever the provider points.
                 set_under = set_under.joined(self._host.gate.chain)

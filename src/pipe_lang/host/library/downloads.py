@@ -42,7 +42,7 @@ class Downloads:
 
         action = f"GET {self.shown(url)}"
         client = httpx2.Client(
-            transport=GatedTransport(self._host, self._event, seconds=_SECONDS),
+            transport=GatedTransport(self._host, self._event, seconds=_SECONDS, keeps_tls=True),
             headers={"User-Agent": "pipe-lang", "Accept-Encoding": "gzip"},
             timeout=None,
             trust_env=False,
@@ -51,9 +51,6 @@ class Downloads:
             with client, client.stream("GET", url) as response:
                 if (status := response.status_code) != 200:
                     raise (NotServed if status in (404, 410) else Fault)(f"{action}: HTTP {status}")
-                last_url = response.extensions["pipe_connection"].detail
-                if response.url.scheme == "https" and not last_url.startswith("https:"):
-                    raise Fault(f"{action}: redirected to plain http, where anyone could alter it")
                 data = bytearray()
                 for piece in response.iter_bytes():
                     data += piece
