@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import sys
 
@@ -11,7 +12,7 @@ from support.gateway import Gateways, plain
 from support.jail import eventually, is_alive, needed, python
 
 from pipe_lang.api import Runtime
-from pipe_lang.errors import Refusal
+from pipe_lang.errors import PipeError, Refusal
 
 SMALL = " ".join(
     json.dumps(str(word))
@@ -63,6 +64,16 @@ def test_a_server_that_is_called_under_a_limit_ends_with_it(runtime):
     assert first == second != outer
     assert eventually(lambda: not is_alive(first))
     assert int(runtime.run('tool_call "s_pid"')) == outer
+
+
+def test_a_server_that_a_limit_ended_says_so_and_starts_afresh(pipe, runtime):
+    os.truncate(pipe.write("large", ""), 500_000_000)
+    pipe.write("small", "fits")
+    runtime.run(f'mcp_use_stdio {SMALL} {{}} "s"')
+    runtime.run('sandbox_profile "q" {max_memory: "64M"}\nset_sandbox "q"')
+    with pytest.raises(PipeError, match=r"the server was ended; E_SANDBOX: max_memory \(64M\)"):
+        runtime.run('tool_call "s_read" {path: "large"}')
+    assert runtime.run('tool_call "s_read" {path: "small"}') == "fits"
 
 
 @pytest.mark.parametrize("files", [{}, {"fs": "none"}])

@@ -71,11 +71,12 @@ class ChildLink(Link):
         self._child.kill()
 
     def why_ended(self) -> str:
-        return self._ending
+        limit = self._child.ended_by
+        return f"the server was ended; {limit}" if limit else self._ending
 
     def evidence(self) -> str:
         tail = self._pipes.stderr_tail if self._pipes else ""
-        refusal = tail and self.explain(tail)
+        refusal = tail and not self._child.ended_by and self.explain(tail)
         return (f"; its stderr ends:\n{tail}" if tail else "") + (f"\n{refusal}" if refusal else "")
 
     def explain(self, text: str) -> str:
