@@ -1,5 +1,6 @@
 """`max_seconds` and `max_memory` stop a program, whatever it does, and nothing outside it."""
 
+import importlib
 import io
 import json
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 from support.attempts import refused, trying
@@ -57,6 +59,8 @@ RUNAWAYS = {
     "same_profile": stubborn('set_sandbox "p"\nwith_sandbox "p" (fn\n    1)'),
     "fresh_entries": 'sandbox_profile "q" {max_seconds: 0.1}\n'
     + stubborn('with_sandbox "q" (fn\n    with_sandbox "p" (fn\n        1))'),
+    "defer_after_an_inner_limit": 'sandbox_profile "q" {max_seconds: 0.01}\n'
+    + f'fn spin\n{textwrap.indent(SPIN, "    ")}\ndefer spin()\nwith_sandbox "q" spin',
     "receive": stubborn("recv (chan 0)"),
     "send": stubborn("send (chan 0) 1"),
     "select": "c: chan 0\nselect\n    | c -> 1",
@@ -70,6 +74,41 @@ RUNAWAYS = {
 def test_max_seconds_stops_the_scope_and_the_caller_goes_on(run, name):
     error, after = run(within("{max_seconds: 0.1}", RUNAWAYS[name], 'print "after"'))
     assert refused(error, OUT_OF_TIME) and after == "after"
+
+
+@pytest.mark.parametrize(
+    "step", ["sort {}", "sort (push {} 1)", "sorted_by {} to_str", 'contains {} (long ++ "c")']
+)
+def test_comparing_many_copies_of_long_strings_is_stopped(run, step):
+    before = """
+long: repeat "中" 5000000
+pair: [long ++ "b", long ++ "a"]
+many: map (range 100000) (fn i
+    pair[i % 2])
+print ((sort many[..12])[5] == pair[1]) (contains many (long ++ "a"))
+"""
+    source = within("{max_seconds: 0.1}", stubborn(step.format("many")), before=before)
+    control, error = run(source)
+    assert control == "true true" and refused(error, OUT_OF_TIME)
+
+
+def test_a_library_is_never_left_half_loaded(pipe, monkeypatch):
+    pipe.write("slow_library.py", "import time\nfor _ in range(30):\n    time.sleep(0.01)")
+    monkeypatch.syspath_prepend(pipe.folder)
+
+    def load():
+        """Loads a library on first use, and then never ends."""
+        importlib.import_module("slow_library")
+        while True:
+            time.sleep(0.01)
+
+    with runtime_with(pipe) as runtime:
+        runtime.add_tool(load)
+        runtime.run('ai_tool "warm" "" {} (fn\n    1)\ntool_call "warm"')
+        runtime.run('sandbox_profile "p" {max_seconds: 0.2}')
+        with pytest.raises(Refusal, match="max_seconds"):
+            runtime.run('with_sandbox "p" (fn\n    tool_call "load")')
+    assert sys.modules.pop("slow_library", None)
 
 
 def test_work_within_its_limits_is_left_alone(run):
@@ -288,6 +327,7 @@ def peak_of(pipe, source):
     return lines, int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
+COPIES = 'reduce (range 500) (fn all i: push all all[0]) [repeat "x" 1000000]'
 # Each would take far more than the limit, most of them 500 MB, and then end.
 HOGS = {
     "doubling_string": 's: "x"\nfor i in range 29\n    s: s ++ s',
@@ -297,6 +337,8 @@ HOGS = {
     "split": 'split (repeat "ab," 4000000) ","',
     "repeat": 'repeat "x" 500000000',
     "join": 'join (range 1000) (repeat "x" 500000)',
+    "display": f"to_str ({COPIES})",
+    "tool_arguments": f'ai_tool "t" "" {{}} len\ntool_call "t" {{a: {COPIES}}}',
     "parse_json": 'parse_json ("[" ++ repeat("[],", 2000000) ++ "1]")',
     "read_file": 'read_file "large"',
     "endless_file": 'read_file "/dev/zero"',

@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from types import FrameType
 
 from pipe_lang.errors import Stop
@@ -14,6 +15,9 @@ from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, seconds_until
 STARTING = threading.Lock()
 # From a wait in `Thread.start` down to the top of the stack.
 _FRAMES_IN_START = 3
+# Pipe code may be far deeper, but neither a clean-up nor the loading of a library is.
+_FRAMES_SEARCHED = 300
+_IMPORT_SYSTEM = "<frozen importlib._bootstrap>"
 _FINALIZING_MODULES = ("weakref", "_weakrefset")
 _WOKEN_AT_ONCE = 32
 _SECONDS_A_TURN = 0.005
@@ -61,9 +65,12 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
         frames, handled = sys._current_frames(), sys._current_exceptions()
         for thread in threads:
             ident = thread.ident or 0
-            if ident not in frames or not thread.is_alive() or _is_unwinding(handled.get(ident)):
+            if ident not in frames or not thread.is_alive():
                 continue
-            if _is_delicate(frames[ident]):
+            stack = list(islice(_outwards(frames[ident]), _FRAMES_SEARCHED))
+            if _is_unwinding(handled.get(ident), stack):
+                continue
+            if _is_delicate(stack):
                 reached_all = False
             else:
                 send = ctypes.pythonapi.PyThreadState_SetAsyncExc
@@ -86,25 +93,35 @@ def _wake_in_turn(waiting: Sequence[tuple[threading.Thread, Bell]]) -> None:
         thread.join(_SECONDS_A_TURN)
 
 
-def _is_unwinding(handled: object) -> bool:
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_unwinding(handled: object, stack: Sequence[FrameType]) -> bool:
     """Whether it is cleaning up after a Stop, which a second one would cut short."""
     # Python 3.11 gives the triple of `sys.exc_info`.
     error = handled[1] if isinstance(handled, tuple) else handled
+    if isinstance(error, Stop):
+        return True
     while isinstance(error, BaseException) and not isinstance(error, Stop):
         error = error.__context__
-    return isinstance(error, Stop)
+    # Once the frame that caught it has gone, a Stop is over. What took its place runs `defer`s.
+    trace = error.__traceback__ if isinstance(error, Stop) else None
+    return trace is not None and trace.tb_frame in stack
 
 
-def _is_delicate(top: FrameType) -> bool:
+def _is_delicate(stack: Sequence[FrameType]) -> bool:
+    top = stack[0]
     # At either end of a `with` block, a Stop would leave a lock held or a scope entered.
     if top.f_code.co_name in ("__enter__", "__exit__"):
         return True
     # In a finalizer, Python would print it and drop it.
     if top.f_code.co_name == "__del__" or top.f_globals.get("__name__") in _FINALIZING_MODULES:
         return True
-    frame: FrameType | None = top
-    for _ in range(_FRAMES_IN_START):
-        if frame and frame.f_code is threading.Thread.start.__code__:
-            return True
-        frame = frame and frame.f_back
-    return False
+    # A library that is left half loaded may never work again, for any code in the process.
+    if any(frame.f_code.co_filename == _IMPORT_SYSTEM for frame in stack):
+        return True
+    start = threading.Thread.start.__code__
+    return any(frame.f_code is start for frame in stack[:_FRAMES_IN_START])

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pipe_lang.errors import PipeError, Refusal, Stop
 from pipe_lang.host.deadlines import deadline_in, seconds_until
 from pipe_lang.host.gate import Gate
-from pipe_lang.host.interrupts import interrupt
 from pipe_lang.host.memory import MemoryMeter
 from pipe_lang.host.threads import HELPER, Seat, Threads, bare_thread
 from pipe_lang.policy.scope import Chain, Link, Scope
@@ -210,7 +209,7 @@ class Limits:
                 for thread, seat in self._threads.running.copy().items()
                 if (scope := seat.scope) and (spent := self.spent_in(scope.chain))
             }
-            reached_all = not doomed or interrupt(list(doomed))
+            reached_all = not doomed or self._threads.interrupt(list(doomed))
             for spent, scope in doomed.values():
                 self._record_stop(spent, scope)
         for notify in list(self._on_spent):

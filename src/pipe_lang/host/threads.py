@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -26,6 +27,7 @@ HELPER = "pipe-helper"
 _SECONDS_TO_STOP = 1.0
 _SECONDS_TO_MOVE_ON = 0.01
 _INSISTING_SECONDS = 5.0
+_LONGEST_STEP_SECONDS = 2.0
 
 
 class Job:
@@ -143,6 +145,8 @@ class Threads:
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
         self.running: dict[threading.Thread, Seat] = {}
+        # Until when each thread that is inside `in_one_step` is spared.
+        self._spared: dict[threading.Thread, float | None] = {}
         self._whole_run = Job()
         self._local = _Local(self._whole_run)
         if sys.getrecursionlimit() < RECURSION_LIMIT:
@@ -215,6 +219,24 @@ class Threads:
         while seconds_until(deadline):
             Bell().wait(deadline)
 
+    def in_one_step(self, work: Callable[[], T]) -> T:
+        """For brief work that must not be left half done. A Stop and the run's end wait for it."""
+        thread = threading.current_thread()
+        try:
+            with self.not_while:
+                if self.job.stopped:
+                    raise Stop
+                self._spared[thread] = deadline_in(_LONGEST_STEP_SECONDS)
+            return work()
+        finally:
+            self._spared.pop(thread, None)
+
+    def interrupt(self, doomed: Sequence[threading.Thread]) -> bool:
+        """Make them raise Stop. False if some had to be left for now."""
+        with self.not_while:
+            exposed = [thread for thread in doomed if not seconds_until(self._spared.get(thread))]
+            return interrupt(exposed) and len(exposed) == len(doomed)
+
     def stop(self, job: Job) -> None:
         """From now on the gate admits nothing of `job`, and its threads are made to raise Stop."""
         with self.not_while:
@@ -227,19 +249,18 @@ class Threads:
                 self.running.pop(thread, None)
             if not doomed:
                 return
-            reached_all = interrupt(doomed)
+            reached_all = self.interrupt(doomed)
         with suppress(Fault):
             bare_thread(lambda: self._insist(doomed, reached_all))
 
     def _insist(self, doomed: list[threading.Thread], reached_all: bool) -> None:
         """Python drops a Stop that lands in a finalizer, so repeat it for threads that go on."""
         patience = deadline_in(_INSISTING_SECONDS)
-        while seconds_until(patience) and any(thread.is_alive() for thread in doomed):
+        while (seconds_until(patience) or not reached_all) and any(t.is_alive() for t in doomed):
             deadline = deadline_in(_SECONDS_TO_STOP if reached_all else _SECONDS_TO_MOVE_ON)
             for thread in doomed:
                 thread.join(seconds_until(deadline))
-            with self.not_while:
-                reached_all = interrupt(doomed)
+            reached_all = self.interrupt(doomed)
 
     def _make_room(self, size: int) -> None:
         if self.limits:
@@ -247,6 +268,8 @@ class Threads:
 
     def close(self) -> None:
         self.stop(self._whole_run)
+        while any(map(seconds_until, self._spared.copy().values())):
+            time.sleep(_SECONDS_TO_MOVE_ON)
         if self.limits:
             self.limits.close()
 

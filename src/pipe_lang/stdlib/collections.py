@@ -18,13 +18,19 @@ from typing import Any, get_args
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.stdlib.comparing import fingerprint, position_of, sort_keys
+from pipe_lang.stdlib.comparing import (
+    fingerprint,
+    in_order_of,
+    in_usual_order,
+    is_among,
+    position_of,
+    sort_keys,
+)
 from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED, check_items
 from pipe_lang.stdlib.walking import stretches
 from pipe_lang.values import (
     Future,
     Value,
-    display,
     settled,
     truthy,
     type_name,
@@ -179,9 +185,7 @@ def sort(items: Items, before: Callback | None = None) -> list[Value]:
     if before is not None:
         # Python's sort asks only whether one item is less than another.
         return sorted(items, key=cmp_to_key(lambda a, b: -truthy(before(a, b))))
-    kinds = set(map(type, items))
-    comparable: list[Any] = items
-    return sorted(comparable, key=None if kinds <= {int, float} or kinds == {str} else display)
+    return in_usual_order(items)
 
 
 @builtin()
@@ -190,8 +194,7 @@ def sorted_by(items: Items, key: Callback) -> list[Value]:
 
     Two keys that are numbers or numeric strings compare by value, and others by display text.
     """
-    keys = sort_keys([settled(key(item)) for item in items])
-    return [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
+    return in_order_of(sort_keys([settled(key(item)) for item in items]), items)
 
 
 @builtin()
@@ -291,9 +294,7 @@ def holds(collection: Value, wanted: Value) -> bool:
     if type(collection) is str:
         return _string("what to look for in a string", wanted) in collection
     if type(collection) is list:
-        return (type(wanted) is str and wanted in collection) or position_of(
-            collection, wanted
-        ) >= 0
+        return is_among(collection, wanted)
     raise _unsupported("a string, list or map", collection)
 
 

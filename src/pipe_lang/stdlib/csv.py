@@ -27,6 +27,7 @@ from pipe_lang.runtime.declaration import builtin
 from pipe_lang.stdlib.csv_records import read_table
 from pipe_lang.stdlib.strings import WHITE_SPACE
 from pipe_lang.values import Value, display, type_name
+from pipe_lang.values.room import make_room
 
 
 @builtin()
@@ -57,6 +58,7 @@ def csv_format(rows: Items, columns: Items | None = None) -> str:
     if not names:
         return ""
     table = [names, *([display(row.get(name, "")) for name in names] for row in maps)]
+    make_room(sum(sum(map(len, cells)) for cells in table))
     needs_quotes = re.compile(rf'[,"\r\n]|^[{WHITE_SPACE}]|^\\\.\Z').search
     return "".join(
         ",".join([_quoted(cell) if needs_quotes(cell) else cell for cell in cells]) + "\n"

@@ -13,6 +13,7 @@ from pipe_lang.values.kinds import (
     parameter_names,
     settled,
 )
+from pipe_lang.values.room import make_room
 
 
 def display(value: Value) -> str:
@@ -80,10 +81,12 @@ def _container(value: list[Value] | dict[str, Value], enclosing: set[int]) -> st
         return "[...]" if isinstance(value, list) else "{...}"
     enclosing.add(id(value))
     if isinstance(value, list):
-        text = f"[{', '.join([_display(item, enclosing) for item in value])}]"
+        brackets, parts = "[]", [_display(item, enclosing) for item in value]
     else:
         # A copy, because another task may change the map meanwhile.
-        entries = [f"{key}: {_display(item, enclosing)}" for key, item in value.copy().items()]
-        text = f"{{{', '.join(entries)}}}"
+        entries = value.copy().items()
+        brackets, parts = "{}", [f"{key}: {_display(item, enclosing)}" for key, item in entries]
     enclosing.remove(id(value))
-    return text
+    # A small list can hold one long string many times over.
+    make_room(sum(map(len, parts)))
+    return f"{brackets[0]}{', '.join(parts)}{brackets[1]}"

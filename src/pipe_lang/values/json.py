@@ -71,7 +71,11 @@ def to_json(value: Value, *, indent: int | None = None) -> str:
 
 def to_plain(value: Value) -> Any:
     """What `to_json` would write, as Python data, with maps in their own order."""
-    return _to_plain(value, set())
+    lengths: list[int] = []
+    plain = _to_plain(value, set(), lengths)
+    # It will be encoded in one step, however often it holds the same long string.
+    make_room(sum(lengths))
+    return plain
 
 
 def from_plain(data: Any) -> Value:
@@ -194,20 +198,23 @@ def _narrowed(number: float) -> int | float:
     return int(number) if _finite(number).is_integer() and INT_MIN <= number <= INT_MAX else number
 
 
-def _to_plain(value: Value, enclosing: set[int]) -> Any:
+def _to_plain(value: Value, enclosing: set[int], lengths: list[int]) -> Any:
     value = settled(value)
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return _narrowed(value)
     if not isinstance(value, list | dict):
-        return _valid_unicode(_as_string(value))
+        lengths.append(len(text := _as_string(value)))
+        return _valid_unicode(text)
     _enter(value, enclosing)
-    plain = (
-        [_to_plain(item, enclosing) for item in value]
-        if isinstance(value, list)
-        else {_valid_unicode(k): _to_plain(item, enclosing) for k, item in value.copy().items()}
-    )
+    plain: Any
+    if isinstance(value, list):
+        plain = [_to_plain(item, enclosing, lengths) for item in value]
+    else:
+        entries = value.copy().items()
+        plain = {_valid_unicode(key): _to_plain(item, enclosing, lengths) for key, item in entries}
+        lengths.append(sum(map(len, plain)))
     enclosing.remove(id(value))
     return plain
 
