@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 AGENT = """\
 fn fetch id
     http_get ("https://api.test/items/" ++ id)
@@ -47,6 +49,16 @@ def test_a_function_that_is_stored_away_still_has_its_effects(check):
         ("fs-read", "", False),
         ("exec", "", False),
     }
+
+
+@pytest.mark.parametrize(
+    ("image", "reads", "errors"),
+    [('"a.png"', ["a.png"], 1), ("args[0]", [""], 0), ('("https://a.test/" ++ args[0])', [], 0)],
+)
+def test_an_image_may_be_a_file_that_is_read(check, image, reads, errors):
+    report = check(f'ai_vision {image} "what is it?"', {"fs": "none", "ai": True})
+    assert [use.subject for use in report.effects if use.effect == "fs-read"] == reads
+    assert [each.severity for each in report.diagnostics] == ["error"] * errors
 
 
 def test_it_runs_nothing_and_writes_nothing(pipe, web):

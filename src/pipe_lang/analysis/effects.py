@@ -34,6 +34,7 @@ _MAY_DO_WITHOUT = frozenset(
     {"redact", "ai_batch", "ai_parallel", "embed_batch", "rerank", "mcp_sample"}
 )
 _ACTS_ON_THE_LINK = frozenset({"remove_dir", "file_delete", "file_move"})
+_URL = re.compile(r"https?://", re.IGNORECASE)
 _WHOLE_ORIGIN = re.compile(r"https?://[^/?#\\]+(?=[/?#])", re.IGNORECASE)
 _WHOLE_WORD = re.compile(r"\s*[\w./+-]+(?=\s)")
 
@@ -78,6 +79,8 @@ def acts_of(declaration: Declaration, given: Mapping[str, Known]) -> Iterator[Ac
     elif effect is Effect.AI:
         if name not in _NO_REQUEST:
             yield Act(effect, name, constant=True)
+        if name == "ai_vision" and not _URL.match(text_of(given["image"])[0]):
+            yield act(Effect.FS_READ, given["image"])
     elif name in ("env", "tool_call", "mcp_call", "set_sandbox", "with_sandbox"):
         yield act(effect, given["name"])
     elif effect in (Effect.CONSOLE, Effect.CLOCK, Effect.RANDOM):
@@ -128,7 +131,8 @@ def _of_file(act: Act, chain: Chain, inspector: Inspector, *, write: bool) -> Re
     if act.constant:
         follow = act.builtin not in _ACTS_ON_THE_LINK
         return inspector.file_access(act.subject, chain, write=write, follow=follow).refusal(chain)
-    if granted_roots(chain, write=write):
+    # An image that is not known may be bytes or a URL.
+    if granted_roots(chain, write=write) or act.builtin == "ai_vision":
         return None
     refusal = FileAccess(write, f"{act.subject}...", "/").refusal(chain)
     return refusal and Refusal(refusal.reason, f"no path may be {'written' if write else 'read'}")
