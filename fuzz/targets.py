@@ -51,21 +51,8 @@ def _texts(*texts):
 
 _LANGUAGE = [
     *sorted({*KEYWORDS, *BINARY_LEVELS, *UPDATES}),
-    *(
-        " in ",
-        " as ",
-        "select",
-        "default",
-        "setup",
-        "..",
-        "->",
-        "--",
-        "--!",
-        "#!",
-        " _",
-        "0x",
-        "e9",
-    ),
+    *(" in ", " as ", "select", "default", "setup", "..", "->", "--", "--!", "#!", " _"),
+    *("0x", "e9"),
     *("(a)", "[a]", "{a: b}", "fn a: ", '"s"', "`s`", "\r\n", "\n  ", "\n\t", "\n  | ", "\n  > "),
 ]
 _ADDRESSES = ["://", "::", "::ffff:", "[::1]", ":65535", "%2e", "/../", "localhost", "0.0.0.0", "ß"]

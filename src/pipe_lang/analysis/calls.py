@@ -67,7 +67,7 @@ class Calls(State, ABC):
         self, node: Any, function: tree.Lambda | tree.Function, arguments: Sequence[Known]
     ) -> None:
         wanted, given = len(function.parameters), len(arguments)
-        # `f nil` is how a function without parameters has always been called.
+        # `f nil` is a usual way to call a function that has no parameters.
         if wanted != given and (wanted, given) != (0, 1):
             name = function.name if isinstance(function, tree.Function) else "this function"
             outcome = "the missing ones are nil" if given < wanted else "the surplus is dropped"

@@ -140,7 +140,7 @@ def parts_of(content: list[Known] | dict[str, Known]) -> Iterable[Known]:
 def operated(operator: str, left: Known, right: Known) -> Known:
     if is_constant(left) and is_constant(right):
         try:
-            result = getattr(arithmetic, _OPERATIONS[operator])(left, right)
+            result = _OPERATIONS[operator](left, right)
         except PipeError:
             return UNKNOWN
         return UNKNOWN if type(result) is str and len(result) > _MAX_TEXT else result
@@ -152,17 +152,17 @@ def operated(operator: str, left: Known, right: Known) -> Known:
 
 
 _OPERATIONS = {
-    "+": "add",
-    "-": "subtract",
-    "*": "multiply",
-    "/": "divide",
-    "%": "modulo",
-    "**": "power",
-    "++": "concat",
-    "==": "equal",
-    "!=": "unequal",
-    "<": "less",
-    "<=": "at_most",
-    ">=": "at_least",
-    ">": "greater_or_call",
+    "+": arithmetic.add,
+    "-": arithmetic.subtract,
+    "*": arithmetic.multiply,
+    "/": arithmetic.divide,
+    "%": arithmetic.modulo,
+    "**": arithmetic.power,
+    "++": arithmetic.concat,
+    "==": arithmetic.equal,
+    "!=": arithmetic.unequal,
+    "<": arithmetic.less,
+    "<=": arithmetic.at_most,
+    ">=": arithmetic.at_least,
+    ">": arithmetic.greater_or_call,
 }

@@ -15,9 +15,7 @@ from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.runtime.hints import hint_for
 from pipe_lang.syntax import tree
 
-NEVER_RUNS = "this code may never run"
-CALLER_UNKNOWN = "whoever calls this function may catch it"
-
+_CALLER_UNKNOWN = "whoever calls this function may catch it"
 _UNBOUND = object()
 _CHANGES_THE_SANDBOX = frozenset({"sandbox_profile", "set_sandbox"})
 # Looking for a near name is slow, and a file with more misses than this has a common cause.
@@ -38,7 +36,7 @@ class Mode(NamedTuple):
         return self._replace(excuse=self.excuse or excuse)
 
 
-DEAD = Mode(NEVER_RUNS, dead=True, later=True)
+DEAD = Mode("this code may never run", dead=True, later=True)
 
 
 class Pending(NamedTuple):
@@ -124,7 +122,7 @@ class State:
                 self.lose(part)
         elif type(value) is Closure and value not in self._lost and not self.mode.dead:
             self._lost.add(value)
-            mode = Mode(CALLER_UNKNOWN, later=True, tools=self.mode.tools)
+            mode = Mode(_CALLER_UNKNOWN, later=True, tools=self.mode.tools)
             self.put_off(value, value.node, mode, self.first_sandbox)
         return UNKNOWN
 

@@ -1,5 +1,6 @@
 """From lines to entries, checking the chain on the way. Memory does not grow with the trail."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from pipe_lang.host.trail import trail_format
 MAX_CUTS_LISTED = 20
 # A file with no entry this far in is something else, and is not read to its end.
 _LINES_TO_FIRST_ENTRY = 100
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class Flaw(NamedTuple):
@@ -39,7 +39,7 @@ class Reader:
         ended = True
         for number, given in enumerate(lines, 1):
             line = given.removesuffix(b"\n").removesuffix(b"\r")
-            if not (line := line.removeprefix(_BYTE_ORDER_MARK) if number == 1 else line):
+            if not (line := line.removeprefix(BOM_UTF8) if number == 1 else line):
                 continue
             ended = given.endswith(b"\n")
             if entry := parse_entry(line, number, self.last.run if self.last else 0):

@@ -1,12 +1,12 @@
 """A trail for the terminal. Rows stream, so the columns have fixed widths."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 from pipe_lang.audit.entries import Entry
 from pipe_lang.audit.report import Report
 from pipe_lang.audit.summary import ProfileUse, Run
 from pipe_lang.audit.wording import counted, dollars, moment
+from pipe_lang.values.width import width_of
 
 MAX_LISTED = 10
 _BOLD, _DIM, _RED = "1", "2", "31"
@@ -104,12 +104,7 @@ def _fitted(text: str, width: int) -> str:
     if len(text) <= width and text.isascii():
         return text.ljust(width)
     kept = text[:width]
-    while _width(kept) > width - (kept != text):
+    while width_of(kept) > width - (kept != text):
         kept = kept[:-1]
     kept += "…" * (kept != text)
-    return kept + " " * (width - _width(kept))
-
-
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
-    return len(text) + wide - sum(bool(unicodedata.combining(character)) for character in text)
+    return kept + " " * (width - width_of(kept))

@@ -1,9 +1,8 @@
 """What standard error says when a run fails."""
 
-import unicodedata
-
 from pipe_lang.errors import ParseError, PipeError, Position
 from pipe_lang.values.text import printable
+from pipe_lang.values.width import width_of
 
 # How many characters of a long source line are shown on each side of the fault.
 _CONTEXT = 60
@@ -42,18 +41,12 @@ def excerpt(position: Position) -> list[str]:
     number = str(position.line)
     return [
         f"  {number} | {before}{after}",
-        f"  {' ' * len(number)} | {' ' * sum(map(_width, before))}^",
+        f"  {' ' * len(number)} | {' ' * width_of(before)}^",
     ]
 
 
 def _on_one_line(text: str) -> str:
     return printable(text.replace("\t", _TAB))
-
-
-def _width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def harmless(text: str) -> str:

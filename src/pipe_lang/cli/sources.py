@@ -67,7 +67,5 @@ def read_source(path: str) -> bytes:
 
 def with_deep_stack(work: Callable[[], T]) -> T:
     """Give the parser the room that it has in a run, so that it accepts the same programs."""
-    results: list[T] = []
     with closing(Inspector()) as inspector:
-        inspector.with_deep_stack(lambda: results.append(work()))
-    return results[0]
+        return inspector.with_deep_stack(work)

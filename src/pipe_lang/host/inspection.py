@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
 from pipe_lang.host.fs.requests import FileRequests
@@ -11,6 +12,8 @@ from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.scope import Chain
+
+T = TypeVar("T")
 
 
 class Inspector:
@@ -70,10 +73,10 @@ class Inspector:
     def masked(self, text: str) -> str:
         return self._host.masker.masked(text)
 
-    def with_deep_stack(self, work: Callable[[], None]) -> None:
+    def with_deep_stack(self, work: Callable[[], T]) -> T:
         """With the room for recursion that a running program has."""
         with self._host.threads.under(self._host.sandbox.root):
-            self._host.threads.worker(work).result()
+            return self._host.threads.worker(work).result()
 
     def close(self) -> None:
         self._host.close()

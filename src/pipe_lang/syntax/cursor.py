@@ -46,7 +46,7 @@ class Cursor:
 
     def name(self, wanted: str, hint: str = "") -> tree.Name:
         if self.token.kind in KEYWORDS:
-            hint = f"'{self.token.kind}' is a keyword, so it cannot be a name"
+            hint = hints.keyword_as_name(self.token)
         token = self.expect(NAME, wanted, hint)
         return tree.Name(token.line, token.column, token.text)
 

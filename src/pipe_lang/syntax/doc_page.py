@@ -66,6 +66,5 @@ def _header(function: tree.Function, tokens: list[Token]) -> str:
     )
     written = takewhile(lambda token: token.kind != NEWLINE, tokens[first:end])
     header = " ".join(token.text for token in written)
-    return re.sub(r" ?\( ?|(?: ,)? \)| [,:]", lambda found: found[0].strip()[-1], header).rstrip(
-        ":"
-    )
+    tightened = re.sub(r" ?\( ?|(?: ,)? \)| [,:]", lambda found: found[0].strip()[-1], header)
+    return tightened.rstrip(":")

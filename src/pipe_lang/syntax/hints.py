@@ -19,6 +19,7 @@ from pipe_lang.syntax.tokens import (
 )
 
 _COMMENTS = "a comment starts with -- and runs to the end of the line"
+_CONTINUING = "to continue on the next line, put the expression in parentheses"
 _QUOTES = 'write a string in straight double quotes, "like this", or in backticks'
 _CHARACTER_HINTS = {
     "#": _COMMENTS,
@@ -28,7 +29,7 @@ _CHARACTER_HINTS = {
     "^": "write ** for a power",
     "?": "there is no ?: operator; 'if' gives a value",
     "$": "names have no $, and strings are joined with ++",
-    "\\": "to continue on the next line, put the expression in parentheses",
+    "\\": _CONTINUING,
 }
 _FOREIGN_WORDS = {
     **dict.fromkeys(("def", "func", "function"), "declare a function with 'fn name a b'"),
@@ -111,7 +112,7 @@ def unexpected(tokens: Sequence[Token], at: int) -> str:
 
 def _at_line_start(token: Token, after: Token) -> str:
     if token.kind in KEYWORDS and after.kind in (":", "=") and token.kind not in ("else", "catch"):
-        return _keyword(token)
+        return keyword_as_name(token)
     if token.kind in ("else", "elif"):
         return f"'{token.kind}' must line up with the line on which its 'if' stands"
     if token.kind == "catch":
@@ -121,11 +122,11 @@ def _at_line_start(token: Token, after: Token) -> str:
     if token.kind == "|":
         return "an arm belongs under 'match' or 'select'; a pipeline stage starts with >"
     if token.kind in BINARY_LEVELS or token.kind == ".":
-        return "to continue on the next line, put the expression in parentheses"
+        return _CONTINUING
     return ""
 
 
-def _keyword(token: Token) -> str:
+def keyword_as_name(token: Token) -> str:
     return f"'{token.kind}' is a keyword, so it cannot be a name"
 
 
@@ -138,7 +139,7 @@ def _assignment(before: Sequence[Token], token: Token) -> str:
     if last.kind == ":":
         return "assign with a colon alone: 'x: 1'"
     if len(before) == 1 and first.kind in KEYWORDS:
-        return _keyword(first)
+        return keyword_as_name(first)
     if len(before) == 1 and first.kind == NAME and token.kind == "=":
         return f"assign with a colon: '{first.text}: ...'"
     is_field = len(before) > 2 and before[-2].kind == "."
@@ -175,7 +176,7 @@ def _within_line(before: Sequence[Token], token: Token, after: Token) -> str:
     if kind == NEWLINE and last.kind == "++" and not last.spaced:
         return "++ joins strings; to count up, write 'x += 1'"
     if kind == NEWLINE and last.kind in BINARY_LEVELS:
-        return "to continue on the next line, put the expression in parentheses"
+        return _CONTINUING
     if kind == NEWLINE and last.kind == "->":
         return "an arm is one expression, starting on the line of its '->'"
     if kind == "." and after.kind == NUMBER:
