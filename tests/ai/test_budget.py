@@ -202,7 +202,7 @@ def test_a_call_that_is_stopped_is_charged_and_ties_up_nothing(ai, provider):
     arrived, released = threading.Event(), threading.Event()
     provider.script(lambda _: (arrived.set(), released.wait(30), "late")[2])
     ai.enter(f"budget: {1.5 * ONE_CALL:.8f}")
-    context = ai.runtime._context
+    context = ai.runtime.engine.context
     with context.host.threads.under(context.host.sandbox.root):
         caller = context.host.threads.worker(lambda: complete(context, "s", [QUESTION], 1000))
     assert arrived.wait(30)

@@ -132,7 +132,7 @@ def test_no_key_is_shown_to_a_model(new_session, provider, pipe):
 
 
 def test_keys_are_masked_before_any_model_is_used(new_session):
-    masker = new_session(ENV).runtime._context.host.masker
+    masker = new_session(ENV).runtime.engine.host.masker
     assert masker.without_keys(f"{KEY} and {OTHER_KEY}") == "*** and ***"
 
 

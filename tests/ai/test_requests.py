@@ -248,7 +248,7 @@ def test_the_cache_expires_and_keeps_no_bad_reply(ai, provider, monkeypatch):
     assert ai("ai_cache 2") == "ai cache enabled (ttl: 2 min)"
     assert "invalid JSON" in ai.fails('ai_chat_json "s" "u"')
     assert ai('[ai_chat_json("s", "u"), ai_chat_json("s", "u")]') == [1, 1]
-    clock = ai.runtime._context.host.clock
+    clock = ai.runtime.engine.host.clock
     monkeypatch.setattr(clock, "monotonic", lambda real=clock.monotonic: real() + 120)
     assert ai('ai_chat_json "s" "u"') == 2
 
@@ -303,7 +303,7 @@ def test_the_providers_cache_is_counted_and_priced(ai, provider, name, usage, do
 
 
 def test_the_report_lists_calls_in_bounded_memory(ai):
-    usage = ai.runtime._context.service(Usage)
+    usage = ai.runtime.engine.context.service(Usage)
     assert usage.report() == ""
     usage.add("ollama", "m", None, None)
     assert usage.report().splitlines()[1] == "  1. ollama m: usage not reported, no known price"

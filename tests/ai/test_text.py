@@ -129,7 +129,7 @@ def test_vision_sends_only_images_that_may_be_read(ai, provider, pipe):
 
 
 def test_a_conversation_from_python_is_charged_like_the_rest(ai, provider):
-    context = ai.runtime._context
+    context = ai.runtime.engine.context
     turns = [Message("user", "a"), Message("assistant", "b"), Message("user", "c")]
     ai.enter("budget: 0.00003")
     provider.default = "word " * 100

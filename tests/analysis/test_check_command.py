@@ -2,6 +2,10 @@ import json
 
 import pytest
 
+from pipe_lang import stdlib
+from pipe_lang.runtime.declaration import Effect
+from pipe_lang.runtime.signature import signature_of
+
 AGENT = """\
 fn fetch id
     http_get ("https://api.test/items/" ++ id)
@@ -49,6 +53,20 @@ def test_a_function_that_is_stored_away_still_has_its_effects(check):
         ("fs-read", "", False),
         ("exec", "", False),
     }
+
+
+def test_each_builtin_that_reaches_out_is_listed_unless_it_takes_a_handle(check):
+    handles = {"handle", "lock", "server", "listener", "connection", "endpoint"}
+    reaching = (Effect.FS_READ, Effect.FS_WRITE, Effect.NET, Effect.LISTEN, Effect.EXEC)
+    signatures = [signature_of(d) for d in stdlib.declarations().values() if d.effect in reaching]
+    calls = {
+        each.name: f"{each.name}({', '.join(['args[0]'] * each.least)})"
+        for each in signatures
+        if handles.isdisjoint(parameter.name for parameter in each.parameters)
+    }
+    listed = {use.builtin for use in check("\n".join(calls.values())).effects}
+    assert "read_file" in calls
+    assert calls.keys() - listed == set(), "teach acts_of in analysis/effects.py its parameters"
 
 
 @pytest.mark.parametrize(

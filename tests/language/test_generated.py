@@ -19,7 +19,7 @@ from pipe_lang.values import Value
 @pytest.fixture
 def host(tmp_path):
     with Runtime(stdout=io.BytesIO(), stderr=io.BytesIO(), cwd=tmp_path, environ={}) as runtime:
-        yield runtime._context.host
+        yield runtime.engine.host
 
 
 def compiled_log(host, source, hot_after):

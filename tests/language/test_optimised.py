@@ -10,11 +10,10 @@ from support.typed_programs import typed_program, upset_programs
 from pipe_lang import stdlib
 from pipe_lang.api import Runtime
 from pipe_lang.errors import PipeError
-from pipe_lang.runtime.access import MOST_COUNTED
+from pipe_lang.runtime.access import MAX_RANGE
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.interpreter import Interpreter
-from pipe_lang.stdlib.sizes import MAX_RANGE
 
 
 @pytest.mark.parametrize("first", range(3))
@@ -100,7 +99,6 @@ def test_a_later_run_may_rebind_what_hot_code_calls_and_call_it_otherwise():
 
 
 def test_a_loop_counts_as_far_as_range_does(run):
-    assert MOST_COUNTED == MAX_RANGE
     assert run(f"for i in range {MAX_RANGE}\n print i\n break") == ["0"]
     with pytest.raises(PipeError, match="longer than the limit"):
         run(f"for i in range {MAX_RANGE + 1}\n break")
@@ -144,7 +142,7 @@ def test_a_string_grows_without_being_copied(source):
         copies.append(len(copies) > 500 and peak - now > size / 2)
 
     with Runtime() as runtime:
-        context = Context(runtime._context.host, {**stdlib.declarations(), "mark": mark})
+        context = Context(runtime.engine.host, {**stdlib.declarations(), "mark": mark})
         tracemalloc.start()
         try:
             context.service(Interpreter).run(f'big: repeat "x" {size}\n{source}', "main.pipe")

@@ -100,7 +100,7 @@ def test_nothing_runs_if_lowering_makes_a_forbidden_tree(monkeypatch):
 def test_compiled_code_sees_only_the_listed_runtime():
     with Runtime() as runtime:
         runtime.run("fn f\n  1\nnil")
-        reachable = runtime._interpreter.lookup("f").__globals__
+        reachable = runtime.engine.interpreter.lookup("f").__globals__
     assert reachable["__builtins__"] == {}
     listed = {*names.RUNTIME_CALLS, *names.TYPES, names.UNBOUND, names.CATCHABLE, "type"}
     listed |= {names.MISSING, names.ALONE, names.MODULE_TRUSTED}
@@ -112,8 +112,8 @@ def test_the_borrowed_python_functions_give_only_pipe_values():
     source = 'struct P: x\nall: [nil, true, 1, 1.5, "a b", to_bytes "a", [1], {a: 1}, P, P 1, Ok 1]'
     with Runtime() as runtime:
         runtime.execute(f"{source}\nfn f\n  1\npush all f print (chan 1) (spawn f)")
-        values = runtime._interpreter.lookup("all")
-        reachable = runtime._interpreter.lookup("f").__globals__
+        values = runtime.engine.interpreter.lookup("all")
+        reachable = runtime.engine.interpreter.lookup("f").__globals__
     borrowed = {name for name in names.RUNTIME_CALLS if not hasattr(reachable[name], "__code__")}
     borrowed -= {"repair", "struct_type", "failure_text", "instance"}
     assert {"fields_of", "digits", "entry", "next"} <= borrowed

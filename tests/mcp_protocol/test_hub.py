@@ -141,7 +141,7 @@ def test_a_host_program_can_withhold_tools_and_learn_of_a_death(pipe):
         before_start=before_start,
     )
     with Runtime(cwd=pipe.folder, environ=pipe.env, stdout=io.BytesIO()) as runtime:
-        context = runtime._context
+        context = runtime.engine.context
         with context.host.threads.under(context.host.sandbox.root):
             connections = context.service(Connections)
             connections.use(connections.stdio(odd().split('"')[1::2], {}), "s_", settings)

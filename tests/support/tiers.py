@@ -50,7 +50,7 @@ def events(sources, hot_after, folder):
         return interpreter.run(source, "main.pipe")
 
     with Runtime(stdout=io.BytesIO(), stderr=io.BytesIO(), cwd=folder, environ={}) as runtime:
-        host = runtime._context.host
+        host = runtime.engine.host
         extras = {each.name: each for each in (note, later, doomed, rerun)}
         context = Context(host, {**stdlib.declarations(), **extras})
         context.service(Warming).hot_after = hot_after

@@ -15,7 +15,7 @@ from pipe_lang.values import INT_MAX, INT_MIN, Struct, Value, settled, type_name
 
 _SEQUENCES = (list, str, bytes)
 # The longest list that `range` gives.
-MOST_COUNTED = 50_000_000
+MAX_RANGE = 50_000_000
 
 
 def _position(value: Value) -> int | None:
@@ -105,7 +105,7 @@ def counting(first: Value, *others: Value) -> Iterator[int] | None:
     if given[2:] == (0,):
         return None
     numbers = range(*given)
-    return iter(numbers) if len(numbers) <= MOST_COUNTED else None
+    return iter(numbers) if len(numbers) <= MAX_RANGE else None
 
 
 def _late_rounds(

@@ -16,6 +16,7 @@ from functools import cmp_to_key
 from typing import Any, get_args
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.runtime.access import MAX_RANGE
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.stdlib.comparing import (
@@ -26,7 +27,7 @@ from pipe_lang.stdlib.comparing import (
     position_of,
     sort_keys,
 )
-from pipe_lang.stdlib.sizes import MAX_RANGE, OMITTED, check_items
+from pipe_lang.stdlib.sizes import OMITTED, check_items
 from pipe_lang.stdlib.walking import stretches
 from pipe_lang.values import (
     Future,

@@ -4,7 +4,6 @@ from pipe_lang.errors import Fault
 from pipe_lang.values.room import make_room
 
 MAX_CHARACTERS = 1_000_000_000
-MAX_RANGE = 50_000_000
 # A list's slot, and a number or a short string of its own.
 _ITEM_BYTES = 40
 
