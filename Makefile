@@ -18,6 +18,8 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.reference as reference; \
 		pathlib.Path("docs/builtins.md").write_text(reference.markdown(), "utf-8")'
+	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.indexing as indexing; \
+		pathlib.Path("src/pipe_lang/stdlib/index.py").write_text(indexing.index_source(), "utf-8")'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -1,7 +1,8 @@
 """Everything that can go wrong in a Pipe program, with where it went wrong."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from pipe_lang.records import NamedTuple
 
 
 class Position(NamedTuple):

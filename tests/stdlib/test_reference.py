@@ -3,11 +3,17 @@ from collections import Counter
 from support.command import ROOT
 
 from pipe_lang import stdlib
+from pipe_lang.stdlib.indexing import index_source
 from pipe_lang.stdlib.reference import markdown
 
 
 def test_the_page_is_current():
     assert (ROOT / "docs/builtins.md").read_text("utf-8") == markdown(), "run: make docs"
+
+
+def test_the_index_is_current():
+    written = (ROOT / "src/pipe_lang/stdlib/index.py").read_text("utf-8")
+    assert written == index_source(), "run: make docs"
 
 
 def test_every_builtin_is_declared_once_and_described():

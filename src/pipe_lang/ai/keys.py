@@ -2,8 +2,7 @@
 
 import threading
 
-from pipe_lang.ai.providers import PROVIDERS
-from pipe_lang.ai.wire import Provider
+from pipe_lang.ai.providers import Provider
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.host import Host
 from pipe_lang.policy.scope import Chain
@@ -15,10 +14,6 @@ class Keys:
         # By provider: the key, and the profiles that were in force when the program gave it.
         self._given: dict[str, tuple[str, Chain]] = {}
         self._giving = threading.Lock()
-        # Every provider's key is masked, in use or not, and so are those that `dotenv` brings.
-        host.masker.key_variables = frozenset(row.key_variable for row in PROVIDERS.values()) - {""}
-        for name in host.masker.key_variables:
-            host.masker.add_key(host.environment.of_host.get(name, ""))
 
     def give(self, provider: Provider, key: str) -> None:
         """An empty key goes back to the variable."""

@@ -1,15 +1,50 @@
 """The providers. One that speaks a known wire format needs nothing but a row here."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-from pipe_lang.ai.wire import Provider, Wire
 from pipe_lang.errors import Fault
+from pipe_lang.host.host import Host
+from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.context import Context
+
+if TYPE_CHECKING:
+    from pipe_lang.ai.wire import Wire
 
 _OPENAI = "pipe_lang.ai.openai_wire:OpenAIWire"
 _ANTHROPIC = "pipe_lang.ai.anthropic_wire:AnthropicWire"
+
+
+class Provider(NamedTuple):
+    """One row of the table below."""
+
+    name: str
+    # `module:Class` of its Wire, imported on first use.
+    wire: str
+    model: str
+    # Empty for a model that runs in this process.
+    host: str = ""
+    key_variable: str = ""
+    free: bool = False
+    # The output cap sent when the program gives none, without and with streaming.
+    usual_cap: int | None = None
+    usual_stream_cap: int | None = None
+    chat_path: str = "/v1/chat/completions"
+    cap_field: str = "max_tokens"
+    # The most tokens that the provider's own template adds to a prompt.
+    template_tokens: int = 256
+    # None: `embed` gives the lexical vector. Empty: the chat model makes embeddings too.
+    embed_model: str | None = None
+    # Whether `embed_model` may be set in the config.
+    can_embed: bool = False
+    moderation_model: str = ""
+    # Whether `thinking` and `effort` may be set in the config.
+    thinks: bool = False
+
 
 _ROWS = (
     Provider(
@@ -81,6 +116,13 @@ _ROWS = (
 )
 
 PROVIDERS: Mapping[str, Provider] = MappingProxyType({row.name: row for row in _ROWS})
+
+
+def mask_keys(host: Host) -> None:
+    """Every provider's key is masked, in use or not, and so are those that `dotenv` brings."""
+    host.masker.key_variables = frozenset(row.key_variable for row in _ROWS) - {""}
+    for name in host.masker.key_variables:
+        host.masker.add_key(host.environment.of_host.get(name, ""))
 
 
 def wire_of(provider: Provider, context: Context) -> Wire:

@@ -52,6 +52,9 @@ class Usage(Service):
             self.totals = Totals()
             self._latest.clear()
 
+    def closing_report(self) -> str:
+        return self.report()
+
     def report(self) -> str:
         """Totals and a line for each call, ending in a line break. Empty if there were none."""
         with self._counting:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from pipe_lang.ai.providers import Provider as Provider
 from pipe_lang.errors import Fault
 from pipe_lang.policy.scope import Chain
 from pipe_lang.runtime.context import Service
@@ -88,33 +89,6 @@ class Moderation(NamedTuple):
     categories: dict[str, bool]
     scores: dict[str, float]
     tokens: Tokens | None = None
-
-
-class Provider(NamedTuple):
-    """One row of the table in `providers.py`."""
-
-    name: str
-    # `module:Class` of its Wire, imported on first use.
-    wire: str
-    model: str
-    # Empty for a model that runs in this process.
-    host: str = ""
-    key_variable: str = ""
-    free: bool = False
-    # The output cap sent when the program gives none, without and with streaming.
-    usual_cap: int | None = None
-    usual_stream_cap: int | None = None
-    chat_path: str = "/v1/chat/completions"
-    cap_field: str = "max_tokens"
-    # The most tokens that the provider's own template adds to a prompt.
-    template_tokens: int = 256
-    # None: `embed` gives the lexical vector. Empty: the chat model makes embeddings too.
-    embed_model: str | None = None
-    # Whether `embed_model` may be set in the config.
-    can_embed: bool = False
-    moderation_model: str = ""
-    # Whether `thinking` and `effort` may be set in the config.
-    thinks: bool = False
 
 
 @dataclass(frozen=True)

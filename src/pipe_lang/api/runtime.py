@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self, TypedDict, TypeVar, cast
 
-from pipe_lang.ai.settings import Settings
+from pipe_lang.ai.providers import mask_keys
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.api.engine import Engine
 from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
@@ -12,7 +12,6 @@ from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
-from pipe_lang.tools.toolbox import Toolbox
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,12 +69,16 @@ class Runtime:
                 approve=tuple(approve),
             )
         )
+        mask_keys(host)
         # For Pipe's own commands. It is no part of the stable API.
         self.engine = Engine(host)
         try:
             with host.threads.under(host.sandbox.root):
-                # Made even if nothing is selected, so that the providers' keys are masked.
-                self.engine.context.service(Settings).select(ai_provider or None, ai_host or None)
+                if ai_provider or ai_host:
+                    from pipe_lang.ai.settings import Settings
+
+                    settings = self.engine.context.service(Settings)
+                    settings.select(ai_provider or None, ai_host or None)
                 for source in profile if isinstance(profile, list | tuple) else [profile]:
                     host.sandbox.impose(load_profile(host, cast(ProfileSource, source)))
         except BaseException:
@@ -119,6 +122,7 @@ class Runtime:
         own code, and no profile confines it.
         """
         from pipe_lang.api.python_tools import python_tool
+        from pipe_lang.tools.toolbox import Toolbox
 
         tool = python_tool(function, self.engine.host.sandbox.root, name, description, schema)
         self.engine.perform(lambda: self.engine.context.service(Toolbox).add(tool))

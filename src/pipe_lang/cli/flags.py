@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from pipe_lang.errors import PipeError
+from pipe_lang.records import Record, fresh
 
 # These grant something or name a file to write, so a script's arguments must not supply them.
 _ONLY_BEFORE_SCRIPT = (
@@ -41,18 +41,17 @@ class UsageError(PipeError):
     """The command line makes no sense."""
 
 
-@dataclass
-class Flags:
+class Flags(Record, frozen=False):
     file: str | None = None
     source: str | None = None
-    args: list[str] = field(default_factory=list)
-    profiles: list[str] = field(default_factory=list)
-    approve: list[str] = field(default_factory=list)
+    args: list[str] = fresh(list)
+    profiles: list[str] = fresh(list)
+    approve: list[str] = fresh(list)
     timeout: float | None = None
     ai_provider: str | None = None
     ai_host: str | None = None
     audit_file: str | None = None
-    switches: set[str] = field(default_factory=set)
+    switches: set[str] = fresh(set)
 
     @property
     def has_script(self) -> bool:

@@ -1,17 +1,22 @@
 """The `pipe` command: from words to an exit status."""
 
+import gc
 import os
 import signal
 import sys
 from typing import NoReturn
 
-from pipe_lang.cli.session import write_error
 from pipe_lang.cli.signals import Ended, end_on_signals
 from pipe_lang.errors import PipeError
-from pipe_lang.values.text import printable
 
 
 def main() -> NoReturn:
+    # Loading makes many objects and no garbage, so the collector need never look at them.
+    gc.disable()
+    from pipe_lang.cli.session import write_error
+
+    gc.freeze()
+    gc.enable()
     try:
         status = _reporting_errors(sys.argv[1:])
     except Ended as ended:
@@ -23,6 +28,9 @@ def main() -> NoReturn:
 
 
 def _reporting_errors(words: list[str]) -> int:
+    from pipe_lang.cli.session import write_error
+    from pipe_lang.values.text import printable
+
     end_on_signals()
     try:
         return _dispatch(words)

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import BinaryIO
 
 from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.policy.profile import PRESETS, Profile
+from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
 
@@ -35,7 +35,8 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
         with runtime:
             yield runtime
     finally:
-        _report_model_use(runtime)
+        for report in runtime.engine.context.closing_reports():
+            write_error(report)
         _report_last_hash(runtime)
 
 
@@ -57,13 +58,6 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
         write_error(describe(error))
         return 1
     return 0
-
-
-def _report_model_use(runtime: Runtime) -> None:
-    from pipe_lang.ai.usage import Usage
-
-    if report := runtime.engine.context.service(Usage).report():
-        write_error(report)
 
 
 def _report_last_hash(runtime: Runtime) -> None:

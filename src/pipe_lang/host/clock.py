@@ -3,7 +3,9 @@
 import os
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from pipe_lang.records import NamedTuple
 
 if TYPE_CHECKING:
     from random import Random

@@ -1,15 +1,20 @@
 """The variables and folders that a runtime starts with. They are picked up once."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from pipe_lang.host.failures import reported
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.vault import Vault
-from pipe_lang.policy.config import Surroundings
 from pipe_lang.policy.scope import Chain
+
+if TYPE_CHECKING:
+    from pipe_lang.policy.config import Surroundings
 
 # macOS file systems ignore case unless formatted otherwise.
 FOLDS_CASE = sys.platform == "darwin"
@@ -84,6 +89,8 @@ class Environment:
         return None
 
     def surroundings(self, chain: Chain) -> Surroundings:
+        from pipe_lang.policy.config import Surroundings
+
         return Surroundings(
             cwd=self.cwd,
             home=self.home,

@@ -1,18 +1,18 @@
 """One runtime's way to the operating system."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeVar, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
 
 from pipe_lang.host.clock import Clock
 from pipe_lang.host.console import Console
 from pipe_lang.host.environment import Environment
-from pipe_lang.host.fs.files import Files
-from pipe_lang.host.fs.open_files import OpenFiles
 from pipe_lang.host.fs.protected import ProtectedPaths
-from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.modules import Modules
@@ -20,9 +20,13 @@ from pipe_lang.host.sandbox import Sandbox
 from pipe_lang.host.threads import Threads
 from pipe_lang.host.trail.spans import Spans, operators_spans
 from pipe_lang.host.trail.writer import Trail
+from pipe_lang.records import NamedTuple
 from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
+    from pipe_lang.host.fs.files import Files
+    from pipe_lang.host.fs.open_files import OpenFiles
+    from pipe_lang.host.fs.requests import FileRequests
     from pipe_lang.host.http.client import HttpClient
     from pipe_lang.host.net.connector import Connector
 
@@ -51,11 +55,12 @@ class Options(NamedTuple):
 class Part(Protocol):
     """A part of the host that is imported and made on first use, and closed with the host."""
 
-    def __init__(self, host: "Host") -> None: ...
+    def __init__(self, host: Host) -> None: ...
 
     def close(self) -> None: ...
 
 
+T = TypeVar("T")
 P = TypeVar("P", bound=Part)
 
 
@@ -77,10 +82,7 @@ class Host:
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
         self.sandbox = Sandbox(self.gate, self.threads, self.environment)
         self.protected = ProtectedPaths(self.environment)
-        requests = FileRequests(cwd, self.trail, self.protected)
-        self.files = Files(self.gate, requests, self.console)
-        self.open_files = OpenFiles(self.gate, self.files, self.threads)
-        self.modules = Modules(self.gate, self.files, requests, self.environment, self.protected)
+        self.modules = Modules(self)
         self._parts: dict[type[Part], Part] = {}
         self._making_part = threading.RLock()
         if self.trail.always_on:
@@ -92,14 +94,41 @@ class Host:
                 self._parts[kind] = kind(self)
             return cast(P, self._parts[kind])
 
+    @cached_property
+    def file_requests(self) -> FileRequests:
+        from pipe_lang.host.fs.requests import FileRequests
+
+        made = FileRequests(self.environment.cwd, self.trail, self.protected)
+        return self._first("file_requests", made)
+
+    @cached_property
+    def files(self) -> Files:
+        from pipe_lang.host.fs.files import Files
+
+        return self._first("files", Files(self.gate, self.file_requests, self.console))
+
+    @cached_property
+    def open_files(self) -> OpenFiles:
+        from pipe_lang.host.fs.open_files import OpenFiles
+
+        return self._first("open_files", OpenFiles(self.gate, self.files, self.threads))
+
+    def _first(self, name: str, made: T) -> T:
+        """From Python 3.12 on, two threads can run one `cached_property`. Both get the same."""
+        return cast(T, vars(self).setdefault(name, made))
+
+    def _close_files(self) -> None:
+        if "open_files" in vars(self):
+            self.open_files.close()
+
     @property
-    def connector(self) -> "Connector":
+    def connector(self) -> Connector:
         from pipe_lang.host.net.connector import Connector
 
         return self.part(Connector)
 
     @property
-    def http(self) -> "HttpClient":
+    def http(self) -> HttpClient:
         from pipe_lang.host.http.client import HttpClient
 
         return self.part(HttpClient)
@@ -113,7 +142,7 @@ class Host:
             closing.callback(self.trail.close)
             closing.callback(self.console.close)
             closing.callback(self.spans.close)
-            closing.callback(self.open_files.close)
+            closing.callback(self._close_files)
             for part in list(self._parts.values()):
                 closing.callback(part.close)
             self.threads.close()

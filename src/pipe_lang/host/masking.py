@@ -1,7 +1,6 @@
 """Keeping keys and credentials out of the trail, of errors and of what a model is sent."""
 
 import re
-from urllib.parse import quote
 
 from pipe_lang.errors import ParseError, PipeError, Position, SyntaxProblem
 
@@ -9,14 +8,13 @@ MASK = "***"
 # A shorter value, such as the customary dummy "x", would mask ordinary text.
 MIN_SECRET_LENGTH = 8
 
-_SECRET_VARIABLE = re.compile(r"(?:API_?KEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD)\Z", re.IGNORECASE)
-_URL_USER = re.compile(r"(?<=://)[^/?#\s]+@")
-_URL_SECRET = re.compile(
-    r"([?&;#][\w.-]{0,40}(?:key|token|secret|password|passwd|pwd|signature|sig|auth|credential)=)"
-    r"[^&#\s'\"]+",
-    re.IGNORECASE,
+_SECRET_ENDINGS = ("APIKEY", "_KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD")
+_URL_USER = r"(?<=://)[^/?#\s]+@"
+_URL_SECRET = (
+    r"(?i)([?&;#][\w.-]{0,40}"
+    r"(?:key|token|secret|password|passwd|pwd|signature|sig|auth|credential)=)[^&#\s'\"]+"
 )
-_AUTHORIZATION = re.compile(r"(authorization['\"]?: ?['\"]?(?:bearer|basic|token) )[^\s'\"]+", re.I)
+_AUTHORIZATION = r"(?i)(authorization['\"]?: ?['\"]?(?:bearer|basic|token) )[^\s'\"]+"
 
 
 class Masker:
@@ -37,7 +35,7 @@ class Masker:
         """Keep a variable's value out of the trail and of errors, if its name says it is secret."""
         if name in self.key_variables:
             self.add_key(value)
-        elif _SECRET_VARIABLE.search(name):
+        elif name.upper().endswith(_SECRET_ENDINGS):
             self._secrets = _with_spellings(self._secrets, value)
 
     def add_variable(self, name: str, value: str) -> None:
@@ -57,8 +55,11 @@ class Masker:
     def masked(self, text: str) -> str:
         """For the trail and for errors: anything that looks like a credential is taken out."""
         text = _without(self._secrets, self.without_variables(text))
-        text = _URL_USER.sub(f"{MASK}@", text)
-        return _AUTHORIZATION.sub(rf"\1{MASK}", _URL_SECRET.sub(rf"\1{MASK}", text))
+        if "://" in text:
+            text = re.sub(_URL_USER, f"{MASK}@", text)
+        if "=" in text:
+            text = re.sub(_URL_SECRET, rf"\1{MASK}", text)
+        return re.sub(_AUTHORIZATION, rf"\1{MASK}", text) if ":" in text else text
 
     def mask_error(self, error: PipeError) -> None:
         """Mask all that a report would show, before the report cuts any of it short."""
@@ -84,7 +85,11 @@ def _with_spellings(known: tuple[str, ...], secret: str) -> tuple[str, ...]:
     if len(secret) < MIN_SECRET_LENGTH:
         return known
     in_json = secret.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    spellings = {*known, secret, in_json, quote(secret, safe="", errors="surrogateescape")}
+    spellings = {*known, secret, in_json}
+    if not (secret.isascii() and secret.replace("-", "").replace("_", "").isalnum()):
+        from urllib.parse import quote
+
+        spellings.add(quote(secret, safe="", errors="surrogateescape"))
     return tuple(sorted(spellings, key=len, reverse=True))
 
 

@@ -1,26 +1,22 @@
 """Finding and reading source files: the entry script, and what it imports."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.config.saved_text import read_saved_text, saved_text
-from pipe_lang.host.environment import Environment
 from pipe_lang.host.failures import reported
-from pipe_lang.host.fs.files import Files
-from pipe_lang.host.fs.protected import ProtectedPaths
-from pipe_lang.host.fs.requests import FileRequests
-from pipe_lang.host.gate import Gate
-from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.paths import within, within_any
+from pipe_lang.records import NamedTuple, replace
 
 if TYPE_CHECKING:
     from pipe_lang.host.host import Host
     from pipe_lang.host.library.store import Store
+    from pipe_lang.policy.file_access import FileAccess
 
 # How a built program starts.
 BUNDLE_FIRST_LINE = "#!/usr/bin/env -S pipe -build --run\n"
@@ -47,29 +43,21 @@ def is_url(path: str) -> bool:
 
 
 class Modules:
-    def __init__(
-        self,
-        gate: Gate,
-        files: Files,
-        requests: FileRequests,
-        environment: Environment,
-        protected: ProtectedPaths,
-    ) -> None:
+    def __init__(self, host: Host) -> None:
         self.entry: str | None = None
         self.packed: Packed | None = None
         # Only a host that runs programs is set here. One that inspects them downloads nothing.
         self.downloader: Host | None = None
-        self._gate = gate
-        self._files = files
-        self._requests = requests
-        self._environment = environment
-        self._protected = protected
-        self._installed = os.path.join(environment.home, ".pipe", "modules")
+        self._host = host
+        self._gate = host.gate
+        self._environment = host.environment
+        self._protected = host.protected
+        self._installed = os.path.join(host.environment.home, ".pipe", "modules")
         # This run's downloads, by the real path that they have if they are saved.
         self._downloaded: dict[str, bytes] = {}
 
     @cached_property
-    def store(self) -> "Store":
+    def store(self) -> Store:
         from pipe_lang.host.library.store import Store
 
         return Store(self._installed)
@@ -135,16 +123,20 @@ class Modules:
         self._gate.admit("import", access)
         if real_path in self._downloaded:
             return saved_text(self._downloaded[real_path])
-        return saved_text(self._files.read_admitted("import", access))
+        return saved_text(self._host.files.read_admitted("import", access))
 
     def access_to(self, path: str) -> FileAccess:
-        access = self._requests.of(path, self._gate.chain, write=False, mapped=False)
+        from pipe_lang.policy.paths import within_any
+
+        access = self._host.file_requests.of(path, self._gate.chain, write=False, mapped=False)
         homes = [os.path.dirname(self.entry)] if self.entry else []
         homes += map(os.path.realpath, self._libraries())
         is_module = access.real.endswith(".pipe") and within_any(access.real, homes)
         return replace(access, is_module=is_module)
 
     def _checked(self, candidate: str, path: str) -> str:
+        from pipe_lang.policy.paths import within
+
         with reported("open", path):
             access = self.access_to(candidate)
         self._gate.check("import", replace(access, given=path))
@@ -160,7 +152,7 @@ class Modules:
                 self._protected.add(manifest)
                 self._protected.add(os.path.join(folder, "pipe.lock"))
 
-    def _download(self, host: "Host", path: str, importer: str | None) -> str:
+    def _download(self, host: Host, path: str, importer: str | None) -> str:
         from pipe_lang.host.library.fetching import fetch, save
         from pipe_lang.host.library.registry import NotListed
 

@@ -8,10 +8,8 @@ from typing import Any
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.threads import Threads
-from pipe_lang.policy.config import parse_profile
 from pipe_lang.policy.profile import NONE, Profile
 from pipe_lang.policy.ratchet import Ratchet
-from pipe_lang.policy.rights import summary
 from pipe_lang.policy.scope import Link, Scope
 from pipe_lang.values import Value
 
@@ -30,6 +28,8 @@ class Sandbox:
         self._switching = threading.RLock()
 
     def parse(self, name: str, config: Mapping[str, Any]) -> Profile:
+        from pipe_lang.policy.config import parse_profile
+
         profile = parse_profile(name, config, self._environment.surroundings(self._gate.chain))
         for variable, value in (profile.env or {}).items():
             self._environment.notice(variable, value or "")
@@ -78,6 +78,8 @@ class Sandbox:
         return chain[-1].spent if chain else self._gate.ledger.total_spent
 
     def info(self, *, trail_always_on: bool) -> dict[str, Value]:
+        from pipe_lang.policy.rights import summary
+
         chain = self._gate.chain
         limits = self._threads.limits
         seconds_left, memory_left = limits.left(chain) if limits else (None, None)

@@ -3,10 +3,10 @@
 import os
 import threading
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from pipe_lang.host.masking import MIN_SECRET_LENGTH, Masker
 from pipe_lang.policy.scope import Chain
+from pipe_lang.records import NamedTuple
 
 PLACEHOLDER_START = "pipe_secret_"
 

@@ -3,7 +3,6 @@
 import math
 import posixpath
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from pipe_lang.policy.profile import FS_LEVELS, Price, Profile, Program
 from pipe_lang.policy.secrets import Secret, Secrets
 from pipe_lang.policy.sizes import parse_size
 from pipe_lang.policy.tool_rules import ArgumentGlob, ToolRule, ToolRules
+from pipe_lang.records import Record
 
 T = TypeVar("T")
 
@@ -24,8 +24,7 @@ class BadKey(Fault):
         self.key = key
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Record):
     """What a profile's names are fixed against when it is registered."""
 
     cwd: str

@@ -1,12 +1,12 @@
 """The decision on one read or write of a file, and where `temp-only` sends a path."""
 
 import posixpath
-from dataclasses import dataclass
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.protected import shows_process_secrets
 from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.records import Record
 
 
 def mapped_path(chain: Chain, names: tuple[str, ...], cwd: str) -> str | None:
@@ -21,8 +21,7 @@ def mapped_path(chain: Chain, names: tuple[str, ...], cwd: str) -> str | None:
     return posixpath.normpath(posixpath.join(folder, rest))
 
 
-@dataclass(frozen=True)
-class FileAccess:
+class FileAccess(Record):
     write: bool
     # The path as the program gave it.
     given: str

@@ -1,20 +1,27 @@
 """Host names, addresses and URL paths, and the rules that match them."""
 
-import ipaddress
-import re
-from dataclasses import dataclass
-from urllib.parse import unquote
+from __future__ import annotations
 
-_AUTHORITY = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
-_NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
-_ZONE = re.compile(r"%[a-z0-9_.-]*[a-z0-9_-]\Z")
+import re
+from typing import TYPE_CHECKING
+
+from pipe_lang.records import Record
+
+if TYPE_CHECKING:
+    from ipaddress import IPv4Address, IPv6Address
+
+_AUTHORITY = r"(\[[^\]]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?"
+_NAME = r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*"
+_ZONE = r"%[a-z0-9_.-]*[a-z0-9_-]\Z"
 _NAT64 = "64:ff9b::/96"
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-
-def address_of(host: str) -> Address | None:
+def address_of(host: str) -> IPv4Address | IPv6Address | None:
     """The address that `host` spells, or None for a name."""
+    if ":" not in host and not host[:1].isdigit():
+        return None
+    import ipaddress
+
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -35,10 +42,10 @@ def normal_host(host: str) -> str:
             raise ValueError("it is no valid international host name") from None
     host = host.lower().removesuffix(".")
     if (address := address_of(host.removeprefix("[").removesuffix("]"))) is not None:
-        if "%" in str(address) and not _ZONE.search(str(address)):
+        if "%" in str(address) and not re.search(_ZONE, str(address)):
             raise ValueError("its IPv6 zone is no interface's name")
         return str(address)
-    if len(host) > 253 or not _NAME.fullmatch(host):
+    if len(host) > 253 or not re.fullmatch(_NAME, host):
         raise ValueError("it is no valid host name")
     return host
 
@@ -47,7 +54,7 @@ def split_authority(text: str) -> tuple[str, int | None]:
     """`host:port` as its parts; either may be missing. Raises ValueError."""
     if address_of(text) is not None:
         return normal_host(text), None
-    parts = _AUTHORITY.fullmatch(text)
+    parts = re.fullmatch(_AUTHORITY, text)
     if not parts or int(parts[2] or 0) > 65535:
         raise ValueError("write host, host:port or [IPv6]:port, with a port up to 65535")
     return parts[1] and normal_host(parts[1]), None if parts[2] is None else int(parts[2])
@@ -65,6 +72,8 @@ def is_loopback(host: str) -> bool:
 
 def is_public(host: str) -> bool:
     """Whether this is an address of the open internet, rather than of a machine nearby."""
+    import ipaddress
+
     address = address_of(host)
     if isinstance(address, ipaddress.IPv6Address):
         if address in ipaddress.ip_network(_NAT64):
@@ -78,6 +87,10 @@ def is_public(host: str) -> bool:
 
 def path_segments(path: str) -> tuple[str, ...] | None:
     """A URL path's segments, or None if a server might read a hidden `..` in it."""
+    if not path:
+        return ()
+    from urllib.parse import unquote
+
     segments: list[str] = []
     for written in path.split("/")[1:]:
         if written == "..":
@@ -91,8 +104,7 @@ def path_segments(path: str) -> tuple[str, ...] | None:
     return tuple(filter(None, segments))
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Record):
     """Where a connection goes. `host` is normal."""
 
     host: str
@@ -101,8 +113,7 @@ class Target:
     path: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True)
-class HostRule:
+class HostRule(Record):
     """An entry of `network_whitelist`."""
 
     host: str
@@ -110,7 +121,7 @@ class HostRule:
     path: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, text: str) -> "HostRule":
+    def parse(cls, text: str) -> HostRule:
         entry = re.sub(r"^[A-Za-z][A-Za-z0-9+.-]*://", "", text.strip())
         if "*" in entry:
             raise ValueError("there are no wildcards; a host already covers its subdomains")
@@ -127,7 +138,7 @@ class HostRule:
     def matches(self, target: Target) -> bool:
         return self.covers(HostRule(target.host, target.port, target.path or ()))
 
-    def covers(self, other: "HostRule") -> bool:
+    def covers(self, other: HostRule) -> bool:
         """Whether this rule matches everything that `other` does."""
         # An IPv6 address may end in any text: `::1%.example.com`.
         are_names = address_of(self.host) is None and ":" not in other.host
@@ -138,7 +149,7 @@ class HostRule:
             and other.path[: len(self.path)] == self.path
         )
 
-    def meet(self, other: "HostRule") -> "HostRule | None":
+    def meet(self, other: HostRule) -> HostRule | None:
         """The rule that matches what both do, if they have anything in common."""
         port = other.port if self.port is None else self.port
         host, path = max(self.host, other.host, key=len), max(self.path, other.path, key=len)
@@ -149,21 +160,20 @@ class HostRule:
         return "/".join([join_authority(self.host, self.port), *self.path])
 
 
-@dataclass(frozen=True)
-class ListenRule:
+class ListenRule(Record):
     """An entry of `listen`, or an address to bind. An empty host is every interface."""
 
     host: str
     port: int | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "ListenRule":
+    def parse(cls, text: str) -> ListenRule:
         host, port = split_authority(text.strip())
         if not host and port is None:
             raise ValueError("write host, host:port or :port")
         return cls(host, port)
 
-    def covers(self, other: "ListenRule") -> bool:
+    def covers(self, other: ListenRule) -> bool:
         if self.port not in (None, other.port):
             return False
         if self.host in ("", "0.0.0.0", "::", other.host):

@@ -3,18 +3,16 @@
 import math
 import threading
 import weakref
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.records import NamedTuple, Record
 
 # A waiting thread can be stopped from outside only between two waits.
 _WAIT_SLICE_SECONDS = 0.2
 
 
-@dataclass(frozen=True, eq=False)
-class Reservation:
+class Reservation(Record, eq=False):
     chain: Chain
     dollars: float
 

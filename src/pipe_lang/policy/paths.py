@@ -2,12 +2,13 @@
 
 import posixpath
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from functools import cached_property
 
-_WILDCARD = re.compile(r"[*?\[]")
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+from pipe_lang.records import Record
+
+_WILDCARD = r"[*?\[]"
+_BRACES = r"\{([^{}]*,[^{}]*)\}"
 MAX_ALTERNATIVES = 256
 
 
@@ -27,11 +28,12 @@ def normalised(path: str, base: str) -> str:
 
 def folded(path: str) -> str:
     """One spelling for the names that a case-blind file system takes to be the same."""
+    import unicodedata
+
     return unicodedata.normalize("NFC", path).casefold()
 
 
-@dataclass(frozen=True)
-class PathGlob:
+class PathGlob(Record):
     """Matches a path, and everything below a path that it matches."""
 
     text: str
@@ -42,11 +44,11 @@ class PathGlob:
     # A glob that starts with `**` also applies outside its root, the working directory.
     anywhere: bool = False
     fold_case: bool = False
-    _tail_pattern: re.Pattern[str] = field(init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def tail_pattern(self) -> re.Pattern[str]:
         tail = folded(self.tail) if self.fold_case else self.tail
-        object.__setattr__(self, "_tail_pattern", re.compile(_tail_regex(tail), re.DOTALL))
+        return re.compile(_tail_regex(tail), re.DOTALL)
 
     def matches(self, path: str) -> bool:
         roots = self.roots
@@ -55,7 +57,7 @@ class PathGlob:
         rests = [path[len(root.rstrip("/")) :] for root in roots if within(path, root)]
         if self.anywhere and not rests:
             rests = [path]
-        return any(self._tail_pattern.match(rest) for rest in rests)
+        return any(self.tail_pattern.match(rest) for rest in rests)
 
 
 def parse_globs(
@@ -66,15 +68,17 @@ def parse_globs(
     for choice in _choices(text):
         segments = [part for part in choice.split("/") if part not in ("", ".")]
         plain = next(
-            (i for i, part in enumerate(segments) if _WILDCARD.search(part)), len(segments)
+            (i for i, part in enumerate(segments) if re.search(_WILDCARD, part)), len(segments)
         )
         if ".." in segments[plain:]:
             raise ValueError("'..' cannot follow a wildcard")
         root = normalised("/".join(segments[:plain]), "/" if choice.startswith("/") else base)
         roots = tuple(dict.fromkeys([root, real_path(root)]))
+        globs.append(
+            PathGlob(text, roots, "/".join(segments[plain:]), choice.startswith("**"), fold_case)
+        )
         try:
-            tail = "/".join(segments[plain:])
-            globs.append(PathGlob(text, roots, tail, choice.startswith("**"), fold_case))
+            _ = globs[-1].tail_pattern
         except re.error:
             raise ValueError("it has a malformed [...] class") from None
     return globs
@@ -84,7 +88,7 @@ def _choices(text: str) -> list[str]:
     pending, finished = [text], []
     while pending:
         choice = pending.pop()
-        if braces := _BRACES.search(choice):
+        if braces := re.search(_BRACES, choice):
             before, after = choice[: braces.start()], choice[braces.end() :]
             pending += [before + option + after for option in braces[1].split(",")]
         else:

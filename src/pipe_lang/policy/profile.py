@@ -1,14 +1,18 @@
 """A profile: what its keys state. None is an omitted key, which adds no limit and lifts none."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from types import MappingProxyType
-from typing import NamedTuple
+from __future__ import annotations
 
-from pipe_lang.policy.hosts import HostRule, ListenRule
-from pipe_lang.policy.paths import PathGlob
-from pipe_lang.policy.secrets import Secrets
-from pipe_lang.policy.tool_rules import ToolRules
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from pipe_lang.records import NamedTuple, Record, replace
+
+if TYPE_CHECKING:
+    from pipe_lang.policy.hosts import HostRule, ListenRule
+    from pipe_lang.policy.paths import PathGlob
+    from pipe_lang.policy.secrets import Secrets
+    from pipe_lang.policy.tool_rules import ToolRules
 
 FS_LEVELS = ("none", "read-only", "temp-only", "full")
 
@@ -27,8 +31,7 @@ class Price(NamedTuple):
     output: float
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Record, eq=False):
     name: str
     fs: str | None = None
     read: tuple[str, ...] | None = None
@@ -63,6 +66,8 @@ class Profile:
     @property
     def listen_rules(self) -> tuple[ListenRule, ...] | None:
         """The addresses that may be bound, or None for any."""
+        from pipe_lang.policy.hosts import ListenRule
+
         if self.listen is not None:
             return self.listen
         if self.network is False:

@@ -5,7 +5,6 @@ import itertools
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.policy.profile import NONE, PRESETS, Profile
 from pipe_lang.policy.scope import Chain, Link
-from pipe_lang.policy.subset import widening
 
 
 class Ratchet:
@@ -64,6 +63,8 @@ class Ratchet:
         return Link(profile, order, work_dir, variables, last.first_grants, secrets)
 
     def _checked_link(self, profile: Profile, chain: Chain) -> Link:
+        from pipe_lang.policy.subset import widening
+
         link = self.link(profile, chain)
         if key_at_fault := widening(link, chain):
             raise Refusal(

@@ -1,17 +1,21 @@
 """Scopes: which profiles are in force for a task. An effect must pass every one of them."""
 
+from __future__ import annotations
+
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pipe_lang.policy.profile import Price, Profile
-from pipe_lang.policy.secrets import Secret, Secrets, common_secrets
+from pipe_lang.records import Record, fresh
+
+if TYPE_CHECKING:
+    from pipe_lang.policy.secrets import Secret, Secrets
 
 SANDBOX_FOLDER = ".pipe_sandbox"
 
 
-@dataclass(eq=False)
-class Link:
+class Link(Record, frozen=False, eq=False):
     """One entry into a profile: what was settled at that moment, and what has been used since."""
 
     profile: Profile
@@ -21,11 +25,11 @@ class Link:
     variables: Mapping[str, str | None]
     # The `write` grants that may lift a path's protection: those of the chain's first profile.
     first_grants: tuple[str, ...]
-    secrets: Secrets = field(default_factory=dict)
+    secrets: Secrets = fresh(dict)
     # Those that the operator has given to one server of the gateway, on top of the chain's.
-    server_secrets: Secrets = field(default_factory=dict)
+    server_secrets: Secrets = fresh(dict)
     # What `dotenv` loaded while this was the active profile.
-    loaded_variables: dict[str, str] = field(default_factory=dict)
+    loaded_variables: dict[str, str] = fresh(dict)
     spent: float = 0.0
     tool_calls: int = 0
 
@@ -76,7 +80,10 @@ class Chain(tuple[Link, ...]):
         """The secrets that every profile keeps, for the hosts that every one lists."""
         kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
         for link in self[1:]:
-            kept = kept and common_secrets(kept, link.secrets)
+            if kept:
+                from pipe_lang.policy.secrets import common_secrets
+
+                kept = common_secrets(kept, link.secrets)
         for link in self:
             kept.update(link.server_secrets)
         return kept
@@ -121,14 +128,14 @@ class Chain(tuple[Link, ...]):
                 break
         return price
 
-    def joined(self, other: "Chain") -> "Chain":
+    def joined(self, other: Chain) -> Chain:
         return Chain(sorted({*self, *other}, key=lambda link: link.order))
 
 
 class Scope:
     """Its own profiles and, live, those of its parents: narrowing one narrows its descendants."""
 
-    def __init__(self, *parents: "Scope") -> None:
+    def __init__(self, *parents: Scope) -> None:
         self._ancestors: frozenset[Scope] = frozenset(parents).union(
             *(parent._ancestors for parent in parents)
         )
@@ -145,7 +152,7 @@ class Scope:
     def narrow(self, link: Link) -> None:
         self._own = Chain((*self._own, link))
 
-    def meet(self, other: "Scope") -> "Scope":
+    def meet(self, other: Scope) -> Scope:
         """The scope that allows what both allow."""
         if other is self or other in self._ancestors:
             return self

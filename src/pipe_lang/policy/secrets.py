@@ -1,9 +1,9 @@
 """Secrets: variables that show a placeholder, and the hosts that may be sent the real value."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from pipe_lang.policy.hosts import HostRule, Target
+from pipe_lang.records import NamedTuple
 
 
 class Secret(NamedTuple):

@@ -1,7 +1,6 @@
 """What a profile states, in plain values for people to read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
 from typing import Any
 
 from pipe_lang.policy.paths import PathGlob
@@ -15,14 +14,13 @@ MAX_LISTED = 200
 def stated_keys(profile: Profile) -> dict[str, Any]:
     """Each key as a scalar or a list of strings. Of `env` and `secrets`, no value."""
     keys: dict[str, Any] = {}
-    for field in fields(profile):
-        key, value = field.name, getattr(profile, field.name)
-        if key == "name" or value == field.default:
+    for key, default in Profile._field_defaults.items():
+        if (value := getattr(profile, key)) == default:
             continue
         if isinstance(value, ToolRules):
-            for kind in fields(value):
-                if (rules := getattr(value, kind.name)) != kind.default:
-                    keys[f"{key}.{kind.name}"] = _listed(rules)
+            for kind, no_rules in ToolRules._field_defaults.items():
+                if (rules := getattr(value, kind)) != no_rules:
+                    keys[f"{key}.{kind}"] = _listed(rules)
         elif key == "max_memory":
             keys[key] = size_text(value)
         elif key == "prices":

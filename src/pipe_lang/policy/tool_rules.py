@@ -3,16 +3,14 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pipe_lang.policy.paths import normalised
-from pipe_lang.policy.url_globs import url_matches
+from pipe_lang.records import Record
 from pipe_lang.values import Value, display
 
 
-@dataclass(frozen=True)
-class ArgumentGlob:
+class ArgumentGlob(Record):
     argument: str
     glob: str
     # What relative paths, and those that start with ~, are taken against.
@@ -27,6 +25,8 @@ class ArgumentGlob:
             readings = [text] if wholly or "/" not in text else [text, posixpath.normpath(text)]
             return any(fnmatchcase(each, glob) for each in readings)
         if "://" in glob:
+            from pipe_lang.policy.url_globs import url_matches
+
             # Browsers end the host at a backslash, and other clients do not.
             readings = [text, text.replace("\\", "/")]
             return agree(url_matches(each, glob, wholly=wholly) for each in readings)
@@ -57,8 +57,7 @@ def _escaped(path: str) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", path)
 
 
-@dataclass(frozen=True)
-class ToolRule:
+class ToolRule(Record):
     name: str
     arguments: tuple[ArgumentGlob, ...] = ()
 
@@ -88,8 +87,7 @@ class ToolRule:
         return " ".join([self.name, *(f"{each.argument}={each.glob}" for each in self.arguments)])
 
 
-@dataclass(frozen=True)
-class ToolRules:
+class ToolRules(Record):
     allow: tuple[ToolRule, ...] | None = None
     ask: tuple[ToolRule, ...] = ()
     deny: tuple[ToolRule, ...] = ()

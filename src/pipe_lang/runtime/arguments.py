@@ -8,8 +8,9 @@ import math
 import re
 from collections.abc import Callable
 from types import FunctionType
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
+from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.values import INT_MAX, INT_MIN, Future, Value, encode, is_callable, settled
 from pipe_lang.values.numbers import parse_number

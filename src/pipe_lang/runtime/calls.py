@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
+from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.values import (
     Builtin,

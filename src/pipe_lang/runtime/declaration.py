@@ -10,9 +10,10 @@ program's arguments, checked by their annotations (see `arguments`). The docstri
 
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipe_lang.host.host import Host
+from pipe_lang.records import NamedTuple
 
 
 class Effect(StrEnum):

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import count
 from types import FrameType, TracebackType
-from typing import NamedTuple
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler.nodes import HANDED_OVER
 from pipe_lang.compiler.sites import Site
 from pipe_lang.errors import ParseError, PipeError, Position
+from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.calls import again
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.hints import better_hint, hint_for

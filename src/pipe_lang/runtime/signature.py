@@ -1,16 +1,19 @@
 """A builtin's parameters, read from its annotations."""
 
-import inspect
 import sys
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.host import Host
+from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.arguments import Kind, only
 from pipe_lang.runtime.context import Service
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.values import Handle
+
+# The flag of a function with `*args`.
+_TAKES_MORE = 0x04
 
 
 class Parameter(NamedTuple):
@@ -56,13 +59,17 @@ class Signature(NamedTuple):
 def signature_of(declaration: Declaration) -> Signature:
     supplied: list[type] = []
     parameters: list[Parameter] = []
-    for name, written in inspect.signature(declaration.function, eval_str=True).parameters.items():
-        annotation = written.annotation
+    # `inspect` would say the same, but loading it takes half as long as starting Python.
+    function = declaration.function
+    code, annotations = function.__code__, get_type_hints(function, include_extras=True)
+    required = code.co_argcount - len(function.__defaults__ or ())
+    names = code.co_varnames[: code.co_argcount + bool(code.co_flags & _TAKES_MORE)]
+    for index, name in enumerate(names):
+        annotation = annotations[name]
         if isinstance(annotation, type) and issubclass(annotation, Host | Service):
             supplied.append(annotation)
             continue
-        repeated = written.kind is written.VAR_POSITIONAL
-        optional = repeated or written.default is not written.empty
+        optional, repeated = index >= required, index == code.co_argcount
         parameters.append(Parameter(name.removesuffix("_"), _kind(annotation), optional, repeated))
     return Signature(declaration.name, tuple(supplied), tuple(parameters))
 

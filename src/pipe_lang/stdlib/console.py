@@ -9,8 +9,8 @@ from pipe_lang.host.config.saved_text import saved_text
 from pipe_lang.host.host import Host
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
-from pipe_lang.stdlib.strings import WHITE_SPACE
 from pipe_lang.values import Value, display
+from pipe_lang.values.text import WHITE_SPACE
 
 
 @builtin(Effect.CONSOLE)

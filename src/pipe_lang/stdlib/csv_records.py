@@ -6,9 +6,9 @@ one setting for the whole process.
 
 import re
 from itertools import pairwise
-from typing import NamedTuple
 
 from pipe_lang.errors import Fault
+from pipe_lang.records import NamedTuple
 from pipe_lang.stdlib.strings import WHITE_SPACE
 from pipe_lang.values.byte_order_mark import without_mark
 

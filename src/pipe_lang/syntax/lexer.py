@@ -8,9 +8,9 @@ Tokens come in batches, so that the parser can refuse deep nesting without the r
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from pipe_lang.errors import ParseError
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import hints
 from pipe_lang.syntax.limits import MAX_NESTING, TOO_DEEP, TOO_DEEP_HINT
 from pipe_lang.syntax.source import Source

@@ -13,7 +13,9 @@ Parentheses leave no node: the parser has already drawn every conclusion that de
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from pipe_lang.records import NamedTuple
 
 # Simple expressions
 

@@ -6,17 +6,16 @@ its relative arguments.
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 
 from pipe_lang.errors import Refusal
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.host import Host
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.scope import Chain
+from pipe_lang.records import replace
 
 
-@dataclass(frozen=True, kw_only=True)
-class _StandIn(FileAccess):
+class _StandIn(FileAccess, kw_only=True):
     """A read of the unpacked copy, which is judged as the read that the program asked for."""
 
     asked: FileAccess

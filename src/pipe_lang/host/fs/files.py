@@ -6,7 +6,6 @@ import stat
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import BinaryIO
 
 from pipe_lang.errors import Fault
@@ -20,6 +19,7 @@ from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import blocks, read_whole, write_whole
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.paths import within
+from pipe_lang.records import replace
 
 _PIPE_RETRY_SECONDS = 0.01
 

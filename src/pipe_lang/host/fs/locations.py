@@ -4,9 +4,10 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from pipe_lang.host.failures import os_error
+from pipe_lang.records import NamedTuple
 
 MAX_LINKS = 40
 MAX_PATH_LENGTH = 4096

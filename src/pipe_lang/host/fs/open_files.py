@@ -5,7 +5,6 @@ import fcntl
 import itertools
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import BinaryIO
 
@@ -17,6 +16,7 @@ from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import MAX_READ_BYTES, write_whole
 from pipe_lang.host.threads import Threads
 from pipe_lang.policy.file_access import FileAccess
+from pipe_lang.records import replace
 from pipe_lang.values import Handle
 from pipe_lang.values.room import make_room
 

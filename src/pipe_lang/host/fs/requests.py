@@ -4,7 +4,6 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pipe_lang.host.environment import FOLDS_CASE
 from pipe_lang.host.failures import os_error
@@ -15,6 +14,7 @@ from pipe_lang.host.trail.writer import Trail
 from pipe_lang.policy.file_access import FileAccess, mapped_path
 from pipe_lang.policy.paths import folded, normalised, within, within_any
 from pipe_lang.policy.scope import Chain
+from pipe_lang.records import replace
 
 
 class FileRequests:

@@ -16,7 +16,6 @@ from pipe_lang.host.masking import Masker
 from pipe_lang.host.trail import trail_format
 from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.stated import stated_keys
 
 ENTRY_FIELDS = ("decision", "detail", "event", "profile", "time")
 _BLOCK_BYTES = 64 * 1024
@@ -127,6 +126,8 @@ class Trail:
         ids = [new_ids.get(link.profile) or self._profile_ids[link.profile] for link in chain]
         about: dict[str, Any] = {"chain": ids}
         if new_ids:
+            from pipe_lang.policy.stated import stated_keys
+
             stated = [{"id": n, "name": p.name, "keys": stated_keys(p)} for p, n in new_ids.items()]
             about["profiles"] = trail_format.harmless(stated, self._masker)
         if "cost" in fields:
