@@ -25,23 +25,25 @@ class Lane:
         # When a thread that will come back for more last took an order.
         self._taken_at = -math.inf
         self._watching = False
+        self._has_moved = False
 
     def run(self, order: Order) -> None:
         """Raises Fault if a thread is needed and none can be started."""
-        if self._is_moving() or self._waiting:
+        if self._waiting or self._loop.time() - self._taken_at < _TURN_SECONDS:
             self._waiting.append(order)
             if not self._watching:
                 self._watch(1)
         else:
             self._add_thread(order)
 
-    def _is_moving(self) -> bool:
-        return self._loop.time() - self._taken_at < _TURN_SECONDS
-
     def _add_thread(self, first: Order | None) -> None:
-        own = [first] if first else []
+        own = [first]
         self._taken_at = self._loop.time()
-        self._pool.lend(lambda: own.pop() if own else self._next())
+        self._pool.lend(lambda: (own.pop() or self._next()) if own else self._next_after_one())
+
+    def _next_after_one(self) -> Order | None:
+        self._has_moved = True
+        return self._next()
 
     def _next(self) -> Order | None:
         try:
@@ -53,14 +55,14 @@ class Lane:
         return order
 
     def _watch(self, threads: int) -> None:
-        self._watching = bool(self._waiting)
+        self._watching, self._has_moved = bool(self._waiting), False
         if self._watching:
             self._loop.call_later(_TURN_SECONDS, self._check, threads)
 
     def _check(self, threads: int) -> None:
         """Each time in a row that the queue is found standing, twice as many threads join."""
-        if self._is_moving():
-            return self._watch(threads)
+        if self._has_moved:
+            return self._watch(1)
         with suppress(Fault):
             for _ in range(threads := min(threads, len(self._waiting))):
                 self._add_thread(None)
