@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import select
 import stat
+import threading
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -114,6 +116,8 @@ class Writer:
         self._unsent = bytearray()
         self._closed = False
         self._emptied = asyncio.Event()
+        # Keeps another thread's line out of the middle of ours, and off a closed descriptor.
+        self._turn = threading.Lock()
 
     @property
     def is_behind(self) -> bool:
@@ -128,14 +132,22 @@ class Writer:
     def write_now(self, data: bytes) -> None:
         """Like `write`, however much is still unsent."""
         if not self._closed:
-            waiting = bool(self._unsent)
-            self._unsent += data
+            with self._turn:
+                waiting = bool(self._unsent)
+                self._unsent += data
             if not waiting:
                 self._send()
                 if self._unsent:
                     self._loop.add_writer(self._sink, self._on_ready)
         if self._closed:
             raise BrokenPipeError
+
+    def offer(self, data: bytes) -> bool:
+        """From any thread: whether the pipe took it at once. Up to this size, it is all or none."""
+        if isinstance(self._sink, int) and len(data) <= select.PIPE_BUF:
+            with self._turn, suppress(OSError):
+                return not (self._closed or self._unsent) and bool(os.write(self._sink, data))
+        return False
 
     async def drain(self) -> None:
         while self._unsent:
@@ -145,8 +157,9 @@ class Writer:
     def close(self) -> None:
         if self._unsent and isinstance(self._sink, int):
             self._loop.remove_writer(self._sink)
-        self._unsent.clear()
-        self._closed = True
+        with self._turn:
+            self._unsent.clear()
+            self._closed = True
         self._emptied.set()
 
     def _on_ready(self) -> None:

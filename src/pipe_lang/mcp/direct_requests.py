@@ -28,6 +28,8 @@ class DirectRequests:
         self._writer = writer
         self._ids = itertools.count(_FIRST_ID)
         self._pending: dict[types.RequestId, Future[Json]] = {}
+        # Those given up whose notice the loop has yet to write, which no request may overtake.
+        self._given_up: set[int] = set()
         self._closed = False
 
     def send(self, method: str, params: Json) -> Future[Json] | None:
@@ -40,10 +42,13 @@ class DirectRequests:
 
         def give_up_if_cancelled(_: object) -> None:
             if reply.cancelled():
+                self._given_up.add(number)
                 self._loop.call_soon(self._give_up, number)
 
         reply.add_done_callback(give_up_if_cancelled)
-        self._loop.call_soon(self._write, number, line, reply)
+        self._pending[number] = reply
+        if self._closed or self._given_up or not self._writer.offer(line):
+            self._loop.call_soon(self._write, number, line, reply)
         return reply
 
     def takes(self, message: types.JSONRPCMessage) -> bool:
@@ -65,14 +70,11 @@ class DirectRequests:
             _fail_as_closed(self._pending.popitem()[1])
 
     def _write(self, number: int, line: bytes, reply: Future[Json]) -> None:
-        if self._closed or reply.cancelled():
-            return _fail_as_closed(reply)
-        try:
-            self._writer.write_now(line)
-        except BrokenPipeError:
-            return _fail_as_closed(reply)
-        self._pending[number] = reply
-        return None
+        with suppress(BrokenPipeError):
+            if not (self._closed or reply.cancelled()):
+                return self._writer.write_now(line)
+        self._pending.pop(number, None)
+        return _fail_as_closed(reply)
 
     def _give_up(self, number: int) -> None:
         if self._pending.pop(number, None):
@@ -80,6 +82,7 @@ class DirectRequests:
             notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
             with suppress(BrokenPipeError):
                 self._writer.write_now(encoded(notice))
+        self._given_up.discard(number)
 
 
 def _fail_as_closed(reply: Future[Json]) -> None:

@@ -37,6 +37,8 @@ class Child:
         self.used_under = Chain()
         # The scope that a server was declared in.
         self.declared_in = Scope()
+        # The last chain that was found to fit: working that out costs more than a call.
+        self._fitted: Chain | None = None
         self._open = {stdin, stdout, stderr} - {-1}
         self._closing = threading.Lock()
         self._status: int | None = None
@@ -101,10 +103,10 @@ class Child:
         If so, it now lasts as long as that caller's time does.
         """
         wanted = chain.joined(self.declared_in.chain)
-        if self.ended_by or _terms(wanted) != _terms(
-            self._overseer.chain if self._overseer else Chain()
-        ):
+        own = self._overseer.chain if self._overseer else Chain()
+        if self.ended_by or (wanted not in (own, self._fitted) and _terms(wanted) != _terms(own)):
             return False
+        self._fitted = wanted
         self.used_under = max(self.used_under, wanted, key=_timed_entries)
         return True
 
