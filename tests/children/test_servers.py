@@ -241,6 +241,22 @@ def test_an_instance_fits_only_a_caller_with_the_same_rights(jail, small):
         assert not child.fits(chain(read=["a"], **narrower))
 
 
+def test_only_so_many_idle_instances_are_kept(run, small, monkeypatch):
+    monkeypatch.setattr("pipe_lang.mcp.instances.MAX_IDLE", 1)
+    monkeypatch.setattr("pipe_lang.mcp.session._IDLE_AFTER_SECONDS", 0)
+    source = f"""{use(*small)}
+pid: (fn: tool_call "s_pid")
+for name in ["a", "b", "c"]
+    sandbox_profile name {{read: [name]}}
+print (pid())
+for name in ["a", "b", "c", "b", "a"]
+    print (with_sandbox name pid)
+print (pid())
+"""
+    own, a, b, _, b_again, a_again, own_again = run(source)
+    assert (own, b) == (own_again, b_again) and a != a_again
+
+
 def test_a_server_declared_in_a_narrow_scope_stays_in_it(jail, run, small):
     source = f"""{ATTEMPT}
 sandbox_profile "narrow" {{read: ["{small[2]}"]}}

@@ -15,6 +15,8 @@ from pipe_lang.mcp.wire import Json
 
 # A short `timeout` is for calls, and must not keep a server from ever starting.
 _MIN_OPENING_SECONDS = 10
+# Each entry into a profile with a budget can need an instance, and a loop makes many entries.
+MAX_IDLE = 8
 
 
 class Instances:
@@ -79,6 +81,7 @@ class Instances:
             chain = self._host.gate.chain
             for session in self._sessions:
                 if session.usable and session.link.fits(chain):
+                    session.note_use()
                     return session
             if self._closed:
                 raise Fault("the connection was closed")
@@ -86,7 +89,15 @@ class Instances:
                 self._settings.before_start()
             if any(session.failed for session in self._sessions):
                 self._on_restart()
+            self._stop_long_idle()
             self._sessions = {each: w for each, w in self._sessions.items() if each.usable}
             session = Session(self._host, self._start(), self._settings, self._on_notice)
             self._sessions[session] = None
             return session
+
+    def _stop_long_idle(self) -> None:
+        """The oldest is spared: it is usually the program's own, and may hold its state."""
+        later = [session for session in self._sessions if session.usable][1:]
+        idle = sorted((each for each in later if each.is_idle), key=lambda each: each.used_at)
+        for session in idle[:-MAX_IDLE]:
+            session.end("the server was stopped to make room for another instance", at_once=False)

@@ -30,6 +30,8 @@ from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
 from pipe_lang.policy.scope import Scope
 
 _MAX_OPEN_REQUESTS = 32
+# Whoever was handed a session this recently may be about to make its request.
+_IDLE_AFTER_SECONDS = 1.0
 
 
 class Session:
@@ -45,6 +47,7 @@ class Session:
         self.scope = host.threads.scope
         self.usable = True
         self.dialect: Dialect | None = None
+        self.used_at = host.clock.monotonic()
         self._host = host
         self._loop = host.part(Loop)
         self._settings = settings
@@ -62,6 +65,14 @@ class Session:
     @property
     def failed(self) -> bool:
         return not self.usable and self._ended_by_us is None
+
+    @property
+    def is_idle(self) -> bool:
+        is_unused = self._host.clock.monotonic() - self.used_at > _IDLE_AFTER_SECONDS
+        return is_unused and self._settled.is_set() and not self._callers
+
+    def note_use(self) -> None:
+        self.used_at = self._host.clock.monotonic()
 
     def wait_until_open(self, deadline: float) -> Dialect:
         """Raises TimeoutError."""
@@ -102,6 +113,7 @@ class Session:
         try:
             caller.wait_for(reply, deadline)
         finally:
+            self.note_use()
             del self._callers[token]
             reply.cancel()
             caller.leave()
@@ -163,6 +175,7 @@ class Session:
             self._stop.set()
         else:
             self.dialect = dialect
+            self.note_use()
             self._settled.set()
 
     def _on_notification(self, method: str, params: Mapping[str, Any] | None) -> bool:
