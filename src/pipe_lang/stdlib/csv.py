@@ -25,9 +25,9 @@ from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import Items
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.stdlib.csv_records import read_table
-from pipe_lang.stdlib.strings import WHITE_SPACE
 from pipe_lang.values import Value, display, type_name
 from pipe_lang.values.room import make_room
+from pipe_lang.values.text import WHITE_SPACE
 
 
 @builtin()

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from pipe_lang.errors import Fault
 from pipe_lang.records import NamedTuple
-from pipe_lang.stdlib.strings import WHITE_SPACE
 from pipe_lang.values.byte_order_mark import without_mark
+from pipe_lang.values.text import WHITE_SPACE
 
 _NAMES = ((",", "commas"), (";", "semicolons"), ("\t", "tabs"))
 _QUOTED = r'"[^"]*(?:""[^"]*)*"(?!")'

@@ -11,7 +11,7 @@ from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.stdlib.sizes import check_items, check_length
 from pipe_lang.values import Value, display
-from pipe_lang.values.text import WHITE_SPACE as WHITE_SPACE
+from pipe_lang.values.text import WHITE_SPACE
 
 
 @builtin()

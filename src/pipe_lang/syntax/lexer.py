@@ -25,8 +25,11 @@ from pipe_lang.syntax.tokens import (
     NUMBER,
     SOFT_BREAK,
     STRING,
+    TAB_WIDTH,
     Token,
+    margin_width,
 )
+from pipe_lang.values import INT_MAX
 
 _TOKEN = re.compile(
     r"""[ \t\r]*(?:
@@ -44,9 +47,7 @@ _TOKEN = re.compile(
 _WORD, _LINE_END, _BRACKET, _COMMENT, _SYMBOL, _STRING, _NUMBER = range(1, 8)
 
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\0": "\0", "\\\\": "\\", '\\"': '"'}
-_TAB_WIDTH = 4
 _BATCH = 10_000
-_LARGEST_INTEGER = 2**63 - 1
 
 # Inside brackets, a line break next to one of these is dropped.
 _JOINS_NEXT_LINE = frozenset({*CLOSERS, ",", ":", *BINARY_LEVELS})
@@ -135,8 +136,7 @@ class Lexer:
         yield True
 
     def _start_line(self, line_start: int, offset: int) -> int:
-        margin = self.source.text[line_start:offset]
-        width = margin.count(" ") + _TAB_WIDTH * margin.count("\t")
+        width = margin_width(self.source.text[line_start:offset])
         indents = self.indents
         if width > indents[-1]:
             indents.append(width)
@@ -147,7 +147,7 @@ class Lexer:
                     offset,
                     "this line's indentation matches no open block",
                     f"it is indented by {width}; use {indents[-1]} or {deeper}"
-                    f" (a tab counts as {_TAB_WIDTH})",
+                    f" (a tab counts as {TAB_WIDTH})",
                 )
         if self.tokens:
             self._end_line(NEWLINE, width)
@@ -193,11 +193,11 @@ class Lexer:
             value = int(text, 16)
         else:
             return float(text)
-        if value > _LARGEST_INTEGER:
+        if value > INT_MAX:
             raise self.source.error(
                 offset,
                 "this integer is too large",
-                f"the largest is {_LARGEST_INTEGER}; for more, write a float such as 1e19",
+                f"the largest is {INT_MAX}; for more, write a float such as 1e19",
             )
         return value
 

@@ -4,11 +4,10 @@ import re
 
 from pipe_lang.errors import ParseError, Position, SyntaxProblem
 from pipe_lang.syntax.limits import MAX_SOURCE_BYTES
+from pipe_lang.values.byte_order_mark import BYTE_ORDER_MARK, UTF16_MARKS
 
-BYTE_ORDER_MARK = "\ufeff"
 SHEBANG = "#!"
 
-_UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 # Surrogates from U+DC80 to U+DCFF stand for bytes that are not UTF-8. The others stand for nothing.
 _STRAY_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
 
@@ -28,7 +27,7 @@ class Source:
                 f"the source is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB",
                 "split it into modules, or read the data from a file",
             )
-        if text.startswith(_UTF16_MARKS) or (len(text) > 1 and "\0" in text[:2]):
+        if text.startswith(UTF16_MARKS) or (len(text) > 1 and "\0" in text[:2]):
             raise self._refusal("the file is UTF-16 or binary, not UTF-8", "save it as UTF-8")
         self.text = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")
         if self.text.startswith(SHEBANG):

@@ -43,6 +43,13 @@ ARGUMENT_STARTS = frozenset(
     {NAME, NUMBER, STRING, "true", "false", "nil", "(", "[", "{", "fn", "!", "not"}
 )
 
+TAB_WIDTH = 4
+
+
+def margin_width(margin: str) -> int:
+    """How far the white space at the start of a line indents it."""
+    return margin.count(" ") + TAB_WIDTH * margin.count("\t")
+
 
 class Token:
     """`text` is the source from `offset` on; `value` is the number or string that it stands for.

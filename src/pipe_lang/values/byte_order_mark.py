@@ -3,14 +3,15 @@
 from pipe_lang.errors import Fault
 from pipe_lang.values.text import encode
 
+BYTE_ORDER_MARK = "\ufeff"
 # Neither byte is UTF-8, so each arrives as one escaped character.
-_UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
+UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 
 
 def without_mark(text: str) -> str:
     """`text` less its mark, and decoded afresh if the mark says that it is UTF-16."""
-    if not text.startswith(_UTF_16_MARKS):
-        return text.removeprefix("\ufeff")
+    if not text.startswith(UTF16_MARKS):
+        return text.removeprefix(BYTE_ORDER_MARK)
     try:
         return encode(text).decode("utf-16")
     except UnicodeError:

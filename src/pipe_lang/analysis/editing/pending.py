@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from pipe_lang.analysis.editing.pieces import OPEN_STRING, TAB_WIDTH, Piece, indent_of, scan
+from pipe_lang.analysis.editing.pieces import OPEN_STRING, Piece, indent_of, scan
 from pipe_lang.errors import ParseError
 from pipe_lang.syntax.parser import parse
-from pipe_lang.syntax.tokens import BINARY_LEVELS, CLOSERS, COMMENT, UPDATES
+from pipe_lang.syntax.tokens import BINARY_LEVELS, CLOSERS, COMMENT, TAB_WIDTH, UPDATES
 
 # A line that starts with one of these collects lines even if it is whole, as in Go Pipe.
 _COLLECTING = frozenset(

@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipe_lang.syntax.tokens import CLOSERS, COMMENT, KEYWORDS, NAME, NEWLINE, NUMBER, STRING
+from pipe_lang.syntax.tokens import (
+    CLOSERS,
+    COMMENT,
+    KEYWORDS,
+    NAME,
+    NEWLINE,
+    NUMBER,
+    STRING,
+    margin_width,
+)
 
 OPEN_STRING = "<open string>"
-TAB_WIDTH = 4
 
 _PIECE = r"""
     ([A-Za-z_][A-Za-z0-9_]*)
@@ -91,8 +99,7 @@ def logical_lines(text: str) -> list[Line]:
 
 
 def indent_of(line: str) -> int:
-    margin = line[: len(line) - len(line.lstrip(" \t"))]
-    return margin.count(" ") + TAB_WIDTH * margin.count("\t")
+    return margin_width(line[: len(line) - len(line.lstrip(" \t"))])
 
 
 def _closings(pieces: list[Piece]) -> dict[int, int]:

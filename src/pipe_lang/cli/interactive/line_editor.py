@@ -14,13 +14,13 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from pipe_lang.analysis.editing.definitions import Kind
 from pipe_lang.analysis.editing.guide import Guide
 from pipe_lang.analysis.editing.pending import Pending
-from pipe_lang.analysis.editing.pieces import TAB_WIDTH
 from pipe_lang.cli.interactive.commands import is_command
 from pipe_lang.cli.interactive.completion import SessionCompleter
 from pipe_lang.cli.interactive.highlighting import Highlighter
 from pipe_lang.cli.interactive.history import History
 from pipe_lang.cli.interactive.prompts import CONTINUATION, PROMPT
 from pipe_lang.cli.output import write
+from pipe_lang.syntax.tokens import TAB_WIDTH
 
 
 class LineEditor:

@@ -14,7 +14,8 @@ from pipe_lang.syntax.formatter.spacing import QUOTES, spell_lines
 from pipe_lang.syntax.lexer import tokenize
 from pipe_lang.syntax.limits import MAX_SOURCE_BYTES
 from pipe_lang.syntax.parser import parse
-from pipe_lang.syntax.source import BYTE_ORDER_MARK, SHEBANG, Source
+from pipe_lang.syntax.source import SHEBANG, Source
+from pipe_lang.values.byte_order_mark import BYTE_ORDER_MARK
 
 INDENT_SIZES = range(1, 9)
 

@@ -6,9 +6,7 @@ from operator import attrgetter
 
 from pipe_lang.syntax.lexer import tokenize
 from pipe_lang.syntax.source import Source
-from pipe_lang.syntax.tokens import COMMENT, END, LINE_ENDS, Token
-
-_TAB_WIDTH = 4
+from pipe_lang.syntax.tokens import COMMENT, END, LINE_ENDS, Token, margin_width
 
 
 @dataclass(slots=True)
@@ -46,8 +44,7 @@ def lines_of(source: Source) -> list[Line]:
     for token in merge(written, lexed.comments, key=attrgetter("offset")):
         if token.line > last_line:
             margin = source.text[token.offset - token.column + 1 : token.offset]
-            width = margin.count(" ") + _TAB_WIDTH * margin.count("\t")
-            lines.append(Line(bool(lines) and token.line > last_line + 1, width))
+            lines.append(Line(bool(lines) and token.line > last_line + 1, margin_width(margin)))
         if token.kind == COMMENT:
             lines[-1].comment = token.text.rstrip(" \t\r")
             lines[-1].comment_column = token.column
