@@ -145,6 +145,20 @@ def test_a_child_without_secrets_cannot_listen_for_one(cell, pipe):
     assert "Key: pipe_secret_" in heard
 
 
+def test_the_programs_own_mcp_server_gets_no_secret(cell):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    lines = cell(
+        f'mcp_server "s" "1"\nspawn (fn: mcp_serve_sse ":{port}")\nanswered: false\n'
+        f"while !answered\n    try\n        {get(f'http://api.test:{port}')}\n"
+        "        answered: true\n    catch e\n        sleep 10\n"
+        'uses: filter (audit_log) (fn entry: entry.event == "secret_use")\n'
+        "print (uses[(len uses) - 1]).decision",
+        ENTER.replace("audit_log: true", "audit_log: true, max_seconds: 60"),
+    )
+    assert lines == ["deny"]
+
+
 def test_a_port_that_becomes_ours_while_it_is_dialled_gets_nothing(cell, web, monkeypatch):
     dial = Connector.dial
 

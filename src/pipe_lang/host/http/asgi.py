@@ -25,11 +25,8 @@ class Listener:
         self._event = event
         self._scope = host.threads.scope
         self._request = Listening(ListenRule(name, port))
-        host.gate.admit(event, self._request)
         with reported("listen", join_authority(name, port)):
-            address = "127.0.0.1" if name == "localhost" else host.connector.resolve(name, port)[0]
-            family = socket.AF_INET6 if ":" in address else socket.AF_INET
-            self._socket = _bound(family, address, port)
+            self._socket = host.connector.listen(event, self._request.address, _bound)
         self.authority = join_authority(name, self._socket.getsockname()[1])
 
     @asynccontextmanager
@@ -86,7 +83,8 @@ async def respond(send: Any, status: int, text: str, *headers: tuple[bytes, byte
     await send({"type": "http.response.body", "body": body})
 
 
-def _bound(family: socket.AddressFamily, address: str, port: int) -> socket.socket:
+def _bound(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     # asyncio turns off Nagle's delay only on sockets that name their protocol.
     listening = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:

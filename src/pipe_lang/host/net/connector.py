@@ -5,12 +5,15 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pipe_lang.host.host import Host
 from pipe_lang.policy.hosts import ListenRule, address_of
 from pipe_lang.policy.network_access import Connection, Listening
+
+# From an address and a port to a listening socket. The empty address is every interface.
+Bind = Callable[[str, int], socket.socket]
 
 # An address that does not answer must leave time for the next.
 _MIN_SECONDS_PER_ADDRESS = 2.0
@@ -69,28 +72,18 @@ class Connector:
                 failure = error
         raise failure
 
-    def listen(self, event: str, address: ListenRule) -> socket.socket:
+    def listen(self, event: str, address: ListenRule, bind: Bind | None = None) -> socket.socket:
         """A listening socket, if the gate admits its address. Raises OSError."""
         self._gate.admit(event, Listening(address))
+        name, port = address.host, address.port or 0
         own_ports = self._environment.vault.own_ports
         # Before it can accept anything, if the port is known by then.
-        own_ports.add(address.port or 0)
-        listener = self._bound(address)
+        own_ports.add(port)
+        # The rules take `localhost` to be loopback, so no resolver may say otherwise.
+        bound = "127.0.0.1" if name == "localhost" else name and self.resolve(name, port)[0]
+        listener = (bind or _bound)(bound, port)
         own_ports.add(listener.getsockname()[1])
         return listener
-
-    def _bound(self, address: ListenRule) -> socket.socket:
-        port = address.port or 0
-        if not address.host:
-            both = socket.has_dualstack_ipv6()
-            family = socket.AF_INET6 if both else socket.AF_INET
-            return socket.create_server(
-                ("", port), family=family, dualstack_ipv6=both, backlog=1024
-            )
-        # The rules take `localhost` to be loopback, so no resolver may say otherwise.
-        bound = "127.0.0.1" if address.host == "localhost" else self.resolve(address.host, port)[0]
-        family = socket.AF_INET6 if ":" in bound else socket.AF_INET
-        return socket.create_server((bound, port), family=family, backlog=1024)
 
     def tls_context(self) -> ssl.SSLContext:
         """Verifies against the operator's CA variables, or else the system's store."""
@@ -126,6 +119,12 @@ def _system_resolver(host: str, port: int) -> list[str]:
         return [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
     except (OSError, UnicodeError):
         return []
+
+
+def _bound(address: str, port: int) -> socket.socket:
+    both = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family, dualstack_ipv6=both, backlog=1024)
 
 
 def _connect(address: str, port: int, seconds: float | None) -> socket.socket:
