@@ -8,10 +8,10 @@ import json
 import os
 import re
 import stat
-import tempfile
 from contextlib import suppress
 
 from pipe_lang.cli.session import write_error
+from pipe_lang.host.config.drafts import replace_file
 from pipe_lang.host.config.saved_text import saved_text
 from pipe_lang.host.masking import Masker
 from pipe_lang.values import encode
@@ -68,7 +68,7 @@ class History:
         # Earlier lines too: a value may have turned out to be a key only now.
         lines = [line for line in stored + [new] * is_wanted if not self._holds_a_key(line)]
         if lines != stored:
-            _replace(path, encode("".join(line + "\n" for line in lines[-KEPT_ENTRIES:])))
+            replace_file(path, (encode(f"{line}\n") for line in lines[-KEPT_ENTRIES:]))
 
     def _holds_a_key(self, line: str) -> bool:
         entry = _entry_of(line)
@@ -99,15 +99,3 @@ def _stored_lines(path: str) -> list[str] | None:
         skipped = file.seek(max(0, os.fstat(descriptor).st_size - _MAX_FILE_BYTES))
         lines = saved_text(file.read()).split("\n")[bool(skipped) :]
     return [line.removesuffix("\r") for line in lines if line.strip()][-KEPT_ENTRIES:]
-
-
-def _replace(path: str, data: bytes) -> None:
-    """The new file can be read by its owner alone."""
-    descriptor, temporary = tempfile.mkstemp(prefix=".pipe_history.", dir=os.path.dirname(path))
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.config.drafts import replace_file
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 
@@ -51,14 +52,9 @@ class PinFile:
             os.close(lock)
 
     def write(self, data: bytes) -> None:
-        """While locked. A crash leaves the old file or the new one."""
-        draft = f"{self.path}.new"
+        """While locked."""
         with reported("write", self.path):
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, self.path)
+            replace_file(self.path, [data])
 
     def set_aside(self) -> str:
         """While locked. Gives the file's new name."""

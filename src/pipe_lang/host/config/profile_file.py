@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.config.drafts import replace_file
 from pipe_lang.host.config.operator_profiles import FORMAT_VERSION
 from pipe_lang.host.failures import reported
 from pipe_lang.host.inspection import Inspector
@@ -42,15 +42,8 @@ def write_profile(path: str, keys: Mapping[str, Any]) -> None:
     text = _toml(content) if is_toml else json.dumps(content, indent=2, ensure_ascii=False) + "\n"
     real = os.path.realpath(path)
     with reported("write", path):
-        descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(real), suffix=".draft")
-        try:
-            with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
-                file.write(_with_escapes(text))
-                os.fchmod(descriptor, os.stat(real).st_mode if os.path.exists(real) else 0o644)
-            os.replace(draft, real)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+        mode = os.stat(real).st_mode if os.path.exists(real) else 0o644
+        replace_file(real, [_with_escapes(text).encode(errors="replace")], mode)
 
 
 def _toml(content: Mapping[str, Any]) -> str:

@@ -2,13 +2,13 @@
 
 import os
 import stat
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.config.drafts import replace_file
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.failures import reported
 from pipe_lang.host.masking import Masker
@@ -77,19 +77,11 @@ def save_page(path: str, pieces: Iterable[str], trail: str) -> None:
     with reported("write", path):
         if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
             with open(path, "wb") as stream:
-                stream.writelines(piece.encode() for piece in pieces)
+                stream.writelines(map(str.encode, pieces))
             return
         if _is_a_trail(path, trail):
             raise Fault(f"{path} is an audit trail; give --html another file to write")
-        real = os.path.realpath(path)
-        descriptor, draft = tempfile.mkstemp(prefix=".pipe-audit-", dir=os.path.dirname(real))
-        try:
-            with open(descriptor, "wb") as file:
-                file.writelines(piece.encode() for piece in pieces)
-            os.replace(draft, real)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+        replace_file(os.path.realpath(path), map(str.encode, pieces))
 
 
 def _is_a_trail(path: str, trail: str) -> bool:
