@@ -9,7 +9,8 @@ import anthropic
 import httpx2
 from anthropic._constants import ANTHROPIC_API_VERSION
 
-from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short, part
+from pipe_lang.ai.fields import part
+from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
 from pipe_lang.ai.token_counts import anthropic_tokens
 from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, ToolCall
 from pipe_lang.errors import Fault

@@ -36,11 +36,11 @@ def most_prompt_tokens(endpoint: Endpoint, request: Request) -> int:
         if message.image:
             total += most_image_tokens(endpoint.model)
         if message.resend:
-            total += _json_bytes(message.resend)
+            total += json_size(message.resend)
         total += sum(_PER_TOOL_CALL + len("".join(call).encode()) for call in message.tool_calls)
     if request.tools:
         shown = [(tool.name, tool.description, tool.schema) for tool in request.tools]
-        total += TOOL_INSTRUCTIONS + _PER_TOOL * len(shown) + _json_bytes(shown)
+        total += TOOL_INSTRUCTIONS + _PER_TOOL * len(shown) + json_size(shown)
     return total
 
 
@@ -53,7 +53,7 @@ def default_cap(endpoint: Endpoint) -> int:
     return _REASONING_CAP if reasons else _PLAIN_CAP
 
 
-def _json_bytes(data: object) -> int:
+def json_size(data: object) -> int:
     import json
 
-    return len(json.dumps(data, ensure_ascii=False).encode())
+    return len(json.dumps(data, ensure_ascii=False).encode(errors="surrogatepass"))

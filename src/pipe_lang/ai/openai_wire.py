@@ -8,15 +8,8 @@ from typing import Any
 import httpx2
 import openai
 
-from pipe_lang.ai.sdk import (
-    PLACEHOLDERS,
-    SdkWire,
-    WholeReply,
-    amount,
-    as_one_piece,
-    cut_short,
-    part,
-)
+from pipe_lang.ai.fields import amount, part
+from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
 from pipe_lang.ai.token_counts import embedding_tokens, openai_tokens
 from pipe_lang.ai.wire import (
     Embedding,

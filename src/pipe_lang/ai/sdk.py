@@ -7,17 +7,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 
+from pipe_lang.ai.fields import json_object
 from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, ProviderFailure, Reply, Wire
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
-from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
+from pipe_lang.host.http.headers import without
+from pipe_lang.host.http.sending import Body
+from pipe_lang.host.http.transport import GatedTransport, capped
 from pipe_lang.runtime.context import Context
-
-T = TypeVar("T")
 
 MAX_ERROR_CHARACTERS = 2000
 # The SDKs insist on a key and a URL. The relay supplies the real ones with each request.
@@ -57,25 +58,9 @@ class _Relay(httpx2.BaseTransport):
 
 def _unpacked(reply: httpx2.Response) -> httpx2.Response:
     """For a server that compresses unasked. The transport counts only the bytes that arrive."""
-    headers = reply.headers.copy()
-    for name in ("content-encoding", "content-length"):
-        headers.pop(name, None)
-    return httpx2.Response(reply.status_code, headers=headers, stream=_FullSize(reply))
-
-
-class _FullSize(httpx2.SyncByteStream):
-    def __init__(self, reply: httpx2.Response) -> None:
-        self._reply = reply
-
-    def __iter__(self) -> Iterator[bytes]:
-        size = 0
-        for piece in self._reply.iter_bytes():
-            if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
-                raise too_large()
-            yield piece
-
-    def close(self) -> None:
-        self._reply.close()
+    headers = without(reply.headers.raw, b"content-encoding", b"content-length")
+    body = Body(capped(reply.iter_bytes()), reply.close)
+    return httpx2.Response(reply.status_code, headers=headers, stream=body)
 
 
 class WholeReply(dict[str, Any]):
@@ -98,7 +83,7 @@ class SdkWire(Wire):
     def post(self, endpoint: Endpoint, body: Mapping[str, Any]) -> dict[str, Any]:
         with self._calling(endpoint):
             answer = self._client.post(endpoint.path, body=body, cast_to=httpx2.Response)
-            data = _json_object(answer.content)
+            data = json_object(answer.content)
         if data is None:
             raise Fault(
                 f"the provider's response is not a JSON object: {self.excerpt(answer.text)}"
@@ -115,7 +100,7 @@ class SdkWire(Wire):
             )
             with closing(stream):
                 is_json = "json" in stream.response.headers.get("content-type", "json")
-                if is_json and (data := _json_object(stream.response.read())) is not None:
+                if is_json and (data := json_object(stream.response.read())) is not None:
                     yield WholeReply(data)
                 else:
                     yield from (event for event in stream if isinstance(event, dict))
@@ -180,34 +165,10 @@ class SdkWire(Wire):
         return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
-def _json_object(body: bytes) -> dict[str, Any] | None:
-    try:
-        data = json.loads(body)
-    except (ValueError, RecursionError):
-        return None
-    return data if isinstance(data, dict) else None
-
-
 def as_one_piece(reply: Reply, on_text: Callable[[str], None]) -> Reply:
     if reply.text:
         on_text(reply.text)
     return reply
-
-
-def part(data: Any, name: str, kind: type[T]) -> T:
-    """A field of a response, or the empty value of its kind if it is absent or something else."""
-    value = data.get(name) if isinstance(data, dict) else None
-    return value if type(value) is kind else kind()
-
-
-def count(data: Any, name: str) -> int | None:
-    value = data.get(name) if isinstance(data, dict) else None
-    return value if type(value) is int and 0 <= value < 2**40 else None
-
-
-def amount(value: Any) -> float | None:
-    """A finite number, or None."""
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
 
 
 def cut_short() -> Fault:

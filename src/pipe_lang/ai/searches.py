@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlencode
 
+from pipe_lang.ai.fields import part
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.values import Value, decode, display, encode
@@ -20,12 +21,14 @@ def web(host: Host, query: str) -> list[Value]:
     options = {"q": query, "format": "json", "no_html": "1", "skip_disambig": "1"}
     data = _fetch(host, "web_search", _DUCKDUCKGO, options)
     rows = []
-    if abstract := _text(data, "AbstractText"):
-        rows.append(_row(abstract, _text(data, "Heading"), _text(data, "AbstractURL")))
-    rows += [_row(text, key, "") for key in ("Answer", "Definition") if (text := _text(data, key))]
-    for item in _items(data, "RelatedTopics") + _items(data, "Results"):
-        if text := _text(item, "Text"):
-            rows.append(_row(text, _title(text), _text(item, "FirstURL")))
+    if abstract := part(data, "AbstractText", str):
+        rows.append(_row(abstract, part(data, "Heading", str), part(data, "AbstractURL", str)))
+    for key in ("Answer", "Definition"):
+        if text := part(data, key, str):
+            rows.append(_row(text, key, ""))
+    for item in part(data, "RelatedTopics", list) + part(data, "Results", list):
+        if text := part(item, "Text", str):
+            rows.append(_row(text, _title(text), part(item, "FirstURL", str)))
     return rows or _nothing_found(query)
 
 
@@ -35,15 +38,16 @@ def wikipedia(host: Host, query: str) -> list[Value]:
     options = {"action": "query", "list": "search", "srsearch": query}
     options |= {"format": "json", "srlimit": "10"}
     data = _fetch(host, "wiki_search", f"{_WIKIPEDIA}w/api.php", options)
-    if problem := _text(data.get("error"), "info"):
+    if problem := part(data.get("error"), "info", str):
         raise Fault(problem)
     rows = [
         _row(
-            unescape(re.sub(r"<[^<>]*>", "", _text(hit, "snippet"))),
-            _text(hit, "title"),
+            unescape(re.sub(r"<[^<>]*>", "", part(hit, "snippet", str))),
+            part(hit, "title", str),
             f"{_WIKIPEDIA}?curid={display(hit.get('pageid'))}",
         )
-        for hit in _items(data.get("query"), "search")
+        for hit in part(data.get("query"), "search", list)
+        if isinstance(hit, dict)
     ]
     return rows or _nothing_found(query)
 
@@ -60,15 +64,6 @@ def _fetch(host: Host, event: str, url: str, options: Mapping[str, str]) -> dict
     except Fault:
         pass
     raise Fault(f"invalid JSON response: {_cut(body)}")
-
-
-def _text(data: Value, key: str) -> str:
-    return value if isinstance(data, dict) and isinstance(value := data.get(key), str) else ""
-
-
-def _items(data: Value, key: str) -> list[dict[str, Value]]:
-    items = data.get(key) if isinstance(data, dict) else None
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def _title(text: str) -> str:

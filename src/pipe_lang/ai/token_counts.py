@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipe_lang.ai.sdk import amount, count, part
+from pipe_lang.ai.fields import amount, count, part
 from pipe_lang.ai.wire import Tokens
 
 

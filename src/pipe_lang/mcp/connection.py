@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
@@ -57,7 +57,7 @@ class Connection:
 
     def refresh(self) -> None:
         """Start an instance for the caller if there is none, and fetch every list."""
-        with self._host.threads.under(self._host.threads.scope.meet(self._scope)):
+        with self._under_both_scopes():
             try:
                 session = self._instances.fitting()
                 self._mark_all_stale()
@@ -68,13 +68,13 @@ class Connection:
     def fetch(self, event: str, method: str, params: Json) -> Json:
         """A request that is no tool call, recorded in the trail as `event`."""
         subject = params.get("uri") or params.get("name") or method
-        with self._host.threads.under(self._host.threads.scope.meet(self._scope)):
+        with self._under_both_scopes():
             facts = {"server": self.prefix, "method": method, "target": subject}
             with self._host.gate.recording(event, f"{subject} from {self.prefix}", **facts):
                 return self._request(method, params)[0]
 
     def subscribe(self, uri: str) -> None:
-        with self._host.threads.under(self._host.threads.scope.meet(self._scope)):
+        with self._under_both_scopes():
             self._host.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
             self._instances.watched |= {uri}
             self._instances.fitting()
@@ -90,6 +90,10 @@ class Connection:
         """Like `close`, but at once, and the tools are taken out of the toolbox."""
         self.bridge.update([])
         return self._instances.close(at_once=True)
+
+    def _under_both_scopes(self) -> AbstractContextManager[None]:
+        threads = self._host.threads
+        return threads.under(threads.scope.meet(self._scope))
 
     def _call_tool(self, definition: Json, arguments: Json) -> RichResult:
         name, schema = definition["name"], as_map(definition.get("inputSchema"))

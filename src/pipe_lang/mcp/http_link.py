@@ -14,7 +14,7 @@ from mcp.shared._per_request_error import PerRequestError
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.async_transport import AsyncGatedTransport
-from pipe_lang.host.http.headers import checked_header
+from pipe_lang.host.http.headers import FRAMING, Headers, checked_header, without
 from pipe_lang.host.http.transport import connection_to
 from pipe_lang.mcp.http_mending import Mending
 from pipe_lang.mcp.link import Link
@@ -22,7 +22,6 @@ from pipe_lang.mcp.settings import Credentials
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 EVENT = "mcp_use_sse"
-_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _GREETING_SECONDS = 10
 _SIGN_OFF_SECONDS = 2
 
@@ -130,7 +129,7 @@ class _FailingByRequest(httpx2.AsyncBaseTransport):
         return response
 
 
-def _headers(host: Host, credentials: Credentials) -> list[tuple[bytes, bytes]]:
+def _headers(host: Host, credentials: Credentials) -> Headers:
     headers = {"user-agent": "pipe-lang", "accept-encoding": "gzip"}
     for name, value in (credentials.headers or {}).items():
         host.masker.notice_variable(name.replace("-", "_"), value)
@@ -138,4 +137,4 @@ def _headers(host: Host, credentials: Credentials) -> list[tuple[bytes, bytes]]:
     if credentials.token is not None:
         host.masker.add_key(credentials.token)
         headers["authorization"] = f"Bearer {credentials.token.strip()}"
-    return [checked_header(*each) for each in headers.items() if each[0] not in _FRAMING_HEADERS]
+    return without([checked_header(*each) for each in headers.items()], *FRAMING)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
+from pipe_lang.host.http.sending import is_event_stream
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
@@ -19,7 +20,7 @@ class Mending(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         response = await self._inner.handle_async_request(request)
         if request.method == "POST" and response.status_code == 200:
-            if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            if not is_event_stream(response):
                 response.headers["content-type"] = "application/json"
             elif isinstance(response.stream, httpx2.AsyncByteStream):
                 response.stream = _WithoutNoise(response.stream)
@@ -51,9 +52,7 @@ class _WithoutNoise(httpx2.AsyncByteStream):
 
 def _cleaned(event: bytes) -> bytes:
     """An event that holds no message keeps its `id` and `retry`, which resuming needs."""
-    return event if b'"jsonrpc"' in event else _without_data(event)
-
-
-def _without_data(event: bytes) -> bytes:
+    if b'"jsonrpc"' in event:
+        return event
     kept = [line for line in event.splitlines() if line and not line.startswith(b"data:")]
     return b"\n".join([*kept, b"data:\n\n"])

@@ -1,7 +1,6 @@
 """Telling a model call from any other request, and sending it only once it is paid for."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +8,7 @@ from urllib.parse import unquote
 
 import httpx2
 
+from pipe_lang.ai.fields import json_object
 from pipe_lang.ai.payment import EVENT, Payment
 from pipe_lang.ai.settings import Settings
 from pipe_lang.ai.tolls.calls import FORMATS, Call
@@ -16,7 +16,7 @@ from pipe_lang.ai.tolls.hosts import hosted_provider, provider_elsewhere
 from pipe_lang.ai.tolls.replies import settled_reply
 from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, Provider
 from pipe_lang.errors import Refusal
-from pipe_lang.host.http.headers import without
+from pipe_lang.host.http.headers import FRAMING, without
 from pipe_lang.host.http.sending import Admitted, send
 from pipe_lang.policy.network_access import ModelCall
 from pipe_lang.runtime.context import Context
@@ -36,7 +36,8 @@ def send_paid(context: Context, request: Admitted) -> httpx2.Response:
     names = _last_names(request)
     if name := next((each for each in names if each in FORMATS), None):
         start, whole = _read(request.body)
-        request, body, kind = request._replace(body=whole), _parsed(start), FORMATS[name]
+        request, kind = request._replace(body=whole), FORMATS[name]
+        body = json_object(start) if len(start) <= MAX_CALL_BYTES else None
         if _may_be_call(request, start, body):
             selected = context.service(Settings).current
             provider = provider or provider_elsewhere(target, selected, kind.provider)
@@ -75,14 +76,6 @@ def _read(body: bytes | Iterable[bytes]) -> tuple[bytes, bytes | Iterable[bytes]
     return read, itertools.chain([read], pieces) if len(read) > MAX_CALL_BYTES else read
 
 
-def _parsed(start: bytes) -> dict[str, Any] | None:
-    try:
-        data = json.loads(start) if len(start) <= MAX_CALL_BYTES else None
-    except (ValueError, RecursionError):
-        return None
-    return data if isinstance(data, dict) else None
-
-
 def _check_unpriced(context: Context, request: Admitted, provider: Provider, what: str) -> None:
     gate, detail = context.host.gate, f"{request.method} {request.connection.detail}"
     gate.check(EVENT, ModelCall(detail))
@@ -104,7 +97,7 @@ def _send_call(context: Context, request: Admitted, call: Call) -> httpx2.Respon
     try:
         if (cap := payment.reserve(call.choices)) is not None:
             body = call.capped(cap)
-            headers = without(request.headers, b"content-length", b"transfer-encoding")
+            headers = without(request.headers, *FRAMING)
             length = (b"Content-Length", b"%d" % len(body))
             request = request._replace(headers=[*headers, length], body=body)
         payment.sending()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from pipe_lang.ai.estimates import TOOL_INSTRUCTIONS, default_cap, most_image_tokens
-from pipe_lang.ai.sdk import count, part
+from pipe_lang.ai.estimates import TOOL_INSTRUCTIONS, default_cap, json_size, most_image_tokens
+from pipe_lang.ai.fields import count, part
 from pipe_lang.ai.token_counts import (
     anthropic_tokens,
     embedding_tokens,
@@ -73,7 +73,7 @@ class Call:
     def most_prompt_tokens(self) -> int:
         """No token is shorter than a byte. An image has a bound of its own."""
         images = [each for each in self._parts() if each["type"] in _IMAGE_PARTS]
-        text = _size(self._body) - sum(_size(_picture_in(image)) for image in images)
+        text = json_size(self._body) - sum(json_size(_picture_in(image)) for image in images)
         tools = TOOL_INSTRUCTIONS if self._body.get("tools") else 0
         pictures = len(images) * most_image_tokens(self.endpoint.model)
         return self.endpoint.provider.template_tokens + text + tools + pictures
@@ -124,7 +124,3 @@ def _is_unbounded(each: dict[str, Any]) -> bool:
 
 def _picture_in(image: dict[str, Any]) -> object:
     return image.get("source" if image["type"] == "image" else "image_url", "")
-
-
-def _size(data: object) -> int:
-    return len(json.dumps(data, ensure_ascii=False).encode(errors="surrogatepass"))

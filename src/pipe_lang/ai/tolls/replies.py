@@ -1,17 +1,16 @@
 """Passing a model's reply on, and settling from the usage in it before its end is passed on."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import httpx2
 
+from pipe_lang.ai.fields import json_object, part
 from pipe_lang.ai.payment import Payment
-from pipe_lang.ai.sdk import part
 from pipe_lang.ai.tolls.calls import Format
 from pipe_lang.host.http.headers import without
-from pipe_lang.host.http.sending import Body, uncompressed
-from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, too_large
+from pipe_lang.host.http.sending import Body, is_event_stream, uncompressed
+from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, capped
 
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
@@ -28,27 +27,18 @@ def settled_reply(
             payment.settle()
 
     headers, pieces = uncompressed(response)
-    if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+    if is_event_stream(response):
         headers = without(headers, b"content-length")
         pieces = _events(pieces, payment, kind, usage_is_ours)
     else:
-        whole = _whole(pieces)
-        payment.answered(kind.tokens(part(_json(whole), "usage", dict)))
+        whole = b"".join(capped(pieces))
+        payment.answered(kind.tokens(part(json_object(whole), "usage", dict)))
         close()
         pieces = [whole]
     stream = Body(pieces, close)
     return httpx2.Response(
         response.status_code, headers=headers, stream=stream, extensions=response.extensions
     )
-
-
-def _whole(pieces: Iterable[bytes]) -> bytes:
-    whole = bytearray()
-    for piece in pieces:
-        whole += piece
-        if len(whole) > MAX_RESPONSE_BYTES:
-            raise too_large()
-    return bytes(whole)
 
 
 def _events(
@@ -63,7 +53,7 @@ def _events(
     )
     usage: dict[str, Any] = {}
     for event in httpx2.EventSource(stream, max_event_size=MAX_RESPONSE_BYTES):
-        data = _json(event.data)
+        data = json_object(event.data)
         for holder in (part(data, "message", dict), part(data, "response", dict), data):
             usage |= {k: v for k, v in part(holder, "usage", dict).items() if v is not None}
         if event.data.strip() == "[DONE]" or part(data, "type", str) in _LAST_EVENTS:
@@ -73,10 +63,3 @@ def _events(
             name = [] if event.event == "message" else [f"event: {event.event}"]
             lines = [*name, *(f"data: {line}" for line in event.data.split("\n"))]
             yield "\n".join([*lines, "", ""]).encode()
-
-
-def _json(text: str | bytes) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None

@@ -11,6 +11,8 @@ import httpx2
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.host import Host
+from pipe_lang.host.http.headers import without
+from pipe_lang.host.http.sending import is_event_stream
 from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.host.loop import ACTING_FOR, Loop
 
@@ -32,14 +34,12 @@ class AsyncGatedTransport(httpx2.AsyncBaseTransport):
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
         self._host.masker.add_key(credential or scheme)
         reply = await self._in_scope(lambda: self._transport.handle_request(request))
-        headers = reply.headers.copy()
-        for name in ("content-encoding", "content-length"):
-            headers.pop(name, None)
+        headers = without(reply.headers.raw, b"content-encoding", b"content-length")
         body = _Body(self._pieces(reply), reply.close)
         return httpx2.Response(reply.status_code, headers=headers, stream=body, request=request)
 
     async def _pieces(self, reply: httpx2.Response) -> AsyncIterator[bytes]:
-        endless = reply.headers.get("content-type", "").lower().startswith("text/event-stream")
+        endless = is_event_stream(reply)
         pieces, size = reply.iter_bytes(), 0
 
         def next_piece() -> bytes | None:

@@ -11,13 +11,11 @@ import httpx2
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
-from pipe_lang.host.http.headers import TOKEN, checked_header, header_map
+from pipe_lang.host.http.headers import FRAMING, TOKEN, checked_header, header_map, without
 from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
 from pipe_lang.values import decode
 from pipe_lang.values.text import printable
 
-# We frame the body ourselves: a false length could smuggle a second request past the gate.
-_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _MAX_ERROR_BODY_BYTES = 4096
 
 
@@ -153,5 +151,5 @@ def _request(
     sent = {
         name.lower(): checked_header(name, value) for name, value in {**usual, **headers}.items()
     }
-    kept = [header for name, header in sent.items() if name not in _FRAMING_HEADERS]
+    kept = without(list(sent.values()), *FRAMING)
     return httpx2.Request(method, url, headers=kept, content=body)

@@ -7,6 +7,8 @@ from pipe_lang.values import decode, encode
 
 Headers = list[tuple[bytes, bytes]]
 
+# We frame a body ourselves: a false length could smuggle a second request past the gate.
+FRAMING = (b"content-length", b"transfer-encoding")
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 

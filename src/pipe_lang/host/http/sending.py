@@ -88,6 +88,10 @@ def send(host: Host, request: Admitted) -> httpx2.Response:
     )
 
 
+def is_event_stream(response: httpx2.Response) -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
 def uncompressed(response: httpx2.Response) -> tuple[Headers, Iterable[bytes]]:
     """Some servers compress although they were asked not to."""
     encodings = response.headers.get_list("content-encoding", split_commas=True)

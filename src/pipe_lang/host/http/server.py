@@ -15,6 +15,7 @@ from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, deadline_in, seconds_until
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
+from pipe_lang.host.http.headers import FRAMING, Headers, without
 from pipe_lang.host.net.sockets import patiently
 from pipe_lang.policy.hosts import ListenRule
 from pipe_lang.policy.network_access import Listening
@@ -30,13 +31,13 @@ CLOSING_SECONDS = 5
 class Incoming(NamedTuple):
     method: str
     target: str
-    headers: list[tuple[bytes, bytes]]
+    headers: Headers
     body: bytes
 
 
 class Outgoing(NamedTuple):
     status: int
-    headers: list[tuple[bytes, bytes]]
+    headers: Headers
     body: bytes
 
 
@@ -185,8 +186,7 @@ def _check_size(size: int) -> None:
 
 
 def _send(client: socket.socket, protocol: h11.Connection, response: Outgoing, method: str) -> None:
-    framing = (b"content-length", b"transfer-encoding")
-    headers = [header for header in response.headers if header[0].lower() not in framing]
+    headers = without(response.headers, *FRAMING)
     if all(name.lower() != b"date" for name, _ in headers):
         headers.append((b"Date", formatdate(usegmt=True).encode()))
     has_body = response.status not in (204, 304)

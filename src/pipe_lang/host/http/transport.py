@@ -104,10 +104,11 @@ class GatedTransport(httpx2.BaseTransport):
         # A secret may be a provider's key, which must not spend past the budget by this way.
         tolled = self._origin_set_under is None and self._host.gate.chain.secrets
         reply = self._host.part(Toll).send(admitted) if tolled else send(self._host, admitted)
+        pieces = self._pieces(reply, None if self._endless else deadline)
         return httpx2.Response(
             reply.status_code,
             headers=reply.headers,
-            stream=Body(self._pieces(reply, None if self._endless else deadline), reply.close),
+            stream=Body(pieces if self._endless else capped(pieces), reply.close),
             request=request,
             extensions={"pipe_connection": connection},
         )
@@ -121,14 +122,12 @@ class GatedTransport(httpx2.BaseTransport):
         return admitted, route_to(self._host, admitted, scheme)
 
     def _pieces(self, reply: httpx2.Response, deadline: float | None) -> Iterator[bytes]:
-        pieces, size = iter(cast(Body, reply.stream)), 0
+        pieces = iter(cast(Body, reply.stream))
         while True:
             per_read = self._host.gate.chain.limited(None)
             self._pools.set_deadline(deadline or deadline_in(per_read))
             if (piece := next(pieces, None)) is None:
                 return
-            if (size := size + len(piece)) > MAX_RESPONSE_BYTES and not self._endless:
-                raise too_large()
             yield piece
 
 
@@ -179,6 +178,15 @@ def _redirected(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
     return httpx2.Request(
         method, url, headers=headers, content=content, extensions=request.extensions
     )
+
+
+def capped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The pieces of a body, until they add up to more than a response may hold."""
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
+            raise too_large()
+        yield piece
 
 
 def too_large() -> httpx2.ReadError:

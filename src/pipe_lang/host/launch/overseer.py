@@ -110,11 +110,8 @@ class Overseer:
         if self._relay:
             self._relay.wait_for_handshakes()
         with self._remembering:
-            files, sockets, self._refused_sockets = (
-                dict(self._refused_files),
-                self._refused_sockets,
-                {},
-            )
+            files = dict(self._refused_files)
+            sockets, self._refused_sockets = self._refused_sockets, {}
         found = [said for word, said in files.items() if complaints.blames(text, word)]
         for path, given in complaints.forbidden_paths(text, self._cwd):
             if path not in files and (refusal := self._refusal_of(path, given, self._plan)):
