@@ -4,7 +4,9 @@ import base64
 import gzip
 import json
 import socket
+import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -16,6 +18,7 @@ from support.sites import TOKEN, send_chunks
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.http.echoes import Echoes
+from pipe_lang.host.masking import Masker
 from pipe_lang.host.net.connector import Connector
 from pipe_lang.policy.hosts import HostRule, Target
 from pipe_lang.policy.network_access import Connection, SecretUse
@@ -157,6 +160,18 @@ def test_the_programs_own_mcp_server_gets_no_secret(cell):
         ENTER.replace("audit_log: true", "audit_log: true, max_seconds: 60"),
     )
     assert lines == ["deny"]
+
+
+def test_no_key_is_lost_when_tasks_add_theirs_at_once():
+    masker, keys = Masker(), [f"canary-key-{number:03}" for number in range(400)]
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as tasks:
+            tasks.map(lambda start: [masker.add_key(key) for key in keys[start::4]], range(4))
+    finally:
+        sys.setswitchinterval(usual)
+    assert "canary" not in masker.without_keys(" ".join(keys))
 
 
 def test_a_port_that_becomes_ours_while_it_is_dialled_gets_nothing(cell, web, monkeypatch):

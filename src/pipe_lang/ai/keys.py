@@ -1,7 +1,5 @@
 """The providers' keys, and the rule on where each may be sent."""
 
-import threading
-
 from pipe_lang.ai.providers import Provider
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.host import Host
@@ -13,14 +11,12 @@ class Keys:
         self._host = host
         # By provider: the key, and the profiles that were in force when the program gave it.
         self._given: dict[str, tuple[str, Chain]] = {}
-        self._giving = threading.Lock()
 
     def give(self, provider: Provider, key: str) -> None:
         """An empty key goes back to the variable."""
         if not provider.key_variable:
             raise Fault(f"provider '{provider.name}' takes no key")
-        with self._giving:
-            self._host.masker.add_key(key)
+        self._host.masker.add_key(key)
         if key.strip():
             self._given[provider.name] = key, self._host.gate.chain
         else:

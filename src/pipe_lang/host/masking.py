@@ -1,6 +1,7 @@
 """Keeping keys and credentials out of the trail, of errors and of what a model is sent."""
 
 import re
+import threading
 
 from pipe_lang.errors import ParseError, PipeError, Position, SyntaxProblem
 
@@ -25,23 +26,28 @@ class Masker:
         self._secrets: tuple[str, ...] = ()
         # Each spelling of a value and what is shown instead, longest first.
         self._variables: dict[str, str] = {}
+        # Each of the three is replaced whole, so only those who add to them need this.
+        self._adding = threading.Lock()
 
     def add_key(self, key: str) -> None:
         """A model key or token that Pipe itself holds, which must appear nowhere."""
-        self._keys = _with_spellings(self._keys, key)
-        self._secrets = _with_spellings(self._secrets, key)
+        with self._adding:
+            self._keys = _with_spellings(self._keys, key)
+            self._secrets = _with_spellings(self._secrets, key)
 
     def notice_variable(self, name: str, value: str) -> None:
         """Keep a variable's value out of the trail and of errors, if its name says it is secret."""
         if name in self.key_variables:
             self.add_key(value)
         elif name.upper().endswith(_SECRET_ENDINGS):
-            self._secrets = _with_spellings(self._secrets, value)
+            with self._adding:
+                self._secrets = _with_spellings(self._secrets, value)
 
     def add_variable(self, name: str, value: str) -> None:
         """A value that may be a secret or a mere path, and so is shown as `${NAME}`."""
-        shown = dict.fromkeys(_with_spellings((), value), f"${{{name}}}") | self._variables
-        self._variables = dict(sorted(shown.items(), key=lambda pair: -len(pair[0])))
+        with self._adding:
+            shown = dict.fromkeys(_with_spellings((), value), f"${{{name}}}") | self._variables
+            self._variables = dict(sorted(shown.items(), key=lambda pair: -len(pair[0])))
 
     def without_variables(self, text: str) -> str:
         for value, shown in self._variables.items():
