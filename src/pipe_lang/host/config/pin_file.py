@@ -1,15 +1,15 @@
 """The file that holds the pinned tools of one MCP configuration."""
 
-import fcntl
 import hashlib
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.config.drafts import replace_file
+from pipe_lang.host.deadlines import deadline_in, seconds_until
 from pipe_lang.host.failures import reported
+from pipe_lang.host.fs.locks import try_lock
 from pipe_lang.host.host import Host
 
 _LOCK_SECONDS = 10
@@ -42,11 +42,12 @@ class PinFile:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             lock = os.open(f"{self.path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            deadline = time.monotonic() + _LOCK_SECONDS
-            while not self._took(lock):
-                if time.monotonic() > deadline:
-                    raise Fault(f"another gateway has held {self.path} for too long; end it")
-                self._threads.sleep(0.01)
+            deadline = deadline_in(_LOCK_SECONDS)
+            with reported("lock", self.path):
+                while not try_lock(lock):
+                    if not seconds_until(deadline):
+                        raise Fault(f"another gateway has held {self.path} for too long; end it")
+                    self._threads.sleep(0.01)
             yield
         finally:
             os.close(lock)
@@ -61,11 +62,3 @@ class PinFile:
         with reported("rename", self.path):
             os.replace(self.path, kept := f"{self.path}.damaged")
         return kept
-
-    def _took(self, lock: int) -> bool:
-        with reported("lock", self.path):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-        return True

@@ -12,6 +12,7 @@ from pipe_lang.errors import Fault
 from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
 from pipe_lang.host.fs.files import Files
+from pipe_lang.host.fs.locks import try_lock
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import MAX_READ_BYTES, write_whole
 from pipe_lang.host.threads import Threads
@@ -100,7 +101,7 @@ class OpenFiles:
         file = self._files.open("file_lock", access, os.O_RDWR | os.O_CREAT)
         deadline = deadline_in(self._gate.chain.limited(None))
         with reported("lock", path):
-            while not _try_lock(file):
+            while not try_lock(file):
                 self._threads.sleep(min(wait_slice(deadline), _LOCK_RETRY_SECONDS))
         lock = FileLock(path)
         self._locks[lock] = file
@@ -124,11 +125,3 @@ class OpenFiles:
         file, access = self._known(handle)
         self._files.admit_again(event, replace(access, write=write))
         return file, access.given
-
-
-def _try_lock(file: BinaryIO) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

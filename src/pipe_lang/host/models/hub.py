@@ -4,19 +4,19 @@ The hub's library is not used for this: it has one HTTP client for the whole pro
 redirects that the gated transport follows, and sends large files through sockets of its own.
 """
 
-import fcntl
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import httpx2
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.failures import reported
+from pipe_lang.host.fs.locks import try_lock
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.host.models.cache import COMMIT, ModelCache, is_model_file, missing_from
@@ -145,9 +145,9 @@ class Download:
         """Another run may be fetching the same model."""
         os.makedirs(self._cache.folder, exist_ok=True)
         with open(os.path.join(self._cache.folder, ".pipe-lock"), "wb") as lock:
-            if not _took(lock):
+            if not try_lock(lock):
                 self._say(f"Waiting for another download of {self._model}\n")
-                while not _took(lock):
+                while not try_lock(lock):
                     self._host.threads.sleep(0.2)
             yield
 
@@ -166,13 +166,6 @@ class Download:
 
     def _failure(self, why: str) -> Fault:
         return Fault(self._host.masker.masked(f"cannot download {self._model}: {why}"))
-
-
-def _took(lock: BinaryIO) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _digest_of(kept: BinaryIO, file: _Listed) -> str:
