@@ -56,7 +56,7 @@ class Payment:
         self._logged = True
         model = self._endpoint.model
         self._gate.show(EVENT, Reserving(model, dollars if self._tariff else None))
-        if not chain.has_budget:
+        if not chain.budgeted:
             return None
         if dollars >= most:
             return self._cap
@@ -67,14 +67,13 @@ class Payment:
         self._tariff = tariff_for(provider, model, chain, self._context.host.clock.now())
         if self._tariff:
             return self._tariff.ceiling(self._prompt_tokens)
-        for link in chain:
-            if link.profile.budget:
-                raise Refusal(
-                    f"no price is known for model '{model}' of {provider.name}, "
-                    f"and profile '{link.name}' has a budget",
-                    f'add prices: {{"{model}": '
-                    "{input: USD_PER_MILLION, output: USD_PER_MILLION}} to that profile",
-                )
+        if budgeted := chain.budgeted:
+            raise Refusal(
+                f"no price is known for model '{model}' of {provider.name}, "
+                f"and profile '{budgeted[0].name}' has a budget",
+                f'add prices: {{"{model}": '
+                "{input: USD_PER_MILLION, output: USD_PER_MILLION}} to that profile",
+            )
         return Ceiling(0.0, 0.0)
 
     def sending(self) -> None:

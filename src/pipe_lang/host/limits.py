@@ -115,13 +115,10 @@ class Limits:
     def record(self, refusal: Refusal, what: str, chain: Chain) -> None:
         """Log what a limit did, named for its key. The limit holds even if that fails."""
         seat, key = self._threads.seat, refusal.reason.partition(" ")[0]
-        scope = Scope()
-        for link in chain:
-            scope.narrow(link)
         with self._threads.not_while, suppress(PipeError):
             own = seat.scope
             try:
-                seat.scope = scope
+                seat.scope = Scope.of(chain)
                 detail = f"{what} ({refusal.reason})"
                 self._gate.record_denial(key, detail, rule=refusal.reason, cure=refusal.cure)
             finally:

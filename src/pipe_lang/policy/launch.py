@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pipe_lang.policy.hosts import HostRule, ListenRule, is_loopback
 from pipe_lang.policy.launch_plan import Plan
-from pipe_lang.policy.paths import PathGlob, within, within_any
+from pipe_lang.policy.paths import PathGlob, outermost, within, within_any
 from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots, is_inspected
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.policy.secrets import Secret
@@ -95,7 +95,7 @@ def _inspection(chain: Chain) -> Inspection:
     return Inspection(
         frozenset(chain.secrets.items()),
         all(link.profile.ai is not False for link in chain),
-        frozenset(link for link in chain if link.profile.budget),
+        frozenset(chain.budgeted),
     )
 
 
@@ -103,8 +103,8 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
     read, write = (set(roots) - set(facts.diverted) for roots in (rights.read, rights.write))
     for roots in (read, write):
         roots.update([repository for top, repository in facts.work_trees if within_any(top, roots)])
-    writable = _outermost(write)
-    readable = _outermost({*read, *facts.needs} - set(facts.missing))
+    writable = tuple(outermost(write))
+    readable = tuple(outermost({*read, *facts.needs} - set(facts.missing)))
 
     def exposed(paths: Iterable[str]) -> tuple[str, ...]:
         met = (p for p in paths if any(within(p, root) or within(root, p) for root in writable))
@@ -130,11 +130,3 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
 
 def _extent(rules: Collection[object] | None) -> str:
     return "all" if rules is None else "listed" if rules else "none"
-
-
-def _outermost(paths: Iterable[str]) -> tuple[str, ...]:
-    kept: list[str] = []
-    for path in sorted(paths, key=lambda path: path.split("/")):
-        if not kept or not within(path, kept[-1]):
-            kept.append(path)
-    return tuple(kept)

@@ -4,7 +4,6 @@ It comes first in the chain, so it must also grant whatever the program's own pr
 """
 
 import math
-import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,10 +11,10 @@ from typing import Any, NamedTuple
 
 from pipe_lang.policy.config import Surroundings, parse_profile
 from pipe_lang.policy.hosts import HostRule, is_loopback
-from pipe_lang.policy.learn_files import Place, grants_for, outermost, spelled, used_paths
+from pipe_lang.policy.learn_files import Place, grants_for, spelled, used_paths
 from pipe_lang.policy.learn_needs import Needs
 from pipe_lang.policy.network_access import Listening
-from pipe_lang.policy.paths import within_any
+from pipe_lang.policy.paths import glob_for, outermost, within_any
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
 from pipe_lang.policy.subset import stated_limits, widening
@@ -115,8 +114,7 @@ def _network(needs: Needs, notes: list[str]) -> Keys:
     for name, link in needs.own_profiles.items():
         profile = link.profile
         listed = profile.network_whitelist
-        its_own = profile.network or (profile.network is None and listed is not None)
-        if its_own and not listed:
+        if profile.asks_for_network and not listed:
             _forced(notes, name, "network: true with no whitelist")
             any_host = True
         for rule in listed or ():
@@ -126,7 +124,7 @@ def _network(needs: Needs, notes: list[str]) -> Keys:
         for address in set(profile.listen or ()) - listen:
             _forced(notes, name, f"listen: {address}")
             listen.add(address)
-        connects |= bool(its_own)
+        connects |= profile.asks_for_network
     keys: Keys = {"network": connects}
     if connects and not any_host:
         widest = (rule for rule in rules if not any(o != rule and o.covers(rule) for o in rules))
@@ -154,7 +152,7 @@ def _programs(needs: Needs, where: Surroundings, notes: list[str]) -> Keys:
     for name, link in needs.own_profiles.items():
         profile = link.profile
         listed = profile.exec_whitelist
-        if profile.exec or (profile.exec is None and listed is not None):
+        if profile.asks_for_exec:
             if not listed:
                 _forced(notes, name, "exec: true with no whitelist")
                 any_program = True
@@ -190,7 +188,7 @@ def _rounded_up(dollars: float) -> float:
 
 
 def _tools(needs: Needs, notes: list[str]) -> Keys:
-    globs = {re.sub(r"[*?\[]", r"[\g<0>]", name) for name in needs.tool_calls}
+    globs = set(map(glob_for, needs.tool_calls))
     for name, link in needs.own_profiles.items():
         rules = link.profile.tools
         for glob in sorted({rule.name for rule in (rules and rules.allow) or ()} - globs):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pipe_lang.policy.learn_needs import ChildFile, Needs
-from pipe_lang.policy.paths import within, within_any
+from pipe_lang.policy.paths import outermost, within, within_any
 
 # Which of their files a program touches differs from run to run.
 _TAKEN_WHOLE = re.compile(r".*?/(?:\.git|node_modules|site-packages)(?=/)", re.DOTALL)
@@ -67,7 +67,7 @@ def _of_children(files: Counter[ChildFile]) -> Iterator[ChildFile]:
         if used.kind not in ("started", "searched") and not _BYTECODE.match(used.real):
             yield used
         elif used.kind == "read" and (
-            source := re.fullmatch(r"(.*)/__pycache__/(\w+)\..*", used[1])
+            source := re.fullmatch(r"(.*)/__pycache__/(\w+)\..*", used.real)
         ):
             yield ChildFile("read", f"{source[1]}/{source[2]}.py")
 
@@ -116,14 +116,6 @@ def _nameable(path: str, place: Place, notes: list[str]) -> str:
         notes.append(f"all of {spelled(folder, place)} is granted: no grant can spell a name in it")
         return folder
     return path
-
-
-def outermost(paths: Iterable[str]) -> list[str]:
-    kept: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split("/")):
-        if not kept or not within(path, kept[-1]):
-            kept.append(path)
-    return kept
 
 
 def spelled(path: str, place: Place) -> str:

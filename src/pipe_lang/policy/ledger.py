@@ -48,7 +48,7 @@ class Ledger:
 
         Waits while the money is only tied up by other reservations. Settle the result, always.
         """
-        budgeted = [link for link in chain if link.profile.budget]
+        budgeted = chain.budgeted
         with self._settled:
             while True:
                 for dropped in [held for held in self._in_flight if held() is None]:

@@ -21,6 +21,20 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders)
 
 
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Those that lie below no other, sorted."""
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        if not kept or not within(path, kept[-1]):
+            kept.append(path)
+    return kept
+
+
+def glob_for(text: str) -> str:
+    """The glob that matches `text` alone."""
+    return re.sub(_WILDCARD, r"[\g<0>]", text)
+
+
 def normalised(path: str, base: str) -> str:
     """`path` made absolute against `base`, with `.` and `..` resolved as text."""
     return "/" + posixpath.normpath(posixpath.join(base, path)).lstrip("/")

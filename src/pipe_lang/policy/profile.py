@@ -64,6 +64,15 @@ class Profile(Record, eq=False):
         return self.fs
 
     @property
+    def asks_for_network(self) -> bool:
+        """A whitelist asks for it too, unless the key itself says no. So it is with `exec`."""
+        return self.network_whitelist is not None if self.network is None else self.network
+
+    @property
+    def asks_for_exec(self) -> bool:
+        return self.exec_whitelist is not None if self.exec is None else self.exec
+
+    @property
     def listen_rules(self) -> tuple[ListenRule, ...] | None:
         """The addresses that may be bound, or None for any."""
         from pipe_lang.policy.hosts import ListenRule

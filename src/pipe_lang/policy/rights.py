@@ -67,14 +67,13 @@ def least_memory(chain: Chain) -> int | None:
 def summary(chain: Chain) -> dict[str, Value]:
     """The rights in force and what is left of each limit. nil is no limit."""
     profiles = [link.profile for link in chain]
-    budgeted = [link for link in chain if link.profile.budget]
     caps = [(link, cap) for link in chain if (cap := link.profile.max_tool_calls)]
     programs = granted_programs(chain)
     levels = [profile.fs_level for profile in profiles if profile.fs_level not in (None, "full")]
     return {
         "ai": all(profile.ai is not False for profile in profiles),
         "budget": min((profile.budget for profile in profiles if profile.budget), default=None),
-        "budget_left": min((max(0.0, money_left(link)) for link in budgeted), default=None),
+        "budget_left": min((max(0.0, money_left(link)) for link in chain.budgeted), default=None),
         "chain": [profile.name for profile in profiles],
         "deny": list(dict.fromkeys(glob.text for profile in profiles for glob in profile.deny)),
         "env": sorted(chain.variables) if chain else None,

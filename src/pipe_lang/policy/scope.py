@@ -62,8 +62,8 @@ class Chain(tuple[Link, ...]):
         return any(link.profile.audit_log for link in self)
 
     @property
-    def has_budget(self) -> bool:
-        return any(link.profile.budget for link in self)
+    def budgeted(self) -> list[Link]:
+        return [link for link in self if link.profile.budget]
 
     @property
     def temp_only(self) -> list[Link]:
@@ -140,6 +140,13 @@ class Scope:
             *(parent._ancestors for parent in parents)
         )
         self._own = Chain()
+
+    @classmethod
+    def of(cls, chain: Chain) -> Scope:
+        """One with just these profiles, which no other scope can narrow."""
+        scope = cls()
+        scope._own = chain
+        return scope
 
     @property
     def chain(self) -> Chain:

@@ -43,7 +43,7 @@ def _files(new: Link, old: Link) -> Widenings:
 
 def _network(new_link: Link, old_link: Link) -> Widenings:
     new, old = new_link.profile, old_link.profile
-    connects = new.network or (new.network is None and new.network_whitelist is not None)
+    connects = new.asks_for_network
     if connects and old.network is False:
         yield "network" if new.network else "network_whitelist", "network access"
     if old.network_whitelist:
@@ -64,7 +64,7 @@ def _network(new_link: Link, old_link: Link) -> Widenings:
 
 def _programs(new_link: Link, old_link: Link) -> Widenings:
     new, old = new_link.profile, old_link.profile
-    if not (new.exec or (new.exec is None and new.exec_whitelist is not None)):
+    if not new.asks_for_exec:
         return
     if old.exec is False:
         yield "exec" if new.exec else "exec_whitelist", "starting processes"

@@ -1,11 +1,10 @@
 """The `tools` key: which tools run freely, which need approval and which never run."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from pipe_lang.policy.paths import normalised
+from pipe_lang.policy.paths import glob_for, normalised
 from pipe_lang.records import Record
 from pipe_lang.values import Value, display
 
@@ -40,7 +39,7 @@ class ArgumentGlob(Record):
     def _matches_path(self, text: str) -> bool:
         glob = self.glob
         if not glob.startswith("*"):
-            glob = _absolute(glob, _escaped(self.cwd), _escaped(self.home))
+            glob = _absolute(glob, glob_for(self.cwd), glob_for(self.home))
         path = _absolute(text, self.cwd, self.home)
         # `**` also stands for no folder at all.
         spellings = (glob, glob.replace("/**/", "/").removesuffix("/**"))
@@ -51,10 +50,6 @@ def _absolute(path: str, cwd: str, home: str) -> str:
     if path == "~" or path.startswith("~/"):
         return normalised(f"./{path[2:]}", home)
     return normalised(path, cwd)
-
-
-def _escaped(path: str) -> str:
-    return re.sub(r"[*?\[]", r"[\g<0>]", path)
 
 
 class ToolRule(Record):

@@ -31,7 +31,7 @@ def send_paid(context: Context, request: Admitted) -> httpx2.Response:
     chain = host.gate.chain
     if request.method in _FREE_METHODS and request.body == b"":
         return send(host, request)
-    is_limited = chain.has_budget or ModelCall("").refusal(chain) is not None
+    is_limited = bool(chain.budgeted or ModelCall("").refusal(chain))
     provider = hosted_provider(target, listed_too=is_limited)
     names = _last_names(request)
     if name := next((each for each in names if each in FORMATS), None):
@@ -79,14 +79,13 @@ def _read(body: bytes | Iterable[bytes]) -> tuple[bytes, bytes | Iterable[bytes]
 def _check_unpriced(context: Context, request: Admitted, provider: Provider, what: str) -> None:
     gate, detail = context.host.gate, f"{request.method} {request.connection.detail}"
     gate.check(EVENT, ModelCall(detail))
-    for link in () if provider.free else gate.chain:
-        if link.profile.budget:
-            refusal = Refusal(
-                f"the cost of {what} to {provider.name} has no known bound, "
-                f"and profile '{link.name}' has a budget",
-                "send a plain chat, message, response or embedding, or do without the budget",
-            )
-            gate.refuse(EVENT, detail, refusal)
+    if not provider.free and (budgeted := gate.chain.budgeted):
+        refusal = Refusal(
+            f"the cost of {what} to {provider.name} has no known bound, "
+            f"and profile '{budgeted[0].name}' has a budget",
+            "send a plain chat, message, response or embedding, or do without the budget",
+        )
+        gate.refuse(EVENT, detail, refusal)
 
 
 def _send_call(context: Context, request: Admitted, call: Call) -> httpx2.Response:

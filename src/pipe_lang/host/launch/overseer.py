@@ -63,10 +63,7 @@ class Overseer:
     @contextmanager
     def acting(self) -> Iterator[None]:
         """Under the chain as it was at the start: a child keeps the jail that it started in."""
-        scope = Scope()
-        for link in self.chain:
-            scope.narrow(link)
-        with self._host.threads.under(scope):
+        with self._host.threads.under(Scope.of(self.chain)):
             yield
 
     def answer(self, question: str, *details: Any) -> object:
