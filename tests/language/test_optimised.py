@@ -1,6 +1,8 @@
 """Optimised code does exactly what plain code does."""
 
 import re
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -76,6 +78,31 @@ CASES = {
         "xs: range 1000\nprint (sum (map xs (fn x: x + (pop xs)))) (len xs)",
         "999000 0",
     ),
+    "an inlined function is replaced in the middle of a loop": (
+        "f: fn x: x + 1\nfn run g\n n: 0\n for i in range 999\n  if i == 990\n   g: fn x: 0.5\n"
+        "  n += g 1\n n\nprint (run f)\n"
+        "n: 0\nfor i in range 999\n if i == 990\n  f: fn x: 0.5\n n += f 1\nprint n",
+        "1984.5|1984.5",
+    ),
+    "an inlined function waits for an argument that it does not use": (
+        "first: fn a b: a\nxs: range 999\nset xs 990 (spawn (fn: 1 / 0))\n"
+        "for i in range 999\n try\n  first 1 xs[i]\n catch\n  print i",
+        "990",
+    ),
+    "a task that began earlier runs code that expects a function": (
+        "gate: chan\nf: fn x: x + 1\nfn work waits\n if waits\n  recv gate\n n: 0\n"
+        " for i in range 999\n  n: f n\n n\n"
+        "t: spawn work true\nwork false\nsend gate 0\nprint t",
+        "999",
+    ),
+    "the loop of map reads each closure's own variables": (
+        "fn total k\n sum (map (range 999) (fn x: x * k))\nprint (total 1) (total 2) (total 0.5)",
+        "498501 997002 249250.5",
+    ),
+    "the loop of map leaves an error to the function": (
+        "xs: range 999\npush xs 0\ntry\n map xs[1..] (fn x: 1 / x)\ncatch e\n print e",
+        "main.pipe: E003: division by zero|  in fn(map)|  in fn(lambda)",
+    ),
     "a struct is declared again with other fields": (
         "struct P: x, y\nfn make i\n P i 1\nfor i in range 999\n make i\n"
         "struct P: y, x\nprint (make 5).y",
@@ -96,6 +123,19 @@ def test_a_later_run_may_rebind_what_hot_code_calls_and_call_it_otherwise():
         assert runtime.run("[both [1] 0, both [1, 2]]") == [2, 4]
         assert runtime.run('len: fn x: "a"\nboth [1]') == "aa"
         assert runtime.run("size: fn: 4\nboth [1]") == 8
+
+
+def test_a_program_that_never_gets_hot_leaves_the_optimiser_unloaded():
+    script = """
+import sys
+from pipe_lang.api import Runtime
+with Runtime() as runtime:
+    for rounds in (20, 999):
+        runtime.run(f"fn f x\\n x + 1\\nfor i in range {rounds}\\n n: f (len [i])")
+        print([f"pipe_lang.compiler.{each}" in sys.modules for each in ("intrinsics", "inlining")])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.splitlines() == ["[False, False]", "[True, True]"]
 
 
 def test_a_loop_counts_as_far_as_range_does(run):

@@ -16,6 +16,7 @@ VARIABLES = {
     "list": ["xs"],
     "map": ["m"],
     "struct": ["p"],
+    "function": ["h"],
 }
 SMALL = ["0", "1", "1", "2", "2", "3", "5", "(-1)", "(-3)"]
 EDGES = [
@@ -34,9 +35,11 @@ LITERALS = {
     "map": ['{k: 1, j: 2, w: "w"}', '{k: later(3), w: ""}', '{j: 0.5, w: "v"}'],
     "struct": ["P(1, 2.5)", "P(-4, 0.0)", "P(7)", "{u: 1, v: 2.0}"],
     "bool": ["true", "false", "nil"],
+    "function": ["twice", "twice", "same", "first", "odd", "noted", "(fn v: (v - 1))", "abs"],
 }
 STRANGERS = ["nil", "true", "1.5", "2", '"1"', "doomed()", "[]", "len", 'to_bytes("b")']
-# `I`, `F`, `S`, `L`, `M`, `P` and `B` in angle brackets stand for expressions, `K` for an index.
+# `I`, `F`, `S`, `L`, `M`, `P`, `B` and `H` in angle brackets stand for expressions, `K` for an
+# index and `W` for a list that is long enough to get a loop of its own.
 FORMS = {
     "int": [
         *("(<I> + <I>)", "(<I> - <I>)", "(<I> * <I>)", "(<I> / <I>)", "(<I> % <I>)") * 2,
@@ -47,18 +50,29 @@ FORMS = {
         *("bit_or(<I>, <I>)", "bit_xor(<I>, <I>)", "bit_lshift(<I>, 62)", "bit_rshift(<I>, 3)"),
         *("same(<I>)", "same(<I>)", "twice(<I>)", "note(<I>)", "pop(xs)", "(<I> > twice)"),
         *("(if (<B>)\n(<I>)\nelse (<I>))", "to_num(to_str(<I>))", "sum(<L>)"),
+        *("h(<I>)", "h(<I>)", "h(h(<I>))", "first(<I>, <I>)", "mixed(<I>, <I>)", "pair(<I>)[1]"),
+        *("size(<M>)", "ceil(<F>)", "index_of(<S>, <S>)", "reduce(<W>, mixed, <I>)"),
+        *("reduce(<W>, (fn u e: (<I> + u - e)), <I>)", "reduce(<W>, first, <I>)"),
     ],
     "float": [
         *("(<F> + <F>)", "(<F> - <F>)", "(<F> * <F>)", "(<F> / <F>)", "(<F> * <I>)", "(<I> / <F>)"),
         *("(<F> / <I>)", "(-<F>)", "(<F> ** 2)", "sqrt(<F>)", "sqrt(<I>)", "abs(<F>)", "<P>.v"),
         *("min(<F>, <F>)", "max(<F>, <F>)", "max(<I>, <F>)", "same(<F>)", "(<I> * <I> + <F>)"),
+        "h(<F>)",
     ],
     "str": [
         *("(<S> ++ <S>)[0..6]", "(<S> + <S>)[<K>..5]", "to_str(<I>)", "to_str(<F>)", "<S>[<K>]"),
         *("lower(<S>)", "upper(<S>)", "substring(<S>, <K>, <K>)", "at(<S>, <K>)", "same(<S>)"),
         *('split(<S>, ",")[0]', "to_str(<S>)", "trim(<S>)", 'replace_all(<S>, "k", "j")'),
+        *('replace_all(<S>, "", "jk")[0..6]', "replace(<S>, <S>, <S>)[0..6]", 'split(<S>, "")[1]'),
+        *("join([<S>, <S>], <S>)[0..6]", 'join(<L>, ",")[0..6]'),
     ],
-    "list": ["[<I>, <I>]", "<L>[<K>..]", "slice(<L>, <K>, <K>)", "map(<L>, (fn e: (e + <I>)))"],
+    "list": [
+        *("[<I>, <I>]", "<L>[<K>..]", "slice(<L>, <K>, <K>)", "map(<L>, (fn e: (e + <I>)))"),
+        *("map(<W>, (fn e: (e * <I>)))", "map(<W>, <H>)", "filter(<W>, <H>)", "pair(<I>)"),
+        *("filter(<W>, (fn e: (e < <I> || <B>)))", "map(<W>, (fn e: [e, <I>]))[0]"),
+    ],
+    "function": ["same(<H>)"],
     "map": ['{k: <I>, j: <I>, w: "w"}'],
     "struct": ["P(<I>, <F>)"],
     "bool": [
@@ -67,7 +81,8 @@ FORMS = {
         *("(<S> == <S>)", "(<S> < <S>)", "(<B> && <B>)", "(<B> || <B>)", "(!<B>)", "<L>[<K>]"),
         *("has(<M>, <S>)", "contains(<S>, <S>)", "(<M>[<S>] == nil)", "(<L> == <L>)"),
         *("(<M> != <M>)", "(<B> == <B>)", "is_num(<L>[<K>])", "is_nil(<M>[<S>])", "is_str(<S>)"),
-        *("is_list(<L>)", "is_map(<P>)"),
+        *("is_list(<L>)", "is_map(<P>)", "odd(<I>)", "within(<I>, <I>)"),
+        *("contains([<S>, later(<S>), <S>], <S>)", "contains([<S>, <I>], <S>)"),
     ],
 }
 STATEMENTS = [
@@ -77,13 +92,28 @@ STATEMENTS = [
     *("push xs (<I>)", "set xs (<K>) (<I>)", "set m (<S>) (<I>)", "pop xs", "xs: push xs 1"),
     *("note(set(xs, <K>, <I>))", "note(<I>)", "note(<I>)", "note(<F>)", "note(<S>)", "note(<B>)"),
     *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
+    *("h: <H>", "note(h(<I>))", "note(map(<W>, <H>))", "note(filter(<W>, (fn e: (e > (<I>)))))"),
 ]
 REBINDINGS = [
     *("len: fn v: 1.5", "range: fn v: [0, 1.5, -1]", "push: fn v: 0", "set: fn v: 0", "abs: -1"),
     *("to_str: fn v: 7", "same: fn v: 2.5", "twice: fn: 3", 'split: fn v: "no"', "max: min"),
+    *("mixed: first", "odd: later(twice)", "join: fn: 1", "map: filter"),
     *("a: 0.5", 'b: "b"', "c: later(-2)", "xs: {}", "a: 9223372036854775807", "get: fn: true"),
 ]
-_KINDS = dict(zip("IFSLMPB", LITERALS, strict=True))
+# Each is called once, since a function is inlined only after its first call.
+HELPERS = """\
+same: fn v: v
+twice: fn v: v * 2
+first: fn u v: u
+mixed: fn u v: u * 3 / v + 1
+pair: fn v: [v, v + 1]
+size: fn v: v.k * v.j
+odd: fn v: v % 2 == 1
+within: fn u v: u != 0 && v / u < 2
+noted: fn v: note v
+[same(1), twice(1), first(1, 1), mixed(1, 1), pair(1), size({k: 1, j: 1}), odd(1), within(1, 1)]
+"""
+_KINDS = dict(zip("IFSLMPBH", LITERALS, strict=True))
 _ALL = [name for names in VARIABLES.values() for name in names]
 
 
@@ -105,6 +135,8 @@ class Generator:
     def filling(self, letter, depth):
         if letter == "K":
             return self.pick([*SMALL, *self.counters * 3, "(a % 4)", "(len(xs) - 1)", "c"])
+        if letter == "W":
+            return self.filled(f"[<I>, {'1, 2, 3, -4, ' * 4}<I>, xs[1], <K>]", 0)
         kind = _KINDS[letter.upper()]
         return self.pick(VARIABLES[kind]) if letter.islower() else self.expression(kind, depth)
 
@@ -205,7 +237,7 @@ def typed_program(seed):
     """The sources of several runs in one module, and that of the module `rebinds`."""
     generator = Generator(seed)
     everything, parameters = f"note([{', '.join(_ALL)}])", " ".join(_ALL)
-    lines = ["struct P: u, v", "same: fn v: v", "twice: fn v: v * 2", "meddle: fn: 0"]
+    lines = ["struct P: u, v", *HELPERS.splitlines(), "meddle: fn: 0"]
     lines += generator.start()
     if seed % 3 == 0:
         lines += [*generator.loop(2), everything]

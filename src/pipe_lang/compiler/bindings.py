@@ -1,64 +1,19 @@
 """Statements that bind names: assignments, enums, structs and imports."""
 
-import ast
-
-from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.appending import append
 from pipe_lang.compiler.emitter import Destination
-from pipe_lang.compiler.lowering import Lowering, shape_after
-from pipe_lang.compiler.operands import Known, Operand, literal
+from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.operands import Operand, literal
 from pipe_lang.syntax import tree
 
 
 def assign(low: Lowering, node: tree.Assign, destination: Destination) -> None:
-    if low.hot and append(low, node, destination):
-        return
-    if low.hot and not destination:
-        _assign_quickly(low, node)
-        return
     value = low.value(node.value)
     if destination:
         value = low.hold(value)
     low.variables.assign(node.name, value)
     if destination:
         low.deliver(value.code, destination)
-
-
-def _assign_quickly(low: Lowering, node: tree.Assign) -> None:
-    variables, name = low.variables, node.name
-    seen = variables.shapes.get(variables.home_of(name))
-    outer, low.likely_number = low.likely_number, float if seen and seen.kind is float else int
-    value = low.speculate(node.value)
-    low.likely_number = outer
-    if value.is_literal:
-        value = value._replace(quick=low.as_any(value))
-    if value.quick is None:
-        variables.assign(name, value)
-        is_exact = value.kind in (bool, list, dict)
-        low.learn(name, Known(value.kind) if value.kind and is_exact else None, shape_after(value))
-        return
-
-    def stores(operand: Operand) -> list[ast.stmt]:
-        low.open()
-        variables.assign(name, operand)
-        return low.close()
-
-    quick = integers.fitted(low, value.quick)
-    if_quick, general = stores(Operand(quick.code)), stores(value)
-    # A wrong guess here would slow down all that follows, so it is made only where it agrees.
-    knowledge = low.frame.knowledge
-    is_likely = seen is None or (seen.steady and seen.kind is quick.kind)
-    is_certain = not quick.may_miss and all(test.key == knowledge.flag for test in quick.tests)
-    is_worth_it = is_likely and low.usage and low.usage.gains(name)
-    known = quick.known if variables.tracked(name) and (is_certain or is_worth_it) else None
-    if known and not is_certain:
-        general.append(knowledge.set_flag(False))
-    if quick.code is value.code and (is_certain or not known):
-        low.emit(*general)
-    else:
-        low.either(quick, if_quick, general)
-    low.learn(name, known, shape_after(value))
 
 
 def enum(low: Lowering, node: tree.Enum, destination: Destination) -> None:

@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Operand, Quick, Test
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 
 

@@ -2,24 +2,21 @@
 
 import ast
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from pipe_lang.compiler import intrinsics, names, operators
+from pipe_lang.compiler import names, operators
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.callees import builtin_named, prepare_builtin
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Running
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.mutations import MUTATIONS, mutate
-from pipe_lang.compiler.operands import Known, Operand, Quick, derived, held_in
+from pipe_lang.compiler.operands import Operand, Quick, held_in
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
-from pipe_lang.values import Struct
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     callee: ast.expr
     arguments: list[Operand]
     site: int
-    # The module variable's value, for a tail call or a struct. The callee is then held.
+    # The value that is called, if that is held. The callee then stays as it is too.
     value: ast.expr | None = None
     quick: Quick | None = None
 
@@ -29,31 +26,11 @@ class _Prepared(NamedTuple):
 
 
 def call(low: Lowering, node: tree.Call) -> Operand:
-    name = builtin_named(low, node) if low.hot else ""
-    if (name, len(node.arguments)) in MUTATIONS:
-        mutate(low, name, node, result := low.temporary())
-        return held_in(result)
-    if recipe := intrinsics.RECIPES.get((name, len(node.arguments))):
-        builtin = prepare_builtin(low, name, node, node.arguments)
-        if quick := recipe(low, *builtin.arguments):
-            quick = derived(quick.code, quick.known, builtin.intact, quick)
-        shape = intrinsics.result_shape(name, builtin.arguments)
-        return Operand(builtin.general(), quick=quick, shape=shape)
-    prepared = _prepare(low, node, node.arguments)
-    shape = intrinsics.result_shape(name, prepared.arguments) if name else None
-    return prepared.call()._replace(shape=shape)
+    return prepare(low, node, node.arguments).call()
 
 
 def call_into(low: Lowering, node: tree.Call, destination: Destination) -> None:
-    # A call that could be a tail call must be seen to be one.
-    may_be_inlined = low.hot and not _tail_caller(low, node.callee, destination)
-    name = builtin_named(low, node) if may_be_inlined else ""
-    if (name, len(node.arguments)) in MUTATIONS:
-        mutate(low, name, node, destination)
-    elif name:
-        low.deliver_operand(call(low, node), destination)
-    else:
-        _finish(low, node.callee, _prepare(low, node, node.arguments, destination), destination)
+    finish(low, node.callee, prepare(low, node, node.arguments, destination), destination)
 
 
 def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
@@ -64,14 +41,14 @@ def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) 
     value, last = _input_of_last(low, node), node.stages[-1]
     if isinstance(last, tree.CompareOrCall):
         left, right = low.operands([last.operand], value)
-        if not right.kind and (running := _tail_caller(low, last.operand, destination)):
+        if not right.kind and (running := tail_caller(low, last.operand, destination)):
             left, right = low.hold(left), low.hold(right)
             _restart_if_running(low, running, right.code, [left])
         low.deliver_operand(operators.apply(low, ">", left, right, low.site(last)), destination)
     elif last.parallel:
         low.deliver(_stage(low, value, last).code, destination)
     else:
-        _finish(low, last.callee, _prepare_stage(low, value, last, destination), destination)
+        finish(low, last.callee, _prepare_stage(low, value, last, destination), destination)
 
 
 def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
@@ -105,13 +82,13 @@ def _prepare_stage(
     value: Operand,
     stage: tree.CallStage | tree.BareStage,
     destination: Destination = DROP,
-) -> _Prepared:
+) -> Prepared:
     value = low.hold(value)
     if isinstance(stage, tree.BareStage):
         site = low.site(stage)
-        callee = _checked(low, _callee_value(low, stage.callee), "stage_callee", site)
-        return _Prepared(callee, [value], site)
-    prepared = _prepare(
+        callee = checked(low, _callee_value(low, stage.callee), "stage_callee", site)
+        return Prepared(callee, [value], site)
+    prepared = prepare(
         low, stage, [a for a in stage.arguments if not _is_placeholder(a)], destination
     )
     return prepared._replace(arguments=_with_input(value, stage.arguments, prepared.arguments))
@@ -130,25 +107,20 @@ def _with_input(
     return [value if _is_placeholder(each) else next(others) for each in written]
 
 
-def _prepare(
+def prepare(
     low: Lowering,
     node: tree.Call | tree.CallStage,
     written: Sequence[tree.Expression],
     destination: Destination = DROP,
-) -> _Prepared:
-    site, value, fields = low.site(node), None, []
+) -> Prepared:
+    site, value = low.site(node), None
     if type(node.callee) is tree.Name and low.variables.is_in_module(node.callee.name):
-        callee = low.variables.module_callee(node.callee.name, node.callee)
-        shape = low.variables.shapes.get(names.VARIABLE + node.callee.name)
-        fields = shape.layout.split() if shape and type(node) is tree.Call else []
-        if fields or _tail_caller(low, node.callee, destination):
-            # What is called may be the function's exact twin, so only the value tells who it is.
-            value = low.hold(
-                Operand(py.load(names.VARIABLE + node.callee.name, callee.lineno))
-            ).code
-            callee = low.hold_callee(callee)
+        if tail_caller(low, node.callee, destination):
+            value, callee = hold_module_callee(low, node.callee)
+        else:
+            callee = low.variables.module_callee(node.callee.name, node.callee)
     else:
-        callee = _checked(low, _callee_value(low, node.callee), "callee", site)
+        callee = checked(low, _callee_value(low, node.callee), "callee", site)
     low.open()
     arguments = low.values(written)
     if setup := low.close():
@@ -156,20 +128,14 @@ def _prepare(
             low.reuse_no_temporaries()
             callee = low.hold_callee(callee)
         low.emit(*setup)
-    if not (value and fields and len(fields) == len(arguments)):
-        return _Prepared(callee, arguments, site, value)
-    arguments = [low.hold(each) for each in arguments]
-    return _Prepared(callee, arguments, site, value, _instance(value, fields, arguments))
+    return Prepared(callee, arguments, site, value)
 
 
-def _instance(definition: ast.expr, fields: list[str], arguments: list[Operand]) -> Quick:
-    values = py.dict_of(fields, [each.code for each in arguments])
-    quick = Quick((), py.runtime("instance", definition, values), Known(Struct), may_miss=True)
-    quick = quick.provided(py.equals(py.runtime("layout_of", definition), " ".join(fields)))
-    for each in arguments:
-        if not each.kind:
-            quick = quick.provided(py.has_type(each.code, "Future", py.IS_NOT))
-    return quick
+def hold_module_callee(low: Lowering, written: tree.Name) -> tuple[ast.expr, ast.expr]:
+    """Its value, and what to call. That may be an exact twin, so only the value tells who it is."""
+    callee = low.variables.module_callee(written.name, written)
+    value = low.hold(Operand(py.load(names.VARIABLE + written.name, callee.lineno)))
+    return value.code, low.hold_callee(callee)
 
 
 def _callee_value(low: Lowering, node: tree.Expression) -> Operand:
@@ -178,17 +144,17 @@ def _callee_value(low: Lowering, node: tree.Expression) -> Operand:
     return low.value(node)
 
 
-def _checked(low: Lowering, callee: Operand, maker: str, site: int) -> ast.expr:
+def checked(low: Lowering, callee: Operand, maker: str, site: int) -> ast.expr:
     if not low.hot or callee.is_literal:
         return py.runtime(maker, callee.code, site=site)
     first, again = low.twice(callee)
     return py.choose(py.has_type(first, "Function"), again, py.runtime(maker, again, site=site))
 
 
-def _finish(
-    low: Lowering, written: tree.Expression, prepared: _Prepared, destination: Destination
+def finish(
+    low: Lowering, written: tree.Expression, prepared: Prepared, destination: Destination
 ) -> None:
-    if running := _tail_caller(low, written, destination):
+    if running := tail_caller(low, written, destination):
         callee = prepared.callee if prepared.value else low.hold_callee(prepared.callee)
         arguments = [low.hold(each) for each in prepared.arguments]
         _restart_if_running(low, running, prepared.value or callee, arguments)
@@ -196,9 +162,7 @@ def _finish(
     low.deliver_operand(prepared.call(), destination)
 
 
-def _tail_caller(
-    low: Lowering, callee: tree.Expression, destination: Destination
-) -> Running | None:
+def tail_caller(low: Lowering, callee: tree.Expression, destination: Destination) -> Running | None:
     """The running function, if this is a tail call and could be a call of it."""
     if destination != RETURN or low.frame.guards:
         return None

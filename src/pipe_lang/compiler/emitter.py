@@ -9,12 +9,13 @@ that called it carries the jump on.
 import ast
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.knowledge import Facts, Knowledge
 from pipe_lang.compiler.sites import Site
+from pipe_lang.records import NamedTuple
 
 # Where a value goes: nowhere, out of the function, or else into the temporary of that name.
 Destination = str

@@ -21,7 +21,7 @@ def constant(low: Lowering, node: tree.Literal) -> Operand:
 
 def name(low: Lowering, node: tree.Name) -> Operand:
     if low.hot:
-        return low.variables.read_quickly(node.name, node)
+        return low.substitutes.get(node.name) or low.variables.read_quickly(node.name, node)
     return low.variables.read(node.name, node)
 
 

@@ -12,7 +12,7 @@ from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, held_in
 from pipe_lang.compiler.survey import Facts
 from pipe_lang.compiler.trusting import trusting
-from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.units import Definition, Unit
 from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
 
@@ -23,8 +23,6 @@ _DEPTH_IS_UNCHECKED = sys.version_info[:2] == (3, 13)
 
 # A function of this size cannot be nested too deeply to compile, so that need not be tried early.
 _LARGEST_POSTPONED = 700
-
-_Definition = tree.Lambda | tree.Function
 
 
 def lambda_(low: Lowering, node: tree.Lambda) -> Operand:
@@ -44,7 +42,7 @@ def declaration(low: Lowering, node: tree.Function, destination: Destination) ->
         low.deliver(function.code, destination)
 
 
-def _define(low: Lowering, node: _Definition, title: str) -> Operand:
+def _define(low: Lowering, node: Definition, title: str) -> Operand:
     if (
         low.is_warming
         and low.variables.is_at_top
@@ -65,7 +63,7 @@ def _define(low: Lowering, node: _Definition, title: str) -> Operand:
     return low.hold(Operand(py.call(maker, []), object))
 
 
-def _postponed(low: Lowering, node: _Definition, title: str) -> Operand:
+def _postponed(low: Lowering, node: Definition, title: str) -> Operand:
     """Most functions of a large module never run. Each is compiled when it is first called."""
     low.variables.read_from_module |= low.survey.functions[id(node)].mentioned
     running = Running(f"{low.unique(names.FUNCTION)}_{title}", [], has_closures=False)
@@ -74,7 +72,7 @@ def _postponed(low: Lowering, node: _Definition, title: str) -> Operand:
     return low.hold(made) if type(node) is tree.Function else made
 
 
-def lower_body(low: Lowering, node: _Definition, name: str) -> tuple[Running, list[ast.stmt]]:
+def lower_body(low: Lowering, node: Definition, name: str) -> tuple[Running, list[ast.stmt]]:
     facts = low.survey.functions[id(node)]
     written = [parameter.name for parameter in node.parameters]
     held = _own_names(low, facts, written)
@@ -108,7 +106,7 @@ def lower_body(low: Lowering, node: _Definition, name: str) -> tuple[Running, li
 
 
 def for_any_count(
-    low: Lowering, node: _Definition, running: Running, body: list[ast.stmt]
+    low: Lowering, node: Definition, running: Running, body: list[ast.stmt]
 ) -> ast.stmt:
     surplus = py.load(names.SURPLUS)
     await_surplus = py.evaluate(py.runtime("settle_all", surplus))

@@ -19,8 +19,9 @@ from pipe_lang.values.text import WHITE_SPACE
 _LENGTH = Known(int, 0, 2**60)
 # Floats of this size can be rounded without leaving 64 bits.
 _ROUNDABLE = 2**62
-# A longer text is left to `split` itself, which checks that its pieces have room.
+# A longer text or list is left to the builtin, which checks that the result has room.
 _SHORT = 20_000
+_FEW = 64
 
 
 def _one_of(low: Lowering, operand: Operand, *kinds: type) -> Quick | None:
@@ -45,9 +46,24 @@ def _substring(low: Lowering, text: Operand, start: Operand, end: Operand) -> Qu
 
 def _contains(low: Lowering, collection: Operand, wanted: Operand) -> Quick | None:
     within, text = _one_of(low, collection, dict, str, list), low.as_kind(wanted, str)
+    if within is None or text is None:
+        return None
+    if within.kind is list:
+        if wanted.likely not in (None, str):
+            return None
+        first, again = low.named(within.code)
+        result = low.temporary()
+        is_in = py.keep(result, py.compare(text.code, ast.In(), first))
+        quick = derived(py.load(result), Known(bool), within, text)
+        return quick.provided(py.either([is_in, py.runtime("lacks_futures", again)]))
+    return derived(py.compare(text.code, ast.In(), within.code), Known(bool), within, text)
+
+
+def _index_of(low: Lowering, collection: Operand, wanted: Operand) -> Quick | None:
+    within, text = _one_of(low, collection, str, list), low.as_kind(wanted, str)
     if within is None or text is None or within.kind is list:
         return None
-    return derived(py.compare(text.code, ast.In(), within.code), Known(bool), within, text)
+    return derived(py.runtime("found", within.code, text.code), Known(int, -1, 2**60), within, text)
 
 
 def _to_str(low: Lowering, value: Operand) -> Quick | None:
@@ -64,13 +80,30 @@ def _recased(helper: str, low: Lowering, value: Operand) -> Quick | None:
     return text.provided(py.runtime("is_ascii", first))._replace(code=py.runtime(helper, again))
 
 
+def _no_longer(low: Lowering, sized: Quick | None, most: int) -> Quick | None:
+    if sized is None or (type(sized.code) is ast.Constant and len(str(sized.code.value)) <= most):
+        return sized
+    first, again = low.named(sized.code)
+    fits = py.compare(py.runtime("len", first), ast.LtE(), py.constant(most))
+    return sized.provided(fits)._replace(code=again)
+
+
 def _split(low: Lowering, value: Operand, separator: Operand) -> Quick | None:
-    text, between = low.as_kind(value, str), low.as_kind(separator, str)
-    if text is None or between is None or not (separator.is_literal and separator.literal):
+    text = _no_longer(low, low.as_kind(value, str), _SHORT)
+    if text is None or not (separator.is_literal and type(separator.literal) is str):
         return None
-    first, again = low.named(text.code)
-    text = text.provided(py.compare(py.runtime("len", first), ast.LtE(), py.constant(_SHORT)))
-    return derived(py.runtime("pieces", again, between.code), Known(list), text)
+    if not separator.literal:
+        return derived(py.runtime("listed", text.code), Known(list), text)
+    return derived(py.runtime("pieces", text.code, separator.code), Known(list), text)
+
+
+def _join(low: Lowering, value: Operand, separator: Operand) -> Quick | None:
+    items, between = _no_longer(low, low.as_kind(value, list), _FEW), low.as_kind(separator, str)
+    if items is None or between is None:
+        return None
+    result = low.temporary()
+    joined = py.keep(result, py.runtime("joined", items.code, between.code))
+    return derived(py.load(result), Known(str), items, between).provided(joined)
 
 
 def _trim(low: Lowering, value: Operand) -> Quick | None:
@@ -78,12 +111,21 @@ def _trim(low: Lowering, value: Operand) -> Quick | None:
     return text and text._replace(code=py.runtime("stripped", text.code, py.constant(WHITE_SPACE)))
 
 
+def _replace(low: Lowering, *operands: Operand) -> Quick | None:
+    texts = [text for each in operands if (text := _no_longer(low, low.as_kind(each, str), _SHORT))]
+    if len(texts) < len(operands):
+        return None
+    code = py.runtime("replaced", *[each.code for each in texts], py.constant(1))
+    return derived(code, Known(str), *texts)
+
+
 def _replace_all(low: Lowering, value: Operand, old: Operand, new: Operand) -> Quick | None:
-    """A string that may grow is left to the builtin, which checks its size first."""
     before, after = (each.literal if each.is_literal else None for each in (old, new))
-    if type(before) is not str or type(after) is not str or len(after) > len(before):
+    if type(before) is not str or type(after) is not str:
         return None
     text = low.as_kind(value, str)
+    if len(after) > len(before):
+        text = _no_longer(low, text, _SHORT // len(after))
     return text and text._replace(code=py.runtime("replaced", text.code, old.code, new.code))
 
 
@@ -128,14 +170,14 @@ def _sqrt(low: Lowering, value: Operand) -> Quick | None:
     return derived(py.runtime("root", again), Known(float), number)
 
 
-def _floor(low: Lowering, value: Operand) -> Quick | None:
+def _rounded(helper: str, low: Lowering, value: Operand) -> Quick | None:
     number = _one_of(low, value, float, int)
     if number is None or number.kind is int:
         return number
     first, again = low.named(number.code)
     number = number.provided(py.compare(first, ast.LtE(), py.constant(float(_ROUNDABLE))))
     number = number.provided(py.compare(again, ast.GtE(), py.constant(-float(_ROUNDABLE))))
-    return derived(py.runtime("floor", again), Known(int, -_ROUNDABLE, _ROUNDABLE), number)
+    return derived(py.runtime(helper, again), Known(int, -_ROUNDABLE, _ROUNDABLE), number)
 
 
 def _bits(native: ast.operator, low: Lowering, left: Operand, right: Operand) -> Quick | None:
@@ -181,14 +223,18 @@ RECIPES: Mapping[tuple[str, int], Callable[..., Quick | None]] = MappingProxyTyp
         ("upper", 1): partial(_recased, "uppercase"),
         ("split", 2): _split,
         ("trim", 1): _trim,
+        ("replace", 3): _replace,
         ("replace_all", 3): _replace_all,
+        ("index_of", 2): _index_of,
+        ("join", 2): _join,
         ("to_num", 1): _to_num,
         ("keys", 1): _keys,
         ("abs", 1): _abs,
         ("min", 2): partial(_extreme, True),
         ("max", 2): partial(_extreme, False),
         ("sqrt", 1): _sqrt,
-        ("floor", 1): _floor,
+        ("floor", 1): partial(_rounded, "floor"),
+        ("ceil", 1): partial(_rounded, "ceiling"),
         ("bit_and", 2): partial(_bits, ast.BitAnd()),
         ("bit_or", 2): partial(_bits, ast.BitOr()),
         ("bit_xor", 2): partial(_bits, ast.BitXor()),

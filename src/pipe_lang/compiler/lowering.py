@@ -10,17 +10,20 @@ apart, so that a whole expression shares one set of tests. `finish` puts the two
 
 import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.compiler import integers, names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import RETURN, Destination, Emitter
 from pipe_lang.compiler.operands import Known, Operand, Quick, Reuse, held_in
 from pipe_lang.compiler.shapes import Shape
-from pipe_lang.compiler.units import File, Unit
-from pipe_lang.compiler.usage import Usage
+from pipe_lang.compiler.units import File, Link, Unit
 from pipe_lang.compiler.variables import Variables
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
+
+if TYPE_CHECKING:
+    from pipe_lang.compiler.usage import Usage
 
 # CPython allows 20 open blocks. One construct opens at most eight before the next check.
 _MOST_BLOCKS = 10
@@ -51,6 +54,11 @@ class Lowering(Emitter):
         self.rebound: Collection[str] = ()
         self.usage: Usage | None = None
         self.likely_number: type = int
+        # The functions that variables were seen to hold, and those that the code tests for.
+        self.links: Mapping[str, Link] = {}
+        self.used_links: set[str] = set()
+        # The arguments of the function that is being inlined, by its parameters' names.
+        self.substitutes: Mapping[str, Operand] = {}
         self._rules = rules
         self._depth = 0
 

@@ -7,6 +7,7 @@ b_NAME    true until then
 v1_NAME   a variable of a function or match arm
 f1_NAME   a Pipe function
 r0        a region: code of one Pipe function that needs a Python function of its own
+l1, e1    a function that optimised code expects to call, and what calling it runs
 t1, k1    temporaries: for values, and for what is ready to be called
 """
 
@@ -23,6 +24,8 @@ LOCAL = "v"
 FUNCTION = "f"
 # A region is used as soon as it is defined, so one name serves for all.
 REGION = "r0"
+LINK = "l"
+LINK_CALLEE = "e"
 TEMPORARY = "t"
 CALLEE_TEMPORARY = "k"
 
@@ -71,6 +74,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),
     *("digits", "is_ascii", "lowercase", "uppercase", "pieces", "stripped", "replaced"),
     *("is_digits", "whole", "listed", "layout_of", "instance", "postponed", "first_call"),
+    *("ceiling", "found", "joined", "lacks_futures"),
 }
 
 

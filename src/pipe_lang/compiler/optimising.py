@@ -2,20 +2,31 @@
 
 import ast
 from collections.abc import Collection, Mapping, Sequence
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, MappingProxyType
 
-from pipe_lang.compiler import functions, loops, names
+from pipe_lang.compiler import functions, loops, names, quick_assignments, quick_calls
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Frame, Jump
 from pipe_lang.compiler.knowledge import Knowledge
-from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.lowering import Lowering, Rules
 from pipe_lang.compiler.program import RULES, compile_around, nested_in
 from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.sites import Site
-from pipe_lang.compiler.units import Unit
+from pipe_lang.compiler.units import Link, Unit
 from pipe_lang.compiler.usage import Usage
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
+
+HOT_RULES = Rules(
+    MappingProxyType({**RULES.values, tree.Call: quick_calls.call}),
+    MappingProxyType(
+        {
+            **RULES.statements,
+            tree.Call: quick_calls.call_into,
+            tree.Assign: quick_assignments.assign,
+        }
+    ),
+)
 
 
 class Optimised(NamedTuple):
@@ -26,6 +37,8 @@ class Optimised(NamedTuple):
     # Makes a function of `exact`, with free variables of its own.
     exact_maker: CodeType | None
     sites: Sequence[Site | None]
+    # The identifiers whose links it uses.
+    linked: Collection[str]
 
 
 def optimise(
@@ -34,13 +47,14 @@ def optimise(
     free: Collection[str],
     shapes: Mapping[str, Shape],
     rebound: Collection[str],
+    links: Mapping[str, Link],
 ) -> Optimised:
     """`free` are the plain function's free variables, and `shapes` has every bound module variable.
 
     `rebound` are the builtins' names that the module has bound, for which no shortcut would apply.
     """
-    low = Lowering(RULES, unit.file, hot=True)
-    low.rebound, low.serial = rebound, unit.surroundings.serial
+    low = Lowering(HOT_RULES, unit.file, hot=True)
+    low.rebound, low.links, low.serial = rebound, links, unit.surroundings.serial
     low.variables.resume(unit.surroundings, dict(shapes), unit.shared)
     node, running = unit.node, unit.running
     if isinstance(node, tree.For | tree.ForIn):
@@ -59,8 +73,8 @@ def optimise(
     around = compile_around(definitions, list(free), label)
     codes = nested_in(around)
     if isinstance(node, tree.For | tree.ForIn):
-        return Optimised(codes[-1], None, None, low.sites)
-    return Optimised(codes[0], codes[1], around, low.sites)
+        return Optimised(codes[-1], None, None, low.sites, low.used_links)
+    return Optimised(codes[0], codes[1], around, low.sites, low.used_links)
 
 
 def _loop(low: Lowering, unit: Unit, node: tree.For | tree.ForIn) -> ast.stmt:

@@ -7,7 +7,6 @@ variables: the function itself, and the number of its unit.
 import ast
 from collections.abc import Sequence
 from types import CodeType
-from typing import NamedTuple
 
 from pipe_lang.compiler import functions, names
 from pipe_lang.compiler import nodes as py
@@ -15,6 +14,7 @@ from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.program import RULES, compile_around, nested_in
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.units import Unit
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 
 _STUB = f"{names.FUNCTION}0_stub"

@@ -6,23 +6,14 @@ compiler takes time that grows with the square of the definitions in one piece.
 
 import ast
 import gc
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
+from importlib import import_module
 from types import CodeType, MappingProxyType
-from typing import NamedTuple
+from typing import Any
 
-from pipe_lang.compiler import (
-    bindings,
-    calls,
-    control,
-    expressions,
-    functions,
-    lookups,
-    loops,
-    matching,
-    names,
-)
+from pipe_lang.compiler import calls, expressions, names
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.blocks import defer
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Frame
 from pipe_lang.compiler.lowering import Lowering, Rules
 from pipe_lang.compiler.sites import Site
@@ -30,10 +21,22 @@ from pipe_lang.compiler.survey import Survey
 from pipe_lang.compiler.units import File, Unit
 from pipe_lang.compiler.verify import verify
 from pipe_lang.errors import ParseError, Position, SyntaxProblem
+from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.limits import TOO_DEEP_HINT
 
 _STATEMENTS_IN_A_PIECE = 8
+
+
+def _later(module: str, name: str) -> Callable[..., Any]:
+    """A rule whose module is loaded by the first program that needs it."""
+    return lambda *given: getattr(_loaded(module), name)(*given)
+
+
+@cache
+def _loaded(module: str) -> object:
+    return import_module(f"pipe_lang.compiler.{module}")
+
 
 RULES = Rules(
     values=MappingProxyType(
@@ -43,37 +46,37 @@ RULES = Rules(
             tree.ListLiteral: expressions.list_literal,
             tree.MapLiteral: expressions.map_literal,
             tree.Unary: expressions.unary,
-            tree.Field: lookups.field,
-            tree.Index: lookups.index,
-            tree.Slice: lookups.part,
+            tree.Field: _later("lookups", "field"),
+            tree.Index: _later("lookups", "index"),
+            tree.Slice: _later("lookups", "part"),
             tree.Binary: expressions.binary,
             tree.Logical: expressions.logical,
             tree.Call: calls.call,
             tree.Pipeline: calls.pipeline,
-            tree.Lambda: functions.lambda_,
+            tree.Lambda: _later("functions", "lambda_"),
         }
     ),
     statements=MappingProxyType(
         {
             tree.Call: calls.call_into,
             tree.Pipeline: calls.pipeline_into,
-            tree.Function: functions.declaration,
-            tree.If: control.if_,
-            tree.While: loops.while_,
-            tree.For: loops.for_,
-            tree.ForIn: loops.for_in,
-            tree.Try: control.try_,
-            tree.Select: control.select,
-            tree.Test: control.test,
-            tree.Return: control.return_,
-            tree.Break: control.loop_jump,
-            tree.Continue: control.loop_jump,
-            tree.Match: matching.match,
-            tree.Assign: bindings.assign,
-            tree.Enum: bindings.enum,
-            tree.Struct: bindings.struct,
-            tree.Import: bindings.import_,
-            tree.Export: bindings.export,
+            tree.Function: _later("functions", "declaration"),
+            tree.If: _later("control", "if_"),
+            tree.While: _later("loops", "while_"),
+            tree.For: _later("loops", "for_"),
+            tree.ForIn: _later("loops", "for_in"),
+            tree.Try: _later("control", "try_"),
+            tree.Select: _later("control", "select"),
+            tree.Test: _later("control", "test"),
+            tree.Return: _later("control", "return_"),
+            tree.Break: _later("control", "loop_jump"),
+            tree.Continue: _later("control", "loop_jump"),
+            tree.Match: _later("matching", "match"),
+            tree.Assign: _later("bindings", "assign"),
+            tree.Enum: _later("bindings", "enum"),
+            tree.Struct: _later("bindings", "struct"),
+            tree.Import: _later("bindings", "import_"),
+            tree.Export: _later("bindings", "export"),
         }
     ),
 )
@@ -166,7 +169,7 @@ def _piece(low: Lowering, statements: Sequence[tree.Statement], last: tree.State
 
 def _top_level(low: Lowering, statement: tree.Statement, destination: Destination) -> None:
     if type(statement) is tree.Defer:
-        defer(low, statement, py.load(names.FILE_DEFERS))
+        _later("blocks", "defer")(low, statement, py.load(names.FILE_DEFERS))
     elif id(statement) in low.survey.returning_statements:
         # Here `return` abandons only this statement.
         low.deliver(py.call(low.enclose(lambda: low.into(statement, RETURN)), []), destination)

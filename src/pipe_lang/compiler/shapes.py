@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from itertools import islice
 from types import MappingProxyType, NoneType
-from typing import NamedTuple
 
+from pipe_lang.records import NamedTuple
 from pipe_lang.values import Struct, StructType, Value
 
 _MOST_FIELDS = 16

@@ -1,6 +1,6 @@
 """The places in a program where something can fail."""
 
-from typing import NamedTuple
+from pipe_lang.records import NamedTuple
 
 # Notes on a site, for the hint that goes with an error there.
 AFTER_CALL = "an operator whose left operand is a call, as in `f a + 1`"

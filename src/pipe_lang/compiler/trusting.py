@@ -1,11 +1,12 @@
 """Code that never clears the flag needs to test it only once, before it starts."""
 
 import ast
-from copy import copy
 from typing import Any
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
+
+_COPIED = (ast.expr, ast.stmt, ast.ExceptHandler)
 
 
 class _Unsuited(Exception):
@@ -30,11 +31,10 @@ def _copy(node: Any) -> Any:
         return py.constant(True)
     if kind is ast.FunctionDef:
         raise _Unsuited
-    if kind in (ast.Name, ast.Constant) or not isinstance(node, ast.AST):
+    if kind is ast.Name or kind is ast.Constant or not isinstance(node, _COPIED):
         return node
-    twin = copy(node)
-    for field, value in ast.iter_fields(node):
-        setattr(twin, field, _copy(value))
+    twin = ast.AST.__new__(kind)
+    vars(twin).update({field: _copy(value) for field, value in vars(node).items()})
     # CPython would leave jumps behind, where it drops these branches itself.
     if type(twin) is ast.BoolOp and type(twin.op) is ast.And:
         *first, last = twin.values

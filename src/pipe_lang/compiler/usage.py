@@ -9,6 +9,7 @@ _TYPE_TESTS = frozenset({"type_of", "is_num", "is_str", "is_list", "is_map", "is
 _OPERATING_BUILTINS = frozenset(
     {"len", "at", "get", "set", "push", "pop", "has", "contains", "slice", "substring", "to_str"}
     | {"abs", "min", "max", "sqrt", "floor", "bit_and", "bit_or", "bit_xor"}
+    | {"index_of", "replace", "replace_all", "split", "join"}
 )
 _OPERATING = frozenset(
     {tree.Binary, tree.Operation, tree.Unary, tree.Index, tree.Field, tree.Slice}

@@ -8,7 +8,6 @@ unbound again, so the list ends at the first that is sure to be bound, and most 
 
 import ast
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
@@ -16,6 +15,7 @@ from pipe_lang.compiler.emitter import Emitter, Frame, Placed
 from pipe_lang.compiler.operands import Known, Operand, Quick, Reuse
 from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.survey import Facts, Survey
+from pipe_lang.records import NamedTuple
 
 
 class Variable(NamedTuple):

@@ -27,6 +27,7 @@ _DEFINITION = f"f[0-9]+{_WORD}|r[0-9]+"
 _CALLEE = f"c{_WORD}|k[0-9]+"
 _ROLES = re.compile(
     f"(?P<variable>{_VARIABLE})|(?P<definition>{_DEFINITION})|(?P<callee>{_CALLEE})"
+    "|(?P<link>[le][0-9]+)"
 )
 
 _CONSTANTS = frozenset({NoneType, bool, int, float, str})
@@ -106,7 +107,7 @@ class _Verifier:
             rules[type(node)](node)
 
     def _name(self, node: ast.Name) -> None:
-        if self._roles[node.id] in (None, "callee"):
+        if self._roles[node.id] in (None, "callee", "link"):
             raise Rejected(f"the name {node.id!r} as a value")
 
     def _constant(self, node: ast.Constant) -> None:
@@ -123,10 +124,14 @@ class _Verifier:
     def _callee(self, node: Any) -> None:
         """Something that is known to be a Pipe function, or that the runtime made callable."""
         if type(node) is ast.Name:
-            _require(self._roles[node.id] in ("callee", "definition"), f"a call of {node.id!r}")
+            is_callable = self._roles[node.id] in ("callee", "definition", "link")
+            _require(is_callable, f"a call of {node.id!r}")
         elif type(node) is ast.IfExp:
-            _require(_tests_for_function(node.test, node.body), "a call without its test")
-            self.each((node.test, node.body))
+            if _tests_for_function(node.test, node.body):
+                self.each((node.body,))
+            else:
+                self._callee(node.body)
+            self.each((node.test,))
             self._callee(node.orelse)
         else:
             is_made = type(node) is ast.Call and _is_name(node.func, names.CALLEE_MAKERS)

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from pipe_lang.compiler import names
 from pipe_lang.errors import PipeError
-from pipe_lang.runtime import access, arithmetic, calls
+from pipe_lang.runtime import access, arithmetic, calls, shortcuts
 from pipe_lang.runtime.channels import first_ready
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
@@ -85,6 +85,8 @@ class Support(Service):
             "hot_function": self._warming.hot_function,
             "counting": access.counting,
             "wrap": wrap_int,
+            "joined": shortcuts.joined,
+            "lacks_futures": shortcuts.lacks_futures,
             # Each of these takes one type or numbers, refuses all else, and gives a Pipe value.
             "extend": list.extend,
             "update": dict.update,
@@ -96,6 +98,8 @@ class Support(Service):
             "magnitude": abs,
             "root": math.sqrt,
             "floor": math.floor,
+            "ceiling": math.ceil,
+            "found": str.find,
             "digits": int.__repr__,
             "is_ascii": str.isascii,
             "lowercase": str.lower,

@@ -2,22 +2,23 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import count
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pipe_lang.compiler import names, postponed
-from pipe_lang.compiler.shapes import merged, shape_of
-from pipe_lang.compiler.units import Unit
-from pipe_lang.compiler.usage import Usage
-from pipe_lang.runtime.calls import EXACT
+from pipe_lang.compiler import names
+from pipe_lang.compiler.shapes import Shape, merged, shape_of
+from pipe_lang.compiler.units import Definition, File, Link, Unit, scope_of
+from pipe_lang.runtime.calls import EXACT, quickest
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, Source
 from pipe_lang.runtime.namespace import UNBOUND, Namespace
-from pipe_lang.syntax import tree
 from pipe_lang.values import Value
 
 if TYPE_CHECKING:
     from pipe_lang.compiler.optimising import Optimised
+    from pipe_lang.compiler.walks import Walk
 
 # Optimising takes about as long as this many plain rounds waste.
 HOT_AFTER = 200
@@ -35,6 +36,11 @@ class _Spot:
         self.namespace = namespace
         self.count = 0
         self.optimised: Optimised | None = None
+        # The globals through which the optimised code knows the functions that it expects to call.
+        self.links: dict[str, Callable[..., Value]] = {}
+        # For a function: how many items `map` and the like have had for it, and their own loops.
+        self.walked = 0
+        self.walks: dict[str, Walk | None] = {}
 
 
 class Warming(Service):
@@ -45,20 +51,36 @@ class Warming(Service):
         self._failures = context.service(Failures)
         self._spots: dict[int, _Spot] = {}
         self._stub: CodeType | None = None
+        # These two lead from a function's code back to its spot.
+        self._files: dict[str, File] = {}
+        self._definitions: dict[tuple[int, str], _Spot] = {}
+        # The links that are to get a function's exact twin, once it has one.
+        self._awaiting: dict[object, list[tuple[_Spot, str]]] = {}
+        self._link_numbers = count(1)
 
     def watch(self, units: Iterable[Unit], namespace: Namespace, source: Source) -> None:
-        self._spots.update({id(unit): _Spot(unit, namespace, source) for unit in units})
+        for unit in units:
+            spot = self._spots[id(unit)] = _Spot(unit, namespace, source)
+            if isinstance(unit.node, Definition):
+                self._definitions[id(unit.file), scope_of(unit)] = spot
 
     def forget(self, units: Iterable[Unit]) -> None:
         for unit in units:
-            if optimised := self._spots.pop(id(unit)).optimised:
-                del self._failures.sources[optimised.code.co_filename]
+            spot = self._spots.pop(id(unit))
+            if spot.optimised:
+                label = spot.optimised.code.co_filename
+                del self._failures.sources[label], self._files[label]
+            for identifier, function in spot.links.items():
+                spot.namespace.globals.pop(identifier, None)
+                self._awaiting.pop(function, None)
 
     def postponed(self, key: int) -> FunctionType:
+        from pipe_lang.compiler.postponed import stub
+
         spot, itself = self._spots[key], CellType()
-        assert isinstance(spot.unit.node, tree.Lambda | tree.Function)
+        assert isinstance(spot.unit.node, Definition)
         written = [parameter.name for parameter in spot.unit.node.parameters]
-        self._stub = self._stub or postponed.stub()
+        self._stub = self._stub or stub()
         defaults, closure = (None,) * len(written), (itself, CellType(key))
         code = spot.plain or self._stub
         function = FunctionType(code, spot.namespace.globals, None, defaults, closure)
@@ -68,9 +90,12 @@ class Warming(Service):
     def first_call(self, key: int, function: FunctionType, given: tuple[Value, ...]) -> Value:
         spot = self._spots[key]
         if spot.plain is None:
+            from pipe_lang.compiler.postponed import compile_plainly
+
             label = self._failures.new_label()
-            plain = postponed.compile_plainly(spot.unit, label)
+            plain = compile_plainly(spot.unit, label)
             self._failures.sources[label] = spot.source._replace(sites=plain.sites)
+            self._files[label] = spot.unit.file
             self.watch(plain.units, spot.namespace, spot.source)
             spot.plain = plain.code
         function.__code__ = spot.plain
@@ -97,51 +122,102 @@ class Warming(Service):
 
     def hot_loop(self, key: int, holder: FunctionType) -> Callable[..., Value]:
         """The optimised loop, on the variables that `holder` closes over."""
-        optimised = self._spots[key].optimised
-        assert optimised
-        cells = dict(zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True))
-        closure = tuple([cells[name] for name in optimised.code.co_freevars])
-        return FunctionType(optimised.code, holder.__globals__, None, None, closure)
+        spot = self._spots[key]
+        assert spot.optimised
+        holder.__globals__.update(spot.links)  # They may be a task's own copy.
+        return _on_variables_of(holder, spot.optimised.code)
 
     def hot_function(self, key: int, function: FunctionType) -> Callable[..., Value]:
         """Give `function` the optimised code. It stays the same value."""
         spot = self._spots[key]
         optimised, variables = spot.optimised, function.__globals__
         assert optimised and optimised.exact and optimised.exact_maker
+        variables.update(spot.links)
         function.__code__ = optimised.code
         if spot.unit.surroundings.scopes:
             exact = FunctionType(optimised.exact, variables, None, None, function.__closure__)
             function.__dict__[EXACT] = exact
-            return exact
-        # Python 3.13 speeds up the calls only of a function that a `def` has made.
-        maker = optimised.exact_maker
-        exact = FunctionType(maker, variables)(*[key] * maker.co_argcount)
-        itself = optimised.exact.co_freevars.index(optimised.exact.co_name)
-        (exact.__closure__ or ())[itself].cell_contents = function
-        function.__dict__[EXACT] = exact
-        spot.namespace.call_exactly(function)
+        else:
+            # Python 3.13 speeds up the calls only of a function that a `def` has made.
+            maker = optimised.exact_maker
+            exact = FunctionType(maker, variables)(*[key] * maker.co_argcount)
+            itself = optimised.exact.co_freevars.index(optimised.exact.co_name)
+            (exact.__closure__ or ())[itself].cell_contents = function
+            function.__dict__[EXACT] = exact
+            spot.namespace.call_exactly(function)
+        for caller, identifier in self._awaiting.pop(function, ()):
+            caller.links[identifier] = caller.namespace.globals[identifier] = exact
         return exact
+
+    def walk(self, way: str, function: object, item_count: int) -> Callable[..., Value] | None:
+        """The loop of the builtin `way` with `function` inlined, if it is simple and much used."""
+        if type(function) is not FunctionType or not (spot := self._spot_of(function)):
+            return None
+        if way not in spot.walks:
+            spot.walked += item_count
+            if self.hot_after is None or spot.walked <= 2 * self.hot_after:
+                return None
+            spot.walks[way] = None
+            with suppress(RecursionError):
+                from pipe_lang.compiler.walks import compile_walk
+
+                free, seen = function.__code__.co_freevars, _seen(spot.unit, function.__globals__)
+                spot.walks[way] = compile_walk(way, spot.unit, free, *seen)
+        walk = spot.walks[way]
+        if walk is None or not function.__globals__.keys() >= walk.needs:
+            return None
+        return _on_variables_of(function, walk.code)
+
+    def _spot_of(self, function: FunctionType) -> _Spot | None:
+        """Only for a function with a parameter, whose identifier tells the scope."""
+        code = function.__code__
+        if not (code.co_argcount and (file := self._files.get(code.co_filename))):
+            return None
+        return self._definitions.get((id(file), code.co_varnames[0].partition("_")[0]))
 
     def _optimise(self, spot: _Spot, frame: FrameType) -> "Optimised":
         from pipe_lang.compiler.optimising import optimise
 
-        file, variables = spot.unit.file, frame.f_globals
-        shapes = {
-            identifier: shape_of(variables[identifier])
-            for name in _mentioned(spot.unit)
-            if (identifier := names.VARIABLE + name) in variables
-        }
-        shapes.update(file.shapes)
-        rebound = {name for name in file.builtins if not variables.get(names.INTACT + name)}
+        shapes, rebound = _seen(spot.unit, frame.f_globals)
+        values = {**{each: frame.f_globals.get(each) for each in shapes}, **frame.f_locals}
+        functions = {name: each for name, each in values.items() if type(each) is FunctionType}
+        links = {identifier: self._link(each) for identifier, each in functions.items()}
         label = self._failures.new_label()
-        optimised = optimise(spot.unit, label, frame.f_code.co_freevars, shapes, rebound)
+        optimised = optimise(spot.unit, label, frame.f_code.co_freevars, shapes, rebound, links)
         self._failures.sources[label] = spot.source._replace(sites=optimised.sites)
+        self._files[label] = spot.unit.file
+        for identifier in optimised.linked:
+            function, link = functions[identifier], links[identifier]
+            callee = f"{names.LINK_CALLEE}{link.number}"
+            spot.links[f"{names.LINK}{link.number}"] = function
+            spot.links[callee] = quickest(function, link.parameter_count)
+            if spot.links[callee] is function:
+                self._awaiting.setdefault(function, []).append((spot, callee))
         return optimised
 
+    def _link(self, function: FunctionType) -> Link:
+        spot, parameter_count = self._spot_of(function), len(function.__defaults__ or ())
+        return Link(next(self._link_numbers), parameter_count, spot.unit if spot else None)
 
-def _mentioned(unit: Unit) -> Iterable[str]:
+
+def _on_variables_of(holder: FunctionType, code: CodeType) -> FunctionType:
+    cells, free = holder.__closure__ or (), holder.__code__.co_freevars
+    closure = tuple([cells[free.index(name)] for name in code.co_freevars])
+    return FunctionType(code, holder.__globals__, None, None, closure)
+
+
+def _seen(unit: Unit, variables: dict[str, Any]) -> tuple[dict[str, Shape], set[str]]:
+    """The shapes of the variables, and the builtins' names that the module has bound."""
+    from pipe_lang.compiler.usage import Usage
+
     usage = Usage(unit.node)
-    return usage.operated.keys() | usage.assigned
+    shapes = {
+        identifier: shape_of(variables[identifier])
+        for name in usage.operated.keys() | usage.assigned
+        if (identifier := names.VARIABLE + name) in variables
+    }
+    rebound = {name for name in unit.file.builtins if not variables.get(names.INTACT + name)}
+    return shapes | unit.file.shapes, rebound
 
 
 def _observe(unit: Unit, frame: FrameType) -> None:

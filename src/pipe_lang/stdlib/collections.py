@@ -19,6 +19,7 @@ from pipe_lang.errors import Fault, PipeError
 from pipe_lang.runtime.access import MAX_RANGE
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
 from pipe_lang.runtime.declaration import builtin
+from pipe_lang.runtime.warming import Warming
 from pipe_lang.stdlib.comparing import (
     fingerprint,
     in_order_of,
@@ -212,20 +213,26 @@ def unique(items: Items) -> list[Value]:
 
 
 @builtin()
-def map_(items: list[Value], function: Callback) -> list[Value]:
+def map_(warming: Warming, items: list[Value], function: Callback) -> list[Value]:
     """The list of `function item` for each item."""
-    results = []
-    for call, some in stretches(items, function, 1):
+    results: list[Value] = []
+    for call, some, walk in stretches(warming, "map", items, function):
+        if walk:
+            walk(some, call, results)
+            continue
         for item in some:
             results.append(call(settled(item) if type(item) is Future else item))
     return results
 
 
 @builtin()
-def filter_(items: list[Value], function: Callback) -> list[Value]:
+def filter_(warming: Warming, items: list[Value], function: Callback) -> list[Value]:
     """The items for which `function item` is neither nil nor false."""
-    kept = []
-    for call, some in stretches(items, function, 1):
+    kept: list[Value] = []
+    for call, some, walk in stretches(warming, "filter", items, function):
+        if walk:
+            walk(some, call, kept)
+            continue
         for item in some:
             if type(item) is Future:
                 item = settled(item)
@@ -235,10 +242,13 @@ def filter_(items: list[Value], function: Callback) -> list[Value]:
 
 
 @builtin()
-def reduce(items: list[Value], function: Callback, start: Value) -> Value:
+def reduce(warming: Warming, items: list[Value], function: Callback, start: Value) -> Value:
     """Fold from the left: beginning with `start`, the total becomes `function total item`."""
     total = start
-    for call, some in stretches(items, function, 2):
+    for call, some, walk in stretches(warming, "reduce", items, function):
+        if walk:
+            total = walk(some, call, total)
+            continue
         for item in some:
             if type(item) is Future:
                 item = settled(item)
@@ -247,9 +257,9 @@ def reduce(items: list[Value], function: Callback, start: Value) -> Value:
 
 
 @builtin()
-def each(items: list[Value], function: Callback) -> None:
+def each(warming: Warming, items: list[Value], function: Callback) -> None:
     """Call `function item` for one item after another."""
-    for call, some in stretches(items, function, 1):
+    for call, some, _ in stretches(warming, "each", items, function):
         for item in some:
             call(settled(item) if type(item) is Future else item)
 

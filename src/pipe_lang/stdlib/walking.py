@@ -1,22 +1,32 @@
 """Calling a function for each item of a list."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from pipe_lang.runtime.access import rounds
 from pipe_lang.runtime.calls import quickest
-from pipe_lang.runtime.warming import HOT_AFTER
+from pipe_lang.runtime.warming import HOT_AFTER, Warming
 from pipe_lang.values import Value
+
+# For fewer items, finding a function's own loop takes longer than it saves.
+_WORTH_A_WALK = 16
+
+Call = Callable[..., Value]
 
 
 def stretches(
-    items: list[Value], function: Callable[..., Value], count: int
-) -> Iterable[tuple[Callable[..., Value], Iterator[Value]]]:
-    """The items as `for` sees them, and what to call for them with `count` arguments.
+    warming: Warming, way: str, items: list[Value], function: Call
+) -> Iterator[tuple[Call, Iterator[Value], Call | None]]:
+    """What the builtin `way` is to call, the items as `for` sees them, and maybe a quicker loop.
 
+    That loop takes the items, what to call and the result so far, and gives the whole result.
     A long list comes in two stretches, since the function will have been optimised by the second.
     """
-    remaining = rounds(items)
-    if len(items) <= 2 * HOT_AFTER:
-        return ((function, remaining),)
-    return ((quickest(function, count), each) for each in (islice(remaining, HOT_AFTER), remaining))
+    remaining, count = rounds(items), len(items)
+    if count > 2 * HOT_AFTER:
+        yield function, islice(remaining, HOT_AFTER), None
+    if count < _WORTH_A_WALK:
+        yield function, remaining, None
+    else:
+        walk = warming.walk(way, function, count) if way != "each" else None
+        yield quickest(function, 2 if way == "reduce" else 1), remaining, walk
