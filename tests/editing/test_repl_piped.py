@@ -76,6 +76,13 @@ def test_commands(pipe):
     assert "one engine" in lines[5] and lines[6].startswith(":help") and errors == ""
 
 
+def test_a_loaded_file_imports_from_its_own_folder_and_later_input_does_not(pipe):
+    pipe.write("sub/a.pipe", 'import "place"\nprint place')
+    pipe.write("sub/place.pipe", 'place: "beside"')
+    pipe.write("place.pipe", 'place: "here"')
+    assert session(pipe, ':load sub/a.pipe\nimport "place"\nplace\n') == (["beside", "here"], "")
+
+
 def test_a_value_stays_text_and_shows_no_key(pipe):
     pipe.write("codes.txt", "a\x1b[2J\r\u202eb")
     keys = {"OPENAI_API_KEY": "canary-4f9a"}

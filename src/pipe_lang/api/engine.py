@@ -34,7 +34,7 @@ class Engine:
 
     def variables(self) -> dict[str, Value]:
         """Those of the main module."""
-        return self.interpreter._main.public(exported=())
+        return self.interpreter.variables()
 
     def perform(self, work: Callable[[], T]) -> T:
         """Do `work` under the runtime's profiles. Its errors come out with keys masked."""

@@ -9,6 +9,7 @@ from types import FunctionType
 
 from pipe_lang.compiler.program import Compiled, compile_program
 from pipe_lang.errors import PipeError
+from pipe_lang.host.failures import reported
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, Source
@@ -59,6 +60,19 @@ class Interpreter(Service):
             failure = self._failures.final(error)
         raise failure
 
+    def run_file(self, source: str, filename: str) -> None:
+        """Run more of the main module. Meanwhile, imports are looked for beside `filename`."""
+        with reported("open", filename):
+            self._place(self._main, self.host.modules.access_to(filename).real)
+        try:
+            self.run(source, filename, wait=False)
+        finally:
+            self._place(self._main, None)
+
+    def variables(self) -> dict[str, Value]:
+        """Those of the main module."""
+        return self._main.public(exported=())
+
     def lookup(self, name: str) -> Value:
         """A variable of the main module, or else a builtin."""
         try:
@@ -77,16 +91,21 @@ class Interpreter(Service):
         raise failure
 
     def _namespace(self, real_path: str | None) -> Namespace:
+        namespace = Namespace(self._builtins, self._support.table())
+        self._place(namespace, real_path)
+        return namespace
+
+    def _place(self, namespace: Namespace, real_path: str | None) -> None:
+        """Say which file its code is from, for the imports that the code makes."""
+
         def import_map(path: str) -> Public:
             return self._imports.load(path, real_path, self._prepare_module)
 
-        namespace = Namespace(self._builtins, self._support.table())
         namespace.globals.update(
             import_map=import_map,
             import_all=lambda path: namespace.bind(import_map(path)),
             repair=partial(self._repair, real_path),
         )
-        return namespace
 
     def _compile(self, program: tree.Program, namespace: Namespace) -> Compiled:
         declarations = self.context.declarations

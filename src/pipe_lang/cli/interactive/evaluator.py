@@ -65,7 +65,7 @@ class Evaluator:
         def work() -> None:
             source = saved_text(self.host.files.read(":load", path))
             self._note(source)
-            self._engine.interpreter.run(source, path, wait=False)
+            self._engine.interpreter.run_file(source, path)
 
         self._perform(work)
 
