@@ -1,6 +1,8 @@
 import io
+import os
 
 import pytest
+from support.command import PIPE
 from support.jail import eventually, is_alive
 
 from pipe_lang.errors import PipeError
@@ -127,3 +129,29 @@ fn say n
 print (map (map (range 0 12) (fn n: n >> say)) (fn x: x ++ ""))
 """
     assert run(source, profile={"read": ["."]}) == [str(list(range(12)))]
+
+
+def test_pipe_and_a_built_program_run_as_confined_children(pipe):
+    outside = pipe.write("../outside.txt", "canary")
+    pipe.write("child.pipe", "print (read_file args[0])")
+    pipe.write("inside.txt", "granted")
+    assert pipe.run("build", "child.pipe").status == 0
+    pipe.env["PATH"] += f":{os.path.dirname(PIPE)}"
+    source = f"""
+sandbox_profile "p" {{write: ["."], network: false}}
+set_sandbox "p"
+print (exec "pipe child.pipe inside.txt").output (exec "./child inside.txt").output
+print (exec "./child {outside}").output
+"""
+    printed = pipe.run("-c", source).stdout
+    assert printed.split()[:2] == ["granted", "granted"]
+    assert "permission denied" in printed and "canary" not in printed
+
+
+def test_a_missing_file_is_not_blamed_on_the_network(run):
+    source = """
+print (exec "echo FileNotFoundError; exit 1").error
+print (exec "echo Error: ENOTFOUND; exit 1").error
+"""
+    missing, offline = run(source, profile={"read": ["."], "network": False})
+    assert missing == "exit status 1" and "network access blocked" in offline

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import cached_property
 
 from pipe_lang.host.environment import FOLDS_CASE, Environment
@@ -49,13 +50,23 @@ class ProtectedPaths:
         return frozenset().union(*(names_of(path) for path in paths if os.path.isabs(path)))
 
 
+def own_source() -> str:
+    """Pipe's package, or the folder that an editable install puts on Python's path for it alone."""
+    package = os.path.abspath(os.path.join(__file__, "../../.."))
+    folder = os.path.dirname(package)
+    with suppress(OSError):
+        if set(os.listdir(folder)) <= {os.path.basename(package), "__pycache__"}:
+            return folder
+    return package
+
+
 def _installation() -> list[str]:
     """Not the whole of `sys.prefix`: that may be /usr, and people keep projects in /usr/src."""
     import site
     import sysconfig
 
     return [
-        os.path.abspath(os.path.join(__file__, "../../..")),
+        own_source(),
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
         site.getusersitepackages(),

@@ -10,7 +10,9 @@ _TAIL_LENGTH = 16 * 1024
 _MAX_CANDIDATES = 50
 _FORBIDDEN = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
 _NETWORK = re.compile(
-    r"resolve host|name resolution|getaddrinfo|ENOTFOUND|EAI_AGAIN|connect|fetch failed|urlopen",
+    r"resolve host|name resolution|getaddrinfo|connect|fetch failed|urlopen|"
+    # As a word, since Python's FileNotFoundError holds these letters too.
+    r"\bENOTFOUND|EAI_AGAIN",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r"(?<!\w)['\"‘`]([^'\"‘’`\n]+)['\"’`]")

@@ -2,10 +2,12 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.fs.locations import resolve
+from pipe_lang.host.fs.protected import own_source
 from pipe_lang.host.launch.command_line import INTERPRETER, beginning
 from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.rights import granted_roots
@@ -92,7 +94,8 @@ class Needs:
 
     def _add_next(self, program: str, hops: int, *, only_interpreters: bool) -> None:
         for found in self._runs_through(program) if hops else ():
-            is_interpreter = INTERPRETER.fullmatch(os.path.basename(found))
+            name = os.path.basename(found)
+            is_interpreter = INTERPRETER.fullmatch(name) or name == "pipe"
             is_plain = not only_interpreters or within_any(found, self._seen_then)
             if (is_interpreter or is_plain) and os.path.isfile(found) and os.access(found, os.X_OK):
                 self.add_installation(found, hops - 1)
@@ -124,7 +127,9 @@ class Needs:
         if folder not in ("bin", "sbin", "shims") or within(home, prefix):
             return [program]
         parts = _VERSION_MANAGER_PARTS if folder == "shims" else _INSTALLED_PARTS
-        return [program, *(os.path.join(prefix, part) for part in parts)]
+        # An editable install keeps Pipe's source outside its prefix.
+        source = [own_source()] if prefix == os.path.realpath(sys.prefix) else []
+        return [program, *(os.path.join(prefix, part) for part in parts), *source]
 
 
 def beside_script(script: str, home: str) -> tuple[list[str], list[str]]:
