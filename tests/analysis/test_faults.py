@@ -76,6 +76,7 @@ SUSPECT = [
     ("n: 0\nfn bump\n    n: n + 1\nbump()", "module-variable"),
     ("sum: 0\nfn add xs\n    for x in xs\n        sum += x\n    sum\nadd [1]", "module-variable"),
     ("done: false\nfn finish\n    done: true\nfinish()", "module-variable"),
+    (OFFLINE + 'write_file "a" "b"', "unused-profile"),
 ]  # fmt: skip
 
 SOUND = [
@@ -136,7 +137,7 @@ def test_a_handler_a_tool_and_an_export_may_use_what_is_defined_later(check):
 
 def test_the_operators_profile_comes_first(check):
     source = 'write_file "a" ""\nsandbox_profile "p" {network: true}'
-    assert found(check(source)) == []
+    assert found(check(source)) == [("warning", "unused-profile", 2)]
     assert found(check(source, "strict")) == [("error", "refused", 1), ("error", "ratchet", 2)]
 
 

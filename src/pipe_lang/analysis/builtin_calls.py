@@ -1,17 +1,17 @@
 """What a call of a builtin does: its effects, its callbacks, and its changes to the sandbox."""
 
 from abc import ABC
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pipe_lang.analysis.calls import Calls
 from pipe_lang.analysis.effects import Act, acts_of, verdict_on
-from pipe_lang.analysis.findings import Use
+from pipe_lang.analysis.findings import WARNING, Diagnostic, Use
 from pipe_lang.analysis.known import UNKNOWN, Closure, Container, Known, is_constant, plain, text_of
 from pipe_lang.analysis.profiles import Sandbox, stated_profile
 from pipe_lang.analysis.state import Mode, Pending
-from pipe_lang.errors import PipeError, Refusal
+from pipe_lang.errors import PipeError, Position, Refusal
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.policy.tool_access import is_offered
 from pipe_lang.runtime.declaration import Declaration, Effect
@@ -33,6 +33,8 @@ class BuiltinCalls(Calls, ABC):
         self.may_have_written = False
         self.unused_tools: dict[str, Pending] = {}
         self._tools: dict[str, Pending] = {}
+        self._declared: dict[Position, Known] = {}
+        self._may_enter_profile = False
         self._signatures: dict[str, Signature] = {}
 
     def call_builtin(self, node: Any, builtin: Declaration, given: Sequence[Known] | None) -> Known:
@@ -137,6 +139,7 @@ class BuiltinCalls(Calls, ABC):
             for value in (arguments.get("max_rounds"), arguments.get("profile")):
                 if value is UNKNOWN:
                     self.sandbox = self.sandbox.inexact()
+                    self._may_enter_profile = True
                 elif type(value) is str and not value.lstrip("+-").isdigit() and value:
                     self._switch(node, "with_sandbox", value)
             for name in list(self._tools):
@@ -157,6 +160,17 @@ class BuiltinCalls(Calls, ABC):
         self._leave_scope(outer)
 
     # The sandbox
+
+    def warn_if_no_profile_is_entered(self, names: Collection[str]) -> None:
+        """`names` are those in the main file. One that only declares may be meant for import."""
+        if self._may_enter_profile or "set_sandbox" in names or "with_sandbox" in names:
+            return
+        if self._declared and self.findings.report().effects:
+            position, name = next(iter(self._declared.items()))
+            shown = f'"{name}"' if type(name) is str else "NAME"
+            message = "this profile limits nothing, because no profile is ever entered"
+            hint = f"enter it: set_sandbox {shown}"
+            self.findings.add(Diagnostic(WARNING, "unused-profile", message, position, hint))
 
     def _change_sandbox(self, node: Any, builtin: str, arguments: Mapping[str, Known]) -> Known:
         name = arguments.get("name")
@@ -187,11 +201,14 @@ class BuiltinCalls(Calls, ABC):
             whole = all(value is not UNKNOWN for value in keys.values())
             return sandbox.with_profile(profile, whole=whole)
 
-        if not self._attempt(node, declared):
+        if self._attempt(node, declared):
+            self._declared[self.frame.unit.position(node)] = name
+        else:
             # One fault is enough: entering this profile is not reported as a second.
             self.sandbox = self.sandbox.with_doubtful(name)
 
     def _switch(self, node: Any, builtin: str, name: Known) -> None:
+        self._may_enter_profile = True
         self._attempt(node, lambda sandbox: sandbox.entered(builtin, name))
 
     def _attempt(self, node: Any, change: Callable[[Sandbox], Sandbox]) -> bool:

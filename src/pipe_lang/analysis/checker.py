@@ -40,6 +40,7 @@ def check(
         def follow() -> None:
             if main := checker.file(source, filename, real_path):
                 _follow_the_rest(checker, main)
+                checker.warn_if_no_profile_is_entered(main.unit.program.names)
 
         try:
             inspector.with_deep_stack(follow)
