@@ -96,6 +96,7 @@ def test_place(failure, source, line, column):
         ("a: 1\nif a == 1 and a == 2\n 1", "`&&`"),
         ("a: 1\nprint (a or 2)", "`||`"),
         ("x: None", "`nil`"),
+        ('"total: " + 3', "(to_str n)"),
         ("fn size\n 1\nsize + 1", "`f()`"),
         ("fn items\n [1]\nfor x in items\n x", "`f()`"),
         ("fn text\n 1\nupper text", "`f()`"),

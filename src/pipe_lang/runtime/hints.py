@@ -19,6 +19,7 @@ _FROM_OTHER_LANGUAGES = (
 _NOT_CALLED = "a name alone is not a call: write `f()` to call a function without arguments"
 _NEGATIVE = "`f -1` subtracts: write a negative argument in parentheses, `f (-1)`"
 _LOOSE_OPERATOR = "`f a + b` means `(f a) + b`: to pass the result, write `f (a + b)`"
+_NOT_CONVERTED = "nothing is converted for you: write `text ++ (to_str n)`, or `(to_num text) + n`"
 _MOST_FIELDS_SEARCHED = 1000
 
 
@@ -31,6 +32,8 @@ def hint_for(text: str, place: Position, note: str, known: Iterable[str]) -> str
             return _NEGATIVE
         if note == AFTER_CALL and "between NIL" in text:
             return _NEGATIVE if _is_negative_argument(place) else _LOOSE_OPERATOR
+        if re.search(r"'\+\+?' between (STRING and (INTEGER|FLOAT)|(INTEGER|FLOAT) and STR)", text):
+            return _NOT_CONVERTED
     if re.search(r"\b(between|and|not|a|type) (FUNCTION|BUILTIN)\b", text):
         return _NOT_CALLED
     return ""
