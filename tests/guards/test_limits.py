@@ -111,6 +111,50 @@ def test_a_library_is_never_left_half_loaded(pipe, monkeypatch):
     assert sys.modules.pop("slow_library", None)
 
 
+@pytest.mark.parametrize("write", ['write_file "state" text', 'file_copy "whole" "state"'])
+def test_a_stop_leaves_no_file_emptied(run, write):
+    source = f"""
+sandbox_profile "p" {{max_seconds: 0.01}}
+text: repeat "x" 100000
+write_file "whole" text
+write_file "state" text
+fn rewrite
+    while true
+        {write}
+for round in range 15
+    try
+        with_sandbox "p" rewrite
+    catch e
+        print (contains e "max_seconds") (file_size "state")
+"""
+    assert run(source) == ["true 100000"] * 15
+
+
+def test_the_end_of_a_run_waits_for_a_write_that_has_begun(pipe, monkeypatch):
+    emptied = threading.Event()
+
+    def slow_write(descriptor, data, _seconds):
+        emptied.set()
+        time.sleep(0.1)
+        os.write(descriptor, data)
+
+    monkeypatch.setattr("pipe_lang.host.fs.files.write_whole", slow_write)
+    state = pipe.write("state", "old")
+    with runtime_with(pipe) as runtime:
+        runtime.execute('go write_file "state" "new"')
+        assert emptied.wait(60)
+    assert state.read_text() == "new"
+
+
+def test_a_write_that_never_ends_is_stopped(pipe, run, monkeypatch):
+    monkeypatch.setattr("pipe_lang.host.threads._LONGEST_STEP_SECONDS", 0.2)
+    os.mkfifo(pipe.folder / "unread")
+    assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
+    # As if the pipe had taken a file's place after the look at it.
+    monkeypatch.setattr("pipe_lang.host.fs.files.status_of", lambda _: None)
+    assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
+
+
 def test_work_within_its_limits_is_left_alone(run):
     body = 'sleep 30\nlen (repeat "x" 4000000) + sum (range 1000)'
     profile = '{max_seconds: 60, max_memory: "64M", audit_log: true}'

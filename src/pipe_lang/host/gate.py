@@ -46,6 +46,10 @@ class Gate:
     def check(self, event: str, *requests: Request, detail: str | None = None) -> None:
         """Decide without recording a yes: for a step of an effect that is recorded as a whole."""
         self._raise_if_stopped()
+        self.check_begun(event, *requests, detail=detail)
+
+    def check_begun(self, event: str, *requests: Request, detail: str | None = None) -> None:
+        """Like `check`, within an effect that was admitted: a stopped task may finish that."""
         chain = self.chain
         for request in requests:
             if refusal := request.refusal(chain):

@@ -105,7 +105,8 @@ class Host:
     def files(self) -> Files:
         from pipe_lang.host.fs.files import Files
 
-        return self._first("files", Files(self.gate, self.file_requests, self.console))
+        files = Files(self.gate, self.file_requests, self.console, self.threads)
+        return self._first("files", files)
 
     @cached_property
     def open_files(self) -> OpenFiles:

@@ -42,5 +42,6 @@ def mount(host: Host, bundle: Bundle, folder: str, bundle_path: str) -> None:
     host.modules.packed = Packed(folder, imports)
     host.protected.add(bundle_path)
     if bundle.embedded:
-        host.files = Files(host.gate, EmbeddedRequests(host, folder, bundle.embedded), host.console)
+        requests = EmbeddedRequests(host, folder, bundle.embedded)
+        host.files = Files(host.gate, requests, host.console, host.threads)
         host.open_files = OpenFiles(host.gate, host.files, host.threads)

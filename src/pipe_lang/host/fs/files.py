@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ from pipe_lang.host.fs.locations import holding_folder, is_stream_link, names_a_
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.streams import blocks, read_whole, write_whole
+from pipe_lang.host.threads import Threads
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.paths import within
 from pipe_lang.records import replace
@@ -25,10 +27,13 @@ _PIPE_RETRY_SECONDS = 0.01
 
 
 class Files:
-    def __init__(self, gate: Gate, requests: FileRequests, console: Console) -> None:
+    def __init__(
+        self, gate: Gate, requests: FileRequests, console: Console, threads: Threads
+    ) -> None:
         self._console = console
         self._gate = gate
         self._requests = requests
+        self._threads = threads
         # No task may create a file in a folder between the check of its contents and its move.
         self._reshaping = threading.RLock()
 
@@ -43,9 +48,13 @@ class Files:
         """Replace a file's contents, making its folders if need be, or append to it."""
         access = self.admit(event, path, write=True)
         flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
-        with self.open(event, access, flags, make_folders=not append) as file:
-            with reported("write", path):
-                write_whole(file.fileno(), data, self._gate.chain.limited(None))
+
+        def write() -> None:
+            with self.open(event, access, flags, make_folders=not append) as file:
+                with reported("write", path):
+                    write_whole(file.fileno(), data, self._gate.chain.limited(None))
+
+        self._undivided(write, access)
 
     def status(self, event: str, path: str) -> os.stat_result:
         """Raises OSError, since callers differ on what a missing file means."""
@@ -131,10 +140,14 @@ class Files:
             existing = status_of(new.real)
             if existing and os.path.samestat(existing, os.fstat(reader.fileno())):
                 raise Fault(f"{source} and {target} are the same file")
-            with self.open(event, new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as writer:
-                with reported("copy", source):
-                    for block in blocks(reader.fileno(), seconds):
-                        write_whole(writer.fileno(), block, seconds)
+
+            def write() -> None:
+                with self.open(event, new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as writer:
+                    with reported("copy", source):
+                        for block in blocks(reader.fileno(), seconds):
+                            write_whole(writer.fileno(), block, seconds)
+
+            self._undivided(write, old, new)
 
     def admit(self, event: str, path: str, *, write: bool) -> FileAccess:
         with reported("open", path):
@@ -163,7 +176,8 @@ class Files:
             descriptor = self._descriptor(access.real, safe_flags, make_folders)
         try:
             status = os.fstat(descriptor)
-            self._gate.check(event, self._requests.as_opened(access, status, self._gate.chain))
+            opened = self._requests.as_opened(access, status, self._gate.chain)
+            self._gate.check_begun(event, opened)
             with reported("read", access.given):
                 if stat.S_ISDIR(status.st_mode):
                     raise os_error(errno.EISDIR)
@@ -175,6 +189,14 @@ class Files:
         except BaseException:
             os.close(descriptor)
             raise
+
+    def _undivided(self, write: Callable[[], None], *accesses: FileAccess) -> None:
+        """A stop must not leave a file emptied. A pipe or a device may never be done, though."""
+        statuses = filter(None, [status_of(access.real) for access in accesses])
+        if all(stat.S_ISREG(status.st_mode) for status in statuses):
+            self._threads.in_one_step(write)
+        else:
+            write()
 
     def _descriptor(self, real: str, flags: int, make_folders: bool) -> int:
         """Waits for a named pipe to get its reader, for as long as the profile allows."""
