@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import shutil
 import signal
 import threading
 
@@ -58,6 +59,22 @@ def test_it_installs_transitively_and_imports_offline(pipe, registry, web, store
     source = 'import "a"\nimport "b@1.10.0"\nprint a b'
     assert pipe.ok(source, flags=["--sandbox"]) == ["b 1.10.0 b 1.10.0"]
     assert "E_SANDBOX" in pipe.fails('import "b@1.9.0"', flags=["--sandbox"])
+
+
+def test_the_lock_binds_what_a_fresh_checkout_downloads(cli, run, pipe, registry, store):
+    registry.add("a", "1.0.0")
+    needs(pipe, a="*")
+    cli.ok("install")
+    registry.add("a", "2.0.0")
+    shutil.rmtree(store)
+    assert run('import "a"\nprint a\nimport "a@2.0.0"\nprint a') == ["a 1.0.0", "a 2.0.0"]
+    shutil.rmtree(store)
+    registry.add("a", "1.0.0", source='print "altered"')
+    for name in ("a", "a@1.0.0"):
+        with pytest.raises(PipeError, match=r"checksum mismatch for a 1\.0\.0"):
+            run(f'import "{name}"')
+    assert "checksum mismatch" in cli.fails("build", pipe.write("main.pipe", 'import "a"'))
+    assert not store.exists()
 
 
 def test_the_lock_holds_until_a_constraint_changes(cli, pipe, registry):

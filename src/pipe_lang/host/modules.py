@@ -147,17 +147,20 @@ class Modules:
 
     def _protect_dependencies(self) -> None:
         """These files say what the next install puts in an installed module's place."""
-        for folder in {os.path.dirname(self.entry or ""), self._environment.cwd} - {""}:
+        for folder in self._project_folders():
             if os.path.isfile(manifest := os.path.join(folder, "pipe.json")):
                 self._protected.add(manifest)
                 self._protected.add(os.path.join(folder, "pipe.lock"))
+
+    def _project_folders(self) -> list[str]:
+        return list(filter(None, [os.path.dirname(self.entry or ""), self._environment.cwd]))
 
     def _download(self, host: Host, path: str, importer: str | None) -> str:
         from pipe_lang.host.library.fetching import fetch, save
         from pipe_lang.host.library.registry import NotListed
 
         try:
-            fetched = fetch(host, "import", path)
+            fetched = fetch(host, "import", path, self._project_folders())
         except NotListed as missing:
             raise ModuleNotFound(missing.text) from None
         self._downloaded.setdefault(os.path.realpath(fetched.path), fetched.source)

@@ -1,10 +1,13 @@
 """Fetching one module, by its URL or its name, for `import` and for `pipe get`."""
 
+import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.host.library.downloads import Downloads
+from pipe_lang.host.library.lock import LOCK_FILE, Release, checksum_of, read_lock
 from pipe_lang.host.library.registry import Registry
 from pipe_lang.host.library.versions import NAME_RULE, name_and_version
 from pipe_lang.host.modules import is_url
@@ -16,8 +19,11 @@ class Fetched(NamedTuple):
     source: bytes
 
 
-def fetch(host: Host, event: str, wanted: str) -> Fetched:
-    """`wanted` is a URL, `NAME` or `NAME@VERSION`. Nothing is saved."""
+def fetch(host: Host, event: str, wanted: str, projects: Sequence[str] = ()) -> Fetched:
+    """`wanted` is a URL, `NAME` or `NAME@VERSION`. Nothing is saved.
+
+    The lock in one of the folders `projects` fixes the version and the text, but never the URL.
+    """
     downloads, store = Downloads(host, event), host.modules.store
     if is_url(wanted):
         return Fetched(store.of_url(wanted), downloads.source(wanted))
@@ -25,9 +31,21 @@ def fetch(host: Host, event: str, wanted: str) -> Fetched:
         raise Fault(f"'{wanted}' is no URL, NAME or NAME@VERSION; a name is {NAME_RULE}")
     name, version = named
     registry = Registry(downloads, host.environment.of_host)
+    lock_path, locked = _locked(name, version, projects)
     entry = registry.entry(name)
-    url = registry.url_of(entry, entry.matching(version)[0])
-    return Fetched(store.of_name(name, version), registry.source(url))
+    url = registry.url_of(entry, entry.matching(locked.version if locked else version)[0])
+    source = registry.source(url)
+    if locked:
+        checksum_of(source, name, locked, lock_path, downloads.shown(url))
+    return Fetched(store.of_name(name, version), source)
+
+
+def _locked(name: str, version: str, projects: Sequence[str]) -> tuple[str, Release | None]:
+    for folder in projects:
+        release = read_lock(path := os.path.join(folder, LOCK_FILE)).get(name)
+        if release and version in ("", release.version):
+            return path, release
+    return "", None
 
 
 def save(host: Host, event: str, fetched: Fetched) -> None:

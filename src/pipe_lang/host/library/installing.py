@@ -1,13 +1,12 @@
 """Installing what a `pipe.json` needs. All is fetched and checked before anything is written."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.host.library.downloads import Downloads
-from pipe_lang.host.library.lock import LOCK_FILE, Release, lock_bytes, read_lock
+from pipe_lang.host.library.lock import LOCK_FILE, Release, checksum_of, lock_bytes, read_lock
 from pipe_lang.host.library.manifest import Manifest, read_manifest
 from pipe_lang.host.library.registry import Registry
 from pipe_lang.host.library.resolution import resolve
@@ -59,13 +58,8 @@ class Installation:
                 yield Release(version, url, "", manifest.dependencies if manifest else {})
 
     def _verified(self, name: str, release: Release, source: bytes) -> Release:
-        checksum = hashlib.sha256(source).hexdigest()
-        if release.checksum not in ("", checksum):
-            raise Fault(
-                f"checksum mismatch for {name} {release.version}: {self.lock_path} has "
-                f"{release.checksum}, but {self._downloads.shown(release.url)} gives {checksum}. "
-                "Nothing was changed; if you trust the new text, delete its entry from the lock"
-            )
+        shown_url = self._downloads.shown(release.url)
+        checksum = checksum_of(source, name, release, self.lock_path, shown_url)
         stated = self._manifests.get(release.url)
         if stated and release.version not in (stated.version, "latest"):
             self.notes.append(

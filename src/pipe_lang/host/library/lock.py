@@ -1,10 +1,12 @@
 """`pipe.lock`: the exact modules that an install chose. Go Pipe's has no version."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pipe_lang.errors import Fault
 from pipe_lang.host.config.config_files import read_config
 from pipe_lang.host.config.whole_files import json_bytes
 from pipe_lang.host.library.fields import Fields
@@ -43,6 +45,18 @@ def lock_bytes(releases: Mapping[str, Release]) -> bytes:
         if needs := modules[name].pop("dependencies"):
             modules[name]["dependencies"] = dict(sorted(needs.items()))
     return json_bytes({"version": FORMAT_VERSION, "modules": modules})
+
+
+def checksum_of(source: bytes, name: str, locked: Release, lock_path: str, shown_url: str) -> str:
+    """Raises Fault if the lock has another."""
+    checksum = hashlib.sha256(source).hexdigest()
+    if locked.checksum not in ("", checksum):
+        raise Fault(
+            f"checksum mismatch for {name} {locked.version}: {lock_path} has "
+            f"{locked.checksum}, but {shown_url} gives {checksum}. "
+            "Nothing was changed; if you trust the new text, delete its entry from the lock"
+        )
+    return checksum
 
 
 def _release(modules: Fields, name: str) -> Release:
