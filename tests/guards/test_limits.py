@@ -357,6 +357,26 @@ def test_a_limit_on_the_whole_run_ends_it_and_is_in_the_trail(pipe, entry):
     assert (last["event"], last["decision"], last["profile"]) == ("max_seconds", "deny", "p")
 
 
+@pytest.mark.parametrize("entry", ["flag", "set_sandbox", "with_sandbox"])
+def test_the_command_ends_at_max_seconds_even_if_the_watchdog_never_runs(pipe, entry):
+    starved = (
+        "from pipe_lang.cli import main, signals; from pipe_lang.host.limits import Allowance;"
+        "signals._CLOSING_SECONDS = -0.9; Allowance.has_run_out = lambda _: False; main.main()"
+    )
+    pipe.write("p.toml", "max_seconds = 0.1")
+    flags = ["--sandbox-profile", "p.toml"] if entry == "flag" else []
+    enter = {
+        "set_sandbox": 'set_sandbox "p"',
+        "with_sandbox": 'with_sandbox "p" (fn: set_sandbox "p")',
+    }
+    source = f'sandbox_profile "p" {{max_seconds: 0.1}}\n{enter[entry]}\n' if not flags else ""
+    is_whole_run = entry != "with_sandbox"
+    source += f"sleep {60000 if is_whole_run else 400}"
+    words = [sys.executable, "-c", starved, *flags, "-c", source]
+    done = subprocess.run(words, cwd=pipe.folder, env=pipe.env, capture_output=True, timeout=50)
+    assert (done.returncode, done.stderr) == (int(is_whole_run), b"")
+
+
 def peak_of(pipe, source):
     """The lines that the real command prints, and the most memory that it held."""
     pipe.write("main.pipe", source)

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import BinaryIO
 
 from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
+from pipe_lang.cli.signals import bounded_by_max_seconds
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.policy.profile import PRESETS, Profile
 from pipe_lang.records import replace
@@ -41,20 +42,20 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
 
 
 def run_script(runtime: Runtime, flags: Flags) -> int:
-    """Run it, report its failure, and give the exit status."""
+    """Run it, close the runtime, report a failure, and give the exit status."""
     try:
-        if flags.file is None:
-            runtime.execute(flags.source or "", filename="-c")
-        else:
-            runtime.run_file(flags.file)
+        # Held output comes out on closing, and belongs before an error.
+        with bounded_by_max_seconds(runtime.engine.host), closing(runtime):
+            if flags.file is None:
+                runtime.execute(flags.source or "", filename="-c")
+            else:
+                runtime.run_file(flags.file)
     except PipeError as error:
         # A Fault that no builtin has claimed is about the script's file, not from its code.
         if isinstance(error, Fault) and error.position is None:
             raise
         from pipe_lang.cli.report import describe
 
-        # Held output comes out on closing, and belongs before the error.
-        runtime.close()
         write_error(describe(error))
         return 1
     return 0

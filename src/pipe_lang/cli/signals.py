@@ -1,9 +1,14 @@
-"""Ending the command early: on a signal, or at `--timeout`."""
+"""Ending the command early: on a signal, at `--timeout`, or long after `max_seconds`."""
 
 import os
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
+
+from pipe_lang.host.deadlines import deadline_in, seconds_until
+from pipe_lang.host.host import Host
 
 TIMEOUT_STATUS = 124
 # After a signal, children get this long to end before we leave regardless.
@@ -24,12 +29,45 @@ def end_on_signals() -> None:
 
 def start_timeout(seconds: float | None) -> None:
     if seconds:
-        import faulthandler
-
         message = f"TIMEOUT: execution exceeded {seconds:g}s"
         _end_on(signal.SIGALRM, Ended(TIMEOUT_STATUS, message))
         signal.setitimer(signal.ITIMER_REAL, seconds)
-        # No Python handler runs during one long C call. This timer needs none, but exits with 1.
+        _leave_well_after(seconds)
+
+
+@contextmanager
+def bounded_by_max_seconds(host: Host) -> Iterator[None]:
+    """A `max_seconds` on the whole run gets the last resort that `--timeout` has."""
+    soonest = timeout = deadline_in(signal.getitimer(signal.ITIMER_REAL)[0] or None)
+
+    def bring_forward() -> None:
+        nonlocal soonest
+        limits = host.threads.limits
+        deadline = limits.deadline(host.sandbox.root.chain) if limits else None
+        if deadline and (soonest is None or deadline < soonest):
+            soonest = deadline
+            _leave_well_after(seconds_until(deadline))
+
+    bring_forward()
+    host.sandbox.on_narrowed.append(bring_forward)
+    try:
+        yield
+    finally:
+        host.sandbox.on_narrowed.remove(bring_forward)
+        if soonest != timeout:
+            _leave_well_after(seconds_until(timeout))
+
+
+def _leave_well_after(seconds: float | None) -> None:
+    """None is never. This timer needs no interpreter, but exits with 1 and says nothing.
+
+    No handler or watchdog gets to run during one long C call, or among a thousand busy tasks.
+    """
+    import faulthandler
+
+    if seconds is None:
+        faulthandler.cancel_dump_traceback_later()
+    else:
         silence = os.open(os.devnull, os.O_WRONLY)
         faulthandler.dump_traceback_later(seconds + _CLOSING_SECONDS + 1, exit=True, file=silence)
 

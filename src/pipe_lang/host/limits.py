@@ -103,14 +103,15 @@ class Limits:
 
     def left(self, chain: Chain) -> tuple[float | None, int | None]:
         """The seconds and the bytes that are left. None is no limit."""
-        allowances = self._of(chain)
-        deadlines = [each.deadline for each in allowances if each.deadline]
         room = [
             max(0, most - self._used(each))
-            for each in allowances
+            for each in self._of(chain)
             if (most := each.profile.max_memory)
         ]
-        return seconds_until(min(deadlines, default=None)), min(room, default=None)
+        return seconds_until(self.deadline(chain)), min(room, default=None)
+
+    def deadline(self, chain: Chain) -> float | None:
+        return min((each.deadline for each in self._of(chain) if each.deadline), default=None)
 
     def record(self, refusal: Refusal, what: str, chain: Chain) -> None:
         """Log what a limit did, named for its key. The limit holds even if that fails."""
