@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/pipe examples/tour.pipe
 
+# Compiled first, since confined children cannot write bytecode and each would compile it again.
 test: .venv/.installed-dev fixtures
-	$(BIN)/pytest -q -n auto
+	$(BIN)/python -m compileall -q src
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Making another thread raise Stop, where that does no harm."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -119,6 +120,9 @@ def _is_delicate(stack: Sequence[FrameType]) -> bool:
         return True
     # In a finalizer, Python would print it and drop it.
     if top.f_code.co_name == "__del__" or top.f_globals.get("__name__") in _FINALIZING_MODULES:
+        return True
+    # So it would in a callback of the garbage collector's, which an embedder may have set.
+    if any(getattr(each, "__code__", None) is top.f_code for each in gc.callbacks):
         return True
     # A library that is left half loaded may never work again, for any code in the process.
     if any(frame.f_code.co_filename == _IMPORT_SYSTEM for frame in stack):

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from pipe_lang.policy.paths import folded, within
 
 # What makes git run a program: hooks, config, and the files that say where those two are.
-_GIT_CONTROLS = re.compile(
-    r".*?/\.git(?:\Z|(?:/modules/.+?|/worktrees/[^/]+)??"
-    r"/(?:hooks|config|config\.worktree|commondir)(?=/|\Z))",
-    re.DOTALL | re.IGNORECASE,
+_GIT_CONTROLS = (
+    r"(?si).*?/\.git(?:\Z|(?:/modules/.+?|/worktrees/[^/]+)??"
+    r"/(?:hooks|config|config\.worktree|commondir)(?=/|\Z))"
 )
-_GIT_REFS = re.compile(r"/\.git/modules/.+/(?:refs|logs)/")
+_GIT_REFS = r"/\.git/modules/.+/(?:refs|logs)/"
 # A process's folder shows its environment and memory. These few entries show neither.
-_PROCESS_SECRETS = re.compile(
+_PROCESS_SECRETS = (
     r"/proc/(?:[0-9]+/(?!(?:status|stat|statm|limits|cgroup|mounts|mountinfo)\Z)|kcore\Z)"
     r"|/dev/k?mem\Z"
 )
@@ -23,10 +22,12 @@ def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = Fal
     """The innermost protected file or folder that `path` is, or lies in."""
     spelling = folded if fold_case else str
     roots = [root for root in protected if within(spelling(path), spelling(root))]
-    if (control := _GIT_CONTROLS.match(path)) and not _GIT_REFS.search(control[0]):
+    # Most paths are settled without the cost of compiling a pattern.
+    control = "/.g" in path.lower() and re.match(_GIT_CONTROLS, path)
+    if control and not re.search(_GIT_REFS, control[0]):
         roots.append(control[0])
     return max(roots, key=len, default=None)
 
 
 def shows_process_secrets(real_path: str) -> bool:
-    return _PROCESS_SECRETS.match(real_path) is not None
+    return real_path.startswith(("/proc/", "/dev/")) and bool(re.match(_PROCESS_SECRETS, real_path))

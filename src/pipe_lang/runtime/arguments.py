@@ -13,7 +13,6 @@ from typing import Annotated, Any
 from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.values import INT_MAX, INT_MIN, Future, Value, encode, is_callable, settled
-from pipe_lang.values.numbers import parse_number
 
 
 class Mismatch(Exception):
@@ -48,6 +47,8 @@ def _loose_int(value: Value) -> int:
 
 def _loose_number(value: Value) -> int | float:
     if type(value) is str:
+        from pipe_lang.values.numbers import parse_number
+
         value = parse_number(value)
     if type(value) is not int and type(value) is not float:
         raise Mismatch

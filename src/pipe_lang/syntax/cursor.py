@@ -1,7 +1,7 @@
 """The parser's place among the tokens, its view of the layout, and how deep it is."""
 
 from pipe_lang.errors import ParseError
-from pipe_lang.syntax import hints, tree
+from pipe_lang.syntax import tree
 from pipe_lang.syntax.lexer import Lexer
 from pipe_lang.syntax.limits import MAX_NESTING, TOO_DEEP, TOO_DEEP_HINT
 from pipe_lang.syntax.tokens import KEYWORDS, NAME, NEWLINE, SOFT_BREAK, STRING, Token
@@ -46,6 +46,8 @@ class Cursor:
 
     def name(self, wanted: str, hint: str = "") -> tree.Name:
         if self.token.kind in KEYWORDS:
+            from pipe_lang.syntax import hints
+
             hint = hints.keyword_as_name(self.token)
         token = self.expect(NAME, wanted, hint)
         return tree.Name(token.line, token.column, token.text)
@@ -91,6 +93,8 @@ class Cursor:
 
     def expected(self, wanted: str, hint: str = "") -> ParseError:
         self.peek()  # The hint looks at the next token too.
+        from pipe_lang.syntax import hints
+
         message = f"expected {wanted}, found {hints.describe(self.token)}"
         return self.error(message, hint or hints.unexpected(self.tokens, self.at))
 

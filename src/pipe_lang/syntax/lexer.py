@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from pipe_lang.errors import ParseError
 from pipe_lang.records import NamedTuple
-from pipe_lang.syntax import hints
 from pipe_lang.syntax.limits import MAX_NESTING, TOO_DEEP, TOO_DEEP_HINT
 from pipe_lang.syntax.source import Source
 from pipe_lang.syntax.tokens import (
@@ -202,9 +201,13 @@ class Lexer:
         return value
 
     def _bad_character(self, offset: int) -> ParseError:
+        from pipe_lang.syntax import hints
+
         return self._error(offset, *hints.bad_character(self.source.text[offset : offset + 2]))
 
     def _error(self, offset: int, message: str, hint: str = "") -> ParseError:
+        from pipe_lang.syntax import hints
+
         return self.source.error(offset, message, hints.runaway_string(self.tokens) or hint)
 
 

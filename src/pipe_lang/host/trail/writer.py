@@ -1,13 +1,12 @@
 """The audit trail: a JSON Lines file in which each line holds the hash of the line before."""
 
-import fcntl
 import os
 import stat
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from pipe_lang.errors import Refusal
 from pipe_lang.host.failures import os_text
@@ -46,9 +45,15 @@ class Trail:
         self._links = {"prev": trail_format.FIRST_HASH}
         # A line feed, if an earlier run left its last line without one.
         self._owed = b""
-        self._profile_ids: WeakKeyDictionary[Profile, int] = WeakKeyDictionary()
         self._last_profile_id = 0
         self._closed = False
+
+    @cached_property
+    def _profile_ids(self) -> MutableMapping[Profile, int]:
+        """Used under the lock only."""
+        from weakref import WeakKeyDictionary
+
+        return WeakKeyDictionary()
 
     @property
     def last_hash(self) -> str:
@@ -154,6 +159,8 @@ class Trail:
 
     def _take_over(self, descriptor: int) -> None:
         """Claim the file, and go on from the last line of an earlier run if it holds one."""
+        import fcntl
+
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise self._unwritable("it is not a regular file")
         try:
