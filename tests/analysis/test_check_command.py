@@ -135,3 +135,14 @@ def test_a_module_that_is_not_downloaded_yet_is_no_error(pipe, web):
     outcome = pipe.run("check", "main.pipe")
     assert outcome.status == 0 and "unless the run downloads it" in outcome.stdout
     assert web.connections == 0
+
+
+def test_a_folder_stands_for_its_programs(pipe):
+    pipe.write("app/good.pipe", "print 1")
+    pipe.write("app/sub/bad.pipe", "print totl")
+    pipe.write("empty/notes.txt", "")
+    outcome = pipe.run("check", "--json", "app")
+    reports = map(json.loads, outcome.stdout.splitlines())
+    errors = {report["file"]: report["errors"] for report in reports}
+    assert (outcome.status, errors) == (1, {"app/good.pipe": 0, "app/sub/bad.pipe": 1})
+    assert "no .pipe file below empty" in pipe.run("check", "empty").stderr

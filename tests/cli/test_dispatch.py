@@ -64,6 +64,9 @@ def test_what_is_not_offered_says_what_to_do(chosen, line):
         ("publish", "pipe gen-registry"),
         ("hello", "did you mean hello.pipe?"),
         ("zzz", "pipe --help"),
+        ("serve hello.pipe", "mcp_serve_stdio"),
+        ("-v", "did you mean --version?"),
+        ("--profile strict hello.pipe", "did you mean --sandbox-profile?"),
     ],
 )
 def test_a_mistyped_command_gets_a_suggestion(chosen, tmp_path, line, advice):

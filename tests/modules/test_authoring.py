@@ -42,6 +42,7 @@ def test_a_bad_manifest(cli, pipe, fields, message):
 
 def test_validate_reads_the_source_too(cli, pipe):
     assert "no pipe.json" in cli.fails("validate")
+    assert "use pipe get" in cli.fails("install", "greet")
     manifest = {"name": "a", "version": "1.0.0", "exports": ["f"], "dependencies": {"b": ""}}
     pipe.write("pipe.json", "\ufeff// mine\r\n" + json.dumps(manifest))
     pipe.write("module.pipe", "g: 1")

@@ -58,6 +58,9 @@ def _show(flags: Namespace) -> int:
     elif flags.json:
         write_text(as_json(report, with_entries=not flags.summary))
     else:
+        if flags.file is None:
+            # The very last run may have kept none, and this one is easily taken for it.
+            write_text(["The latest run that kept a trail, as audit_log: true asks:\n\n"])
         _show_table(report, flags)
     catch_up()
     _note_cuts(report.reader.cut_lines)

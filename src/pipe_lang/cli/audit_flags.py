@@ -13,7 +13,8 @@ Usage:
   pipe audit verify [FILE] [--head HASH] [--run N] [--json]
                                                  exit with 1 if the trail was altered
 
-FILE is a trail, or a run as `pipe audit list` names it.
+FILE is a trail, or a run as `pipe audit list` names it. A run keeps a trail only under a profile
+with audit_log: true, or in the file that --audit-file names.
 
 Filters, which leave the totals whole:
   --denied          only refusals

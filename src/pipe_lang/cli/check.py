@@ -11,16 +11,21 @@ from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.report import excerpt
 from pipe_lang.cli.session import profiles_of
+from pipe_lang.cli.sources import files_of
 from pipe_lang.errors import Position
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.values.text import printable
 
 JSON_VERSION = 1
 HELP = """\
-Usage: pipe check [--json] [--sandbox-profile NAME] FILE...
+Usage: pipe check [--json] [--sandbox-profile NAME] PATH...
 
-Lists what each program and its tools can do, and what is sure or likely to go wrong. It runs
-nothing. The status is 1 if there is an error.
+Lists what each program and its tools can do, and what is sure or likely to go wrong. A folder
+stands for the .pipe files below it. Nothing is run. The status is 1 if there is an error.
+
+  --sandbox-profile NAME   also find what this preset or profile file would refuse; repeatable
+  --json                   one JSON object for each file
+  -c SOURCE                check this text
 """
 
 _ORDER = ("fs-read", "fs-write", "net", "listen", "exec", "ai", "env", "tool", "sandbox", "unknown")
@@ -35,11 +40,11 @@ def main(words: list[str]) -> int:
     if flags.asks_for_help:
         write(HELP)
         return 0
-    files = [flags.file or "-c", *flags.args]
     if stray := next((word for word in flags.args if word.startswith("-")), None):
         raise UsageError(f"check takes no {stray} after the file's name; see pipe check --help")
     if not flags.has_script:
         raise UsageError("check needs a file; see pipe check --help")
+    files = files_of([flags.file or "-c", *flags.args])
     status = 0
     for index, file in enumerate(files):
         with closing(Inspector()) as inspector:

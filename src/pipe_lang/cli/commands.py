@@ -122,5 +122,7 @@ def _refuse_mistyped(word: str) -> None:
 def advice_on(unknown_command: str) -> str:
     import difflib
 
+    if unknown_command == "serve":
+        return "a program serves by calling mcp_serve_stdio, as the one from pipe new shows"
     close = difflib.get_close_matches(unknown_command.lower(), MODULES, n=1, cutoff=0.65)
     return f"did you mean pipe {close[0]}?" if close else "pipe --help lists them"

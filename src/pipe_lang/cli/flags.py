@@ -35,6 +35,8 @@ _SWITCHES = (
     "-vm",
     "-q",
 )
+# What people try for these, which is too unlike them to be found by spelling.
+_GUESSES = {"-v": "--version", "-V": "--version", "--profile": "--sandbox-profile"}
 
 
 class UsageError(PipeError):
@@ -82,7 +84,8 @@ def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str
                 flags.switches.add(word)
         elif word.startswith("-") and not forwarded:
             see = " ".join(filter(None, ["pipe", command, "--help"]))
-            advice = nearest_flag(name, [*WITH_VALUE, *_SWITCHES, *own_flags])
+            meant = _GUESSES.get(name, name)
+            advice = nearest_flag(meant, [*WITH_VALUE, *_SWITCHES, *own_flags])
             raise UsageError(f"unknown flag {word}{advice}; see {see}")
         else:
             _take_plain(flags, [word])

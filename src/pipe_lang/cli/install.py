@@ -1,6 +1,8 @@
 """`pipe install`: fetch the dependencies of a `pipe.json`, and lock them."""
 
-from pipe_lang.cli.flags import parse_flags
+import os
+
+from pipe_lang.cli.flags import UsageError, parse_flags
 from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
 from pipe_lang.cli.output import say, write
 from pipe_lang.host.library.installing import Installation
@@ -20,6 +22,8 @@ def main(words: list[str]) -> int:
         write(HELP + DOWNLOAD_HELP)
         return 0
     (folder,) = operands(flags, "install", "")
+    if folder and not os.path.isdir(folder):
+        raise UsageError(f"{folder} is not a folder; to download one module, use pipe get")
     with gated_host(flags, "install") as host:
         installation = Installation(host, folder)
         releases = installation.run()

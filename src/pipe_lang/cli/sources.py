@@ -1,4 +1,4 @@
-"""Finding and reading the source files that `fmt`, `doc` and `ast` are given."""
+"""Finding and reading the source files that `fmt`, `doc`, `ast` and `check` are given."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +43,21 @@ def for_each_source(paths: Sequence[str], handle: Callable[[str], None]) -> int:
             subject = "" if f" {file}" in f" {error.text}" else f"{file}: "
             fail(printable(f"pipe: {subject}{error.text}"))
     return len(failures)
+
+
+def files_of(paths: Sequence[str]) -> list[str]:
+    """With each folder replaced by its source files, of which it must have some."""
+
+    def cannot_list(error: OSError) -> None:
+        raise Fault(f"open {error.filename}: {os_text(error)}")
+
+    files = []
+    for path in paths:
+        found = list(_files_below(path, cannot_list)) if os.path.isdir(path) else [path]
+        if not found:
+            raise Fault(f"there is no .pipe file below {path}")
+        files += found
+    return files
 
 
 def _files_below(top: str, cannot_list: Callable[[OSError], None]) -> Iterator[str]:
