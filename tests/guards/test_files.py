@@ -8,6 +8,8 @@ import pytest
 from support.attempts import refused, trying, under
 from support.command import PIPE
 
+from pipe_lang.host.fs.locations import names_of
+
 CANARY = "canary-4f9a"
 READS = [
     'read_file "d/f"',
@@ -340,6 +342,21 @@ class TestProtectedPaths:
     def test_the_rest_of_a_repository_is_writable(self, run):
         paths = [".git/info/exclude", ".git/refs/heads/config", ".gitignore", "src/hooks/config"]
         assert set(run(under("{budget: 1}", *(f'write_file "{p}" "x"' for p in paths)))) == {"nil"}
+
+    def test_modules_that_two_tasks_import_at_once(self, run, pipe, monkeypatch):
+        modules = [str(pipe.write(name, "x: 1")) for name in ("a.pipe", "b.pipe")]
+        both_under_way = threading.Barrier(2, timeout=60)
+
+        def overlapping(path):
+            if path in modules:
+                both_under_way.wait()
+            return names_of(path)
+
+        monkeypatch.setattr("pipe_lang.host.fs.protected.names_of", overlapping)
+        tasks = "".join(f'fn load_{n}\n    import "{n}.pipe"\n{n}: spawn load_{n}\n' for n in "ab")
+        writes = (f'append_file "{name}" " "' for name in ["other.txt", *modules])
+        control, a, b = run(under('{fs: "full"}', *writes, before=f"{tasks}await a\nawait b"))
+        assert control == "nil" and refused(a) and refused(b)
 
     def test_a_later_profile_cannot_lift_the_protection(self, run):
         first = 'sandbox_profile "o" {fs: "full"}\nset_sandbox "o"'

@@ -13,16 +13,17 @@ from pipe_lang.policy.protected import protected_root
 class ProtectedPaths:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._added: frozenset[str] = frozenset()
+        # Changed and read only in single steps, since tasks add to it at once.
+        self._added: set[str] = set()
 
     def add(self, path: str) -> None:
         """Protect a file or folder, and each link on the way to it."""
-        self._added |= names_of(os.path.join(self._environment.cwd, path))
+        self._added.update(names_of(os.path.join(self._environment.cwd, path)))
 
     @property
     def all(self) -> frozenset[str]:
         """Apart from the hooks and config of other repositories, which are known by name."""
-        return self._added | self._standing
+        return self._standing.union(self._added)
 
     def root_of(self, path: str) -> str | None:
         return protected_root(path, self.all, fold_case=FOLDS_CASE)
