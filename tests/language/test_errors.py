@@ -7,7 +7,6 @@ import pytest
 from pipe_lang.api import Runtime
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Builtin, Result, Value
 
 
@@ -121,8 +120,8 @@ class Embedded:
     def __init__(self, *declared):
         self.stdout = io.BytesIO()
         self.runtime = Runtime(stdout=self.stdout)
-        declarations = dict(self.runtime._context.declarations)
-        self.runtime._context.declarations = declarations | {each.name: each for each in declared}
+        context = self.runtime.engine.context
+        context.declarations = {**context.declarations, **{each.name: each for each in declared}}
 
     def run(self, source):
         with self.runtime:
@@ -195,7 +194,7 @@ def test_an_error_in_a_defer_goes_to_stderr(run):
 def test_a_call_from_outside_gives_a_final_error():
     with Runtime() as runtime:
         runtime.run("fn f\n nope\nnil", filename="main.pipe")
-        interpreter = runtime._context.service(Interpreter)
+        interpreter = runtime.engine.interpreter
         with pytest.raises(PipeError, match="undefined variable: g"):
             interpreter.lookup("g")
         with pytest.raises(PipeError, match=r"nope\n  in fn\(f\)$") as caught:

@@ -10,10 +10,7 @@ from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
 from pipe_lang.host.console import as_binary
 from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
-from pipe_lang.runtime.context import Context
-from pipe_lang.runtime.interpreter import Interpreter
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -145,15 +142,3 @@ class Runtime:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    # Older spellings of what `engine` offers.
-    @property
-    def _interpreter(self) -> Interpreter:
-        return self.engine.interpreter
-
-    @property
-    def _context(self) -> Context:
-        return self.engine.context
-
-    def _perform(self, work: Callable[[], T]) -> T:
-        return self.engine.perform(work)
