@@ -35,7 +35,7 @@ def only(description: str, *types: type) -> Kind:
     return Kind(description, check, types)
 
 
-def _loose_int(value: Value) -> int:
+def loose_int(value: Value) -> int:
     if type(value) is str and re.fullmatch(r"[+-]?[0-9]{1,30}", value):
         value = int(value)
     if type(value) is float and math.isfinite(value):
@@ -77,7 +77,7 @@ def _function(value: Value) -> Value:
 
 
 Number = Annotated[int | float, only("a number", int, float)]
-LooseInt = Annotated[int, Kind("an integer", _loose_int, (int,))]
+LooseInt = Annotated[int, Kind("an integer", loose_int, (int,))]
 LooseNumber = Annotated[int | float, Kind("a number", _loose_number, (int, float))]
 Data = Annotated[bytes, Kind("a string or bytes", _data, (bytes,))]
 # A copy of a list, with its futures awaited.

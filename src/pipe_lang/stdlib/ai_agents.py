@@ -3,18 +3,15 @@
 A round is one model request. The default is 5, also for a limit of 0 or less.
 """
 
-from typing import get_args
-
 from pipe_lang.ai.agents import Agents
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.swarm_members import Members
 from pipe_lang.errors import Fault
-from pipe_lang.runtime.arguments import Callback, Kind, LooseInt, Mismatch
+from pipe_lang.runtime.arguments import Callback, LooseInt, Mismatch, loose_int
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, type_name
 
 USUAL_ROUNDS = 5
-_LOOSE_INT: Kind = get_args(LooseInt)[1]
 
 
 @builtin(Effect.AI, lenient=True)
@@ -46,7 +43,7 @@ def ai_with_tools(
     from pipe_lang.ai.tool_loop import run_tool_loop
 
     try:
-        rounds = _rounds(None if max_rounds is None else _LOOSE_INT.convert(max_rounds))
+        rounds = _rounds(None if max_rounds is None else loose_int(max_rounds))
     except Mismatch:
         if not isinstance(max_rounds, str) or profile is not None:
             raise Fault(f"max_rounds must be an integer, not {type_name(max_rounds)}") from None

@@ -13,11 +13,11 @@ called for items that are pushed meanwhile.
 
 from collections.abc import Hashable
 from functools import cmp_to_key
-from typing import Any, get_args
+from typing import Any
 
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.runtime.access import MAX_RANGE
-from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited
+from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited, loose_int
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.warming import Warming
 from pipe_lang.stdlib.comparing import (
@@ -325,7 +325,6 @@ def _string(role: str, value: Value) -> str:
 
 def _integer(role: str, value: Value) -> int:
     try:
-        number: int = get_args(LooseInt)[1].convert(value)
+        return loose_int(value)
     except Mismatch:
         raise Fault(f"{role} must be an integer, not {type_name(value)}") from None
-    return number
