@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import itertools
 import json
 import os
 import socket
@@ -16,8 +17,10 @@ from support.attempts import refused, trying
 from support.command import PIPE
 from support.jail import eventually
 
+from pipe_lang.ai.usage import Usage
 from pipe_lang.api import Runtime
 from pipe_lang.errors import Refusal
+from pipe_lang.policy.ledger import Ledger
 
 OUT_OF_TIME = "max_seconds (0.1) exceeded in profile 'p'; raise max_seconds to allow more"
 OUT_OF_MEMORY = "max_memory (16M) exceeded in profile 'p'; raise max_memory to allow more"
@@ -153,6 +156,43 @@ def test_a_write_that_never_ends_is_stopped(pipe, run, monkeypatch):
     # As if the pipe had taken a file's place after the look at it.
     monkeypatch.setattr("pipe_lang.host.fs.files.status_of", lambda _: None)
     assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
+
+
+def pausing_after(monkeypatch, owner, method):
+    """The second use of `method` outlasts `max_seconds`."""
+    real, uses = getattr(owner, method), itertools.count(1)
+
+    def slow(*arguments):
+        real(*arguments)
+        if next(uses) == 2:
+            time.sleep(0.6)
+
+    monkeypatch.setattr(owner, method, slow)
+
+
+def test_a_call_that_was_counted_is_in_the_trail(run, monkeypatch):
+    pausing_after(monkeypatch, Ledger, "count_tool_call")
+    before = 'ai_tool "t" "" {} (fn: 1)\ntool_call "t"'
+    after = "print (map (audit_log) (fn entry: entry.event))"
+    source = within("{max_seconds: 0.5, audit_log: true}", 'tool_call "t"', after, before)
+    error, events = run(source)
+    assert refused(error, "max_seconds") and events.count("tool_call") == 1
+
+
+def test_a_charge_that_was_made_is_in_the_trail(run, web, monkeypatch):
+    pausing_after(monkeypatch, Usage, "add")
+    reply = {"choices": [{"message": {"role": "assistant", "content": "hello"}}]}
+    web.routes["/v1/chat/completions"] = (
+        200,
+        {"Content-Type": "application/json"},
+        json.dumps(reply).encode(),
+    )
+    before = f'ai_provider "ollama" {{host: "{web.url}"}}\nprint (ask "first")'
+    after = "print (map (audit_log) (fn entry: entry.event))"
+    source = within("{max_seconds: 0.5, audit_log: true}", 'ask "second"', after, before)
+    answer, error, events = run(source)
+    assert answer == "hello" and refused(error, "max_seconds")
+    assert events.count("ai_call") == events.count("ai_reserve")
 
 
 def test_work_within_its_limits_is_left_alone(run):

@@ -4,7 +4,7 @@ from pipe_lang.ai.pacing import Pacer
 from pipe_lang.ai.prices import Ceiling, Tariff, tariff_for
 from pipe_lang.ai.usage import Usage
 from pipe_lang.ai.wire import Endpoint, Tokens
-from pipe_lang.errors import Refusal
+from pipe_lang.errors import Refusal, Stop
 from pipe_lang.policy.ledger import Reservation, Reserving
 from pipe_lang.policy.network_access import ModelCall
 from pipe_lang.policy.scope import Chain
@@ -84,7 +84,14 @@ class Payment:
         self._tokens, self._answered = tokens, True
 
     def settle(self) -> None:
-        """Only the first call counts."""
+        """Only the first call counts. A stop cannot come between the charge and its entry."""
+        try:
+            self._context.host.threads.in_one_step(self._settle)
+        except Stop:
+            self._settle()
+            raise
+
+    def _settle(self) -> None:
         if (reservation := self._reservation) is None:
             return
         dollars = self._charge(reservation)

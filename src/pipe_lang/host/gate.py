@@ -1,7 +1,7 @@
 """The one gate: every effect is decided and recorded here before it takes place."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Protocol
 
 from pipe_lang.errors import Refusal, Stop
@@ -85,10 +85,14 @@ class Gate:
         self._raise_if_stopped()
         self.record_outcome(event, detail, self.chain)
 
-    @contextmanager
-    def recording(self, event: str, detail: str, **facts: Any) -> Iterator[None]:
+    def recording(self, event: str, detail: str, **facts: Any) -> AbstractContextManager[None]:
         """Like `record`, for an effect that takes as long as the block. Its span does too."""
         self._raise_if_stopped()
+        return self.recording_begun(event, detail, **facts)
+
+    @contextmanager
+    def recording_begun(self, event: str, detail: str, **facts: Any) -> Iterator[None]:
+        """Like `recording`, for what has been counted already: a stop does not keep that out."""
         entry = self._write(event, detail, "allow", self.chain, facts)
         with self._spans.lasting(entry):
             yield

@@ -224,8 +224,6 @@ class Threads:
         thread = threading.current_thread()
         try:
             with self.not_while:
-                if self.job.stopped:
-                    raise Stop
                 self._spared[thread] = deadline_in(_LONGEST_STEP_SECONDS)
             return work()
         finally:

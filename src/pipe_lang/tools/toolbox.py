@@ -83,7 +83,8 @@ class Toolbox(Service):
             gate.check(EVENT)
             with gate.recording_refusal(EVENT, call.detail):
                 gate.ledger.count_tool_call(gate.chain)
-            running.enter_context(gate.recording(EVENT, call.detail, tool=tool.name, server=server))
+            facts = {"tool": tool.name, "server": server}
+            running.enter_context(gate.recording_begun(EVENT, call.detail, **facts))
 
     def _validate(self, tool: Tool, call: ToolCall) -> None:
         from pipe_lang.tools.validation import UnusableSchema, Validator

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.console import Console
 from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
@@ -192,9 +192,15 @@ class Files:
 
     def _undivided(self, write: Callable[[], None], *accesses: FileAccess) -> None:
         """A stop must not leave a file emptied. A pipe or a device may never be done, though."""
+
+        def write_unless_stopped() -> None:
+            if self._threads.job.stopped:
+                raise Stop
+            write()
+
         statuses = filter(None, [status_of(access.real) for access in accesses])
         if all(stat.S_ISREG(status.st_mode) for status in statuses):
-            self._threads.in_one_step(write)
+            self._threads.in_one_step(write_unless_stopped)
         else:
             write()
 
