@@ -65,9 +65,9 @@ def optimise(
     else:
         assert running
         running, body = functions.lower_body(low, node, running.name)
-        body.append(py.keep_free(sorted(free)))
+        kept = py.keep_free(sorted(free))
         exact = py.define(running.name, running.parameters, body)
-        definitions = [functions.for_any_count(low, node, running, body), exact]
+        definitions = [functions.for_any_count(low, node, running, [*body, kept]), exact]
         definitions.append(py.return_(py.load(running.name)))
         free = [each for each in free if each != running.name]
     around = compile_around(definitions, list(free), label)

@@ -135,14 +135,15 @@ class Warming(Service):
         variables.update(spot.links)
         function.__code__ = optimised.code
         if spot.unit.surroundings.scopes:
-            exact = FunctionType(optimised.exact, variables, None, None, function.__closure__)
+            exact = _on_variables_of(function, optimised.exact)
             function.__dict__[EXACT] = exact
         else:
             # Python 3.13 speeds up the calls only of a function that a `def` has made.
             maker = optimised.exact_maker
             exact = FunctionType(maker, variables)(*[key] * maker.co_argcount)
-            itself = optimised.exact.co_freevars.index(optimised.exact.co_name)
-            (exact.__closure__ or ())[itself].cell_contents = function
+            for name, cell in zip(exact.__code__.co_freevars, exact.__closure__ or (), strict=True):
+                if name == exact.__name__:
+                    cell.cell_contents = function
             function.__dict__[EXACT] = exact
             spot.namespace.call_exactly(function)
         for caller, identifier in self._awaiting.pop(function, ()):
