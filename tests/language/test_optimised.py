@@ -103,6 +103,11 @@ CASES = {
         "xs: range 999\npush xs 0\ntry\n map xs[1..] (fn x: 1 / x)\ncatch e\n print e",
         "main.pipe: E003: division by zero|  in fn(map)|  in fn(lambda)",
     ),
+    "a struct that is held elsewhere keeps its field": (
+        'struct B: s\nb: B ""\nall: []\nfor i in range 999\n push all b\n b: B (b.s ++ "a")\n'
+        "print (len all[900].s) (len b.s)",
+        "900 999",
+    ),
     "a struct is declared again with other fields": (
         "struct P: x, y\nfn make i\n P i 1\nfor i in range 999\n make i\n"
         "struct P: y, x\nprint (make 5).y",
@@ -168,6 +173,9 @@ STEPS = [
             for steps in STEPS
         ],
         'm: {s: big}\nfor i in range 999\n set m "s" (m.s ++ "a" ++ (trim "b"))\n mark()',
+        'struct B: n, s\nb: B 0 big\nfor i in range 999\n b: B (b.n + 1) (b.s ++ "a")\n mark()',
+        'struct B: s\nfn f b\n for i in range 999\n  b: B (b.s ++ "a")\n  mark()\nf (B big)',
+        'm: {s: big}\nfn f x\n set m "s" (m.s ++ x)\nfor i in range 999\n f "a"\n mark()',
         "xs: [big]\nfor i in range 999\n set xs 0 (xs[0] ++ (to_str i))\n mark()",
     ],
 )

@@ -122,7 +122,7 @@ def test_the_borrowed_python_functions_give_only_pipe_values():
         values = runtime.engine.interpreter.lookup("all")
         reachable = runtime.engine.interpreter.lookup("f").__globals__
     borrowed = {name for name in names.RUNTIME_CALLS if not hasattr(reachable[name], "__code__")}
-    borrowed -= {"repair", "struct_type", "failure_text", "instance"}
+    borrowed -= {"repair", "struct_type", "failure_text"}
     assert {"fields_of", "digits", "entry", "next"} <= borrowed
     kinds = set(map(type, values))
     for name in borrowed:

@@ -17,6 +17,7 @@ VARIABLES = {
     "map": ["m"],
     "struct": ["p"],
     "function": ["h"],
+    "buffer": ["q", "r"],
 }
 SMALL = ["0", "1", "1", "2", "2", "3", "5", "(-1)", "(-3)"]
 EDGES = [
@@ -36,6 +37,7 @@ LITERALS = {
     "struct": ["P(1, 2.5)", "P(-4, 0.0)", "P(7)", "{u: 1, v: 2.0}"],
     "bool": ["true", "false", "nil"],
     "function": ["twice", "twice", "same", "first", "odd", "noted", "(fn v: (v - 1))", "abs"],
+    "buffer": ['Q(1, "w")', 'Q(2, "")', '{w: "m"}', 'Q(3, to_bytes("b"))'],
 }
 STRANGERS = ["nil", "true", "1.5", "2", '"1"', "doomed()", "[]", "len", 'to_bytes("b")']
 # `I`, `F`, `S`, `L`, `M`, `P`, `B` and `H` in angle brackets stand for expressions, `K` for an
@@ -58,7 +60,7 @@ FORMS = {
         *("(<F> + <F>)", "(<F> - <F>)", "(<F> * <F>)", "(<F> / <F>)", "(<F> * <I>)", "(<I> / <F>)"),
         *("(<F> / <I>)", "(-<F>)", "(<F> ** 2)", "sqrt(<F>)", "sqrt(<I>)", "abs(<F>)", "<P>.v"),
         *("min(<F>, <F>)", "max(<F>, <F>)", "max(<I>, <F>)", "same(<F>)", "(<I> * <I> + <F>)"),
-        "h(<F>)",
+        *("h(<F>)", "area(<P>)", "area(p)"),
     ],
     "str": [
         *("(<S> ++ <S>)[0..6]", "(<S> + <S>)[<K>..5]", "to_str(<I>)", "to_str(<F>)", "<S>[<K>]"),
@@ -92,6 +94,7 @@ STATEMENTS = [
     *("push xs (<I>)", "set xs (<K>) (<I>)", "set m (<S>) (<I>)", "pop xs", "xs: push xs 1"),
     *("note(set(xs, <K>, <I>))", "note(<I>)", "note(<I>)", "note(<F>)", "note(<S>)", "note(<B>)"),
     *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
+    *('q: Q (<I>) (q.w ++ "z" ++ <S>[0..2])', "r: q", "note([q, r])"),
     *("h: <H>", "note(h(<I>))", "note(map(<W>, <H>))", "note(filter(<W>, (fn e: (e > (<I>)))))"),
 ]
 REBINDINGS = [
@@ -110,10 +113,13 @@ pair: fn v: [v, v + 1]
 size: fn v: v.k * v.j
 odd: fn v: v % 2 == 1
 within: fn u v: u != 0 && v / u < 2
+area: fn s: s.u * s.v + s.u
 noted: fn v: note v
 [same(1), twice(1), first(1, 1), mixed(1, 1), pair(1), size({k: 1, j: 1}), odd(1), within(1, 1)]
 """
-_KINDS = dict(zip("IFSLMPBH", LITERALS, strict=True))
+# Indexes that may overflow.
+_FAR = ["(a + b)", "(c * 4611686018427387904 * 4 + 1)"]
+_KINDS = dict(zip("IFSLMPBHQ", LITERALS, strict=True))
 _ALL = [name for names in VARIABLES.values() for name in names]
 
 
@@ -134,7 +140,7 @@ class Generator:
 
     def filling(self, letter, depth):
         if letter == "K":
-            return self.pick([*SMALL, *self.counters * 3, "(a % 4)", "(len(xs) - 1)", "c"])
+            return self.pick([*SMALL, *self.counters * 3, "(a % 4)", "(len(xs) - 1)", "c", *_FAR])
         if letter == "W":
             return self.filled(f"[<I>, {'1, 2, 3, -4, ' * 4}<I>, xs[1], <K>]", 0)
         kind = _KINDS[letter.upper()]
@@ -209,6 +215,8 @@ class Generator:
                 [f"for {i}: 0; {i} < 6; {i} += 1"],
                 [f"for {i}: 5; {i} >= -1; {i} -= 1"],
                 [f"for {i}: 9223372036854775804; {i} != -9223372036854775806; {i} += 1"],
+                [f"{i}: 6", self.filled(f"while {i} >= 0 && (<B> || {i} > 1)", 1), f"  {i} -= 1"],
+                [f"for {i}: 0; {i} < 6 && c < {EDGES[0]} && {i} != b; {i} += 1"],
                 [f"{i}: 0", f"while {i} < 6", f"  {i} += 1"],
             ]
         )
@@ -237,7 +245,7 @@ def typed_program(seed):
     """The sources of several runs in one module, and that of the module `rebinds`."""
     generator = Generator(seed)
     everything, parameters = f"note([{', '.join(_ALL)}])", " ".join(_ALL)
-    lines = ["struct P: u, v", *HELPERS.splitlines(), "meddle: fn: 0"]
+    lines = ["struct P: u, v", "struct Q: n, w", *HELPERS.splitlines(), "meddle: fn: 0"]
     lines += generator.start()
     if seed % 3 == 0:
         lines += [*generator.loop(2), everything]

@@ -90,9 +90,13 @@ def append(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
 def extends_entry(node: tree.Call) -> bool:
     """Whether this call of `set` looks as if it makes an entry's string longer."""
     chain = node.arguments[2]
-    if type(chain) is not tree.Binary or not (_may_join(chain) and _is_text(chain)):
+    if type(chain) is not tree.Binary or not joins_text(chain):
         return False
     return type(chain.first) in (tree.Field, tree.Index, tree.Call)
+
+
+def joins_text(chain: tree.Binary) -> bool:
+    return _may_join(chain) and _is_text(chain)
 
 
 def _may_join(chain: tree.Binary) -> bool:

@@ -83,6 +83,8 @@ class Frame:
         self.loops: list[OpenLoop] = []
         self.knowledge = Knowledge()
         self.sets_flag_first = False
+        # For parameters that are likely structs: the temporary with their fields, or with nil.
+        self.struct_fields: dict[str, str] = {}
         self.blocks = 0
         # How many `try`s, tests and pending `defer`s are open. They rule out tail calls.
         self.guards: int = caller.guards if caller else 0

@@ -15,6 +15,7 @@ from pipe_lang.compiler.trusting import trusting
 from pipe_lang.compiler.units import Definition, Unit
 from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
+from pipe_lang.values import Struct
 
 # Python 3.13.0 does not hold a function with `*surplus` to the recursion limit, so a runaway
 # would use up all memory. It does check a call of a plain function, so there such a body makes one,
@@ -95,6 +96,7 @@ def lower_body(low: Lowering, node: Definition, name: str) -> tuple[Running, lis
         expected = _expect_arguments(low, written, parameters)
         frame.blocks = 1  # The loop below.
         low.open()
+        _take_fields(low, facts, expected)
         block(low, node.body, RETURN)
         _start(low, parameters, expected, low.close())
 
@@ -151,6 +153,19 @@ def _expect_arguments(low: Lowering, written: list[str], parameters: list[str]) 
         if is_tracked and shape and shape.steady and shape.kind in names.TYPE_NAMES:
             knowledge.facts[parameter] = Known(shape.kind)
     return dict(knowledge.facts)
+
+
+def _take_fields(low: Lowering, facts: Facts, expected: dict[str, Known]) -> None:
+    """Reach a struct's fields once, where it is used more often and stays the same."""
+    for parameter, known in expected.items():
+        name = names.written_name(parameter)
+        stays = name not in facts.assigned and name not in facts.declared
+        if known.kind is Struct and stays and low.usage and low.usage.gains(name, 2):
+            fields = py.runtime("fields_of", py.load(parameter))
+            temporary = low.frame.struct_fields[parameter] = low.temporary()
+            is_struct = py.has_type(py.load(parameter), "Struct")
+            test = py.either([low.frame.knowledge.test().code, is_struct])
+            low.emit(py.assign(temporary, py.choose(test, fields, py.constant(None))))
 
 
 def _start(

@@ -70,7 +70,15 @@ def division(out: Emitter, operator: str, a: Quick, b: Quick) -> Quick:
 
 def at_least(out: Emitter, value: Quick, floor: int) -> Quick:
     """`value`, provided that it is not below `floor`."""
-    value = fitted(out, value)
+    return _not_below(out, fitted(out, value), floor)
+
+
+def as_index(out: Emitter, value: Quick) -> Quick:
+    """It is not wrapped: one that has overflowed is negative or out of range, and so a miss."""
+    return _not_below(out, value, 0)
+
+
+def _not_below(out: Emitter, value: Quick, floor: int) -> Quick:
     least, most = value.bounds
     if least >= floor:
         return value

@@ -28,6 +28,8 @@ def field(low: Lowering, node: tree.Field) -> Operand:
     if not (low.hot and (record := _container(low, target, kind))):
         return Operand(general)
     entries = py.runtime("fields_of", record.code) if kind is Struct else record.code
+    if type(record.code) is ast.Name and record.code.id in low.frame.struct_fields:
+        entries = py.load(low.frame.struct_fields[record.code.id])
     quick = Quick(record.tests, py.item(entries, name.code), may_miss=True)
     return Operand(general, quick=quick, shape=shape_within(target, name))
 
@@ -53,7 +55,7 @@ def place(low: Lowering, target: Operand, key: Operand) -> tuple[Quick, Quick] |
     container, at = low.as_kind(target, kind), low.as_kind(key, str if kind is dict else int)
     if container is None or at is None:
         return None
-    return container, at if kind is dict else integers.at_least(low, at, 0)
+    return container, at if kind is dict else integers.as_index(low, at)
 
 
 def _container(low: Lowering, target: Operand, kind: type) -> Quick | None:
@@ -68,7 +70,7 @@ def element(
 ) -> Quick | None:
     if target.likely is list and is_index and (at := low.as_kind(key, int)):
         # No test of the list: whatever else takes such an index gives what Pipe does.
-        items, at = low.as_any(target), integers.at_least(low, at, 0)
+        items, at = low.as_any(target), integers.as_index(low, at)
         return derived(py.item(items.code, at.code), None, items, at)._replace(may_miss=True)
     if not (found := place(low, target, key)):
         return None

@@ -92,11 +92,11 @@ def _enter(low: Lowering, node: tree.For | tree.ForIn) -> None:
     """Choose what is to hold at the top of each round. It is enforced, so any choice is safe."""
     knowledge, variables = low.frame.knowledge, low.variables
     usage = Usage(node._replace(start=None) if type(node) is tree.For else node)
-    match node:
-        case tree.For(condition=tree.Binary(first=tree.Name(name=counter))):
-            pass
-        case _:
-            counter = ""
+    counters = {
+        each.first.name
+        for each in _conditions(node)
+        if type(each) is tree.Binary and type(each.first) is tree.Name
+    }
     wanted: Facts = {}
     changing = []
     for name in sorted(usage.assigned | usage.operated.keys()):
@@ -111,13 +111,24 @@ def _enter(low: Lowering, node: tree.For | tree.ForIn) -> None:
         is_worth_it = usage.gains(name) and name not in usage.assigned_first
         is_steady = shape is None or shape.steady
         if kind and kind in names.TYPE_NAMES and is_worth_it and is_steady:
-            counts = name == counter and name in usage.assigned and name not in usage.not_counting
-            from_zero = counts and given and given.kind is kind is int and given.least >= 0
-            wanted[identifier] = Known(int, 0) if from_zero else Known(kind)
+            wanted[identifier] = Known(kind)
+            if name in counters and given and given.kind is kind is int:
+                if usage.steps.get(name) == {"+"} and given.least >= 0:
+                    wanted[identifier] = Known(int, 0)
+                elif usage.steps.get(name) == {"-"}:
+                    wanted[identifier] = Known(int, most=given.most)
     low.emit(*knowledge.require(wanted))
     for identifier in changing:
         variables.changed(identifier)
     knowledge.facts.update(wanted)
+
+
+def _conditions(node: tree.For | tree.ForIn) -> tuple[tree.Expression, ...]:
+    """Those that must all hold for another round."""
+    if type(node) is not tree.For or node.condition is None:
+        return ()
+    whole = node.condition
+    return whole.operands if type(whole) is tree.Logical and whole.operator == "&&" else (whole,)
 
 
 def while_(low: Lowering, node: tree.While, destination: Destination) -> None:
@@ -136,10 +147,12 @@ def repeat(low: Lowering, node: tree.For) -> None:
     started = low.temporary()
     loop = _Loop(low, node)
     mark = low.variables.mark()
-    if node.condition:
-        low.emit(py.if_(py.negation(condition(low, node.condition)), [py.break_()]))
+    in_use = low.frame.temporaries
+    for each in _conditions(node):
+        low.emit(py.if_(py.negation(condition(low, each)), [py.break_()]))
         loop.state.exits.append(dict(low.frame.knowledge.facts))
-        narrow(low, node.condition, True)
+        narrow(low, each, True)
+        low.frame.temporaries = in_use
     block(low, node.body, DROP)
     # `continue` goes to the top, so the update then stands there and the first round skips it.
     updates_at_top = node.update and (

@@ -73,7 +73,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("import_map", "import_all", "imported", "extend", "update", "warm", "counting", "next"),
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),
     *("digits", "is_ascii", "lowercase", "uppercase", "pieces", "stripped", "replaced"),
-    *("is_digits", "whole", "listed", "layout_of", "instance", "postponed", "first_call"),
+    *("is_digits", "whole", "listed", "instance", "postponed", "first_call"),
     *("ceiling", "found", "joined", "lacks_futures"),
 }
 

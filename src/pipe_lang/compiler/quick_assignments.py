@@ -7,11 +7,12 @@ from pipe_lang.compiler.appending import append
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering, shape_after
 from pipe_lang.compiler.operands import Known, Operand
+from pipe_lang.compiler.rebuilding import rebuild
 from pipe_lang.syntax import tree
 
 
 def assign(low: Lowering, node: tree.Assign, destination: Destination) -> None:
-    if append(low, node, destination):
+    if append(low, node, destination) or rebuild(low, node, destination):
         return
     if destination:
         bindings.assign(low, node, destination)

@@ -48,26 +48,42 @@ def _prepare(low: Lowering, node: tree.Call, destination: Destination) -> Prepar
     written, count = node.callee, len(node.arguments)
     if type(written) is tree.Name and (identifier := low.variables.storage_of(written.name)):
         in_module = low.variables.is_in_module(written.name)
-        shape, link = low.variables.shapes.get(identifier), low.links.get(identifier)
-        if in_module and shape and count and len(fields := shape.layout.split()) == count:
-            return _instance(low, node, written, fields)
-        if link and link.parameter_count == count:
+        if fields := fields_made(low, node):
+            return _construction(low, node, written, fields)
+        if (link := low.links.get(identifier)) and link.parameter_count == count:
             is_simple = link.definition and inlining.is_self_contained(link.definition)
             if is_simple or not in_module:
                 return _linked(low, node, written, identifier, bool(is_simple))
     return calls.prepare(low, node, node.arguments, destination)
 
 
-def _instance(low: Lowering, node: tree.Call, written: tree.Name, fields: list[str]) -> Prepared:
-    site = low.site(node)
-    definition, callee = calls.hold_module_callee(low, written)
-    arguments = [low.hold(each) for each in low.values(node.arguments)]
-    values = py.dict_of(fields, [each.code for each in arguments])
-    quick = Quick((), py.runtime("instance", definition, values), Known(Struct), may_miss=True)
-    quick = quick.provided(py.equals(py.runtime("layout_of", definition), " ".join(fields)))
+def fields_made(low: Lowering, node: tree.Call) -> list[str]:
+    """The fields of the struct that this call most likely makes, if it gives them all."""
+    if type(node.callee) is not tree.Name or not low.variables.is_in_module(node.callee.name):
+        return []
+    shape = low.variables.shapes.get(names.VARIABLE + node.callee.name)
+    fields = shape.layout.split() if shape else []
+    return fields if len(fields) == len(node.arguments) else []
+
+
+def instance(
+    definition: ast.expr, fields: list[str], arguments: list[Operand], values: ast.expr
+) -> Quick:
+    """`values` is a new map from `fields` to the `arguments`, which must be held."""
+    made = py.runtime("instance", definition, py.constant(" ".join(fields)), values)
+    quick = Quick((), made, Known(Struct), may_miss=True)
     for each in arguments:
         if not each.kind:
             quick = quick.provided(py.has_type(each.code, "Future", py.IS_NOT))
+    return quick
+
+
+def _construction(low: Lowering, node: tree.Call, name: tree.Name, fields: list[str]) -> Prepared:
+    site = low.site(node)
+    definition, callee = calls.hold_module_callee(low, name)
+    arguments = [low.hold(each) for each in low.values(node.arguments)]
+    values = py.dict_of(fields, [each.code for each in arguments])
+    quick = instance(definition, fields, arguments, values)
     return Prepared(callee, arguments, site, definition, quick)
 
 

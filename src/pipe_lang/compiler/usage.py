@@ -24,8 +24,9 @@ class Usage:
         # Asked for its type, or compared with nil: it probably has several types.
         self.doubted: set[str] = set()
         self.assigned: set[str] = set()
-        # Assigned otherwise than by adding a literal, and assigned before any use.
-        self.not_counting: set[str] = set()
+        # How each is assigned: "+" or "-" for a step by a literal, "" for all else.
+        self.steps: dict[str, set[str]] = {}
+        # Assigned before any use.
         self.assigned_first: set[str] = set()
         self.continues = False
         self._visit(node, False)
@@ -40,12 +41,12 @@ class Usage:
                 return
             case tree.Assign(name=name, value=value):
                 self._visit(value, False)
-                self._assigned(name, _counts_up(name, value))
+                self._assigned(name, _step(name, value))
                 return
             case tree.Continue():
                 self.continues = True
             case tree.ForIn(variable=bound) | tree.Try(variable=bound) if bound:
-                self._assigned(bound.name, False)
+                self._assigned(bound.name, "")
             case tree.Binary(
                 first=tree.Name(name=name),
                 operations=(tree.Operation(operand=tree.Literal(value=None)),),
@@ -62,19 +63,18 @@ class Usage:
             if isinstance(child, tuple):
                 self._visit(child, type(node) in _OPERATING)
 
-    def _assigned(self, name: str, counts_up: bool) -> None:
+    def _assigned(self, name: str, step: str) -> None:
         if name not in self.operated:
             self.assigned_first.add(name)
         self.assigned.add(name)
-        if not counts_up:
-            self.not_counting.add(name)
+        self.steps.setdefault(name, set()).add(step)
 
 
-def _counts_up(name: str, value: tree.Expression) -> bool:
+def _step(name: str, value: tree.Expression) -> str:
     match value:
         case tree.Binary(
             first=tree.Name(name=first),
-            operations=(tree.Operation(operator="+", operand=tree.Literal()),),
+            operations=(tree.Operation(operator="+" | "-" as sign, operand=tree.Literal()),),
         ):
-            return first == name
-    return False
+            return sign if first == name else ""
+    return ""

@@ -1,10 +1,21 @@
-"""The commonest cases of builtins that optimised code cannot spell out by itself."""
+"""The commonest cases of builtins and structs, where optimised code needs help."""
 
 from typing import Any
 
-from pipe_lang.values import Future, Value
+from pipe_lang.values import Future, Struct, Value
 
 _MOST_JOINED = 100_000
+_new = object.__new__
+
+
+def instance(definition: Any, layout: str, values: dict[str, Value]) -> Struct:
+    """It misses unless `definition` is a struct's, with these fields."""
+    if definition.struct_layout != layout:
+        raise LookupError
+    made = _new(Struct)  # Quicker than a call of the class.
+    made.definition = definition
+    made.values = values
+    return made
 
 
 def joined(items: list[Any], separator: str) -> str | None:

@@ -17,7 +17,7 @@ from pipe_lang.runtime.namespace import UNBOUND
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.tasks import Tasks
 from pipe_lang.runtime.warming import Warming
-from pipe_lang.values import Future, Struct, StructType, Value, settled, truthy, wrap_int
+from pipe_lang.values import Future, StructType, Value, settled, truthy, wrap_int
 
 Deferred = list[Callable[[], Value]]
 
@@ -79,7 +79,7 @@ class Support(Service):
             "rethrow": _rethrow,
             "postponed": self._warming.postponed,
             "first_call": self._warming.first_call,
-            "instance": Struct,
+            "instance": shortcuts.instance,
             "warm": self._warming.warm,
             "hot_loop": self._warming.hot_loop,
             "hot_function": self._warming.hot_function,
@@ -94,7 +94,6 @@ class Support(Service):
             "append": list.append,
             "take_last": list.pop,
             "fields_of": attrgetter("struct_values"),
-            "layout_of": attrgetter("struct_layout"),
             "magnitude": abs,
             "root": math.sqrt,
             "floor": math.floor,
