@@ -76,6 +76,11 @@ def test_commands(pipe):
     assert "one engine" in lines[5] and lines[6].startswith(":help") and errors == ""
 
 
+def test_a_command_without_its_colon_gets_a_hint(pipe):
+    lines, errors = session(pipe, "exit()\nhelp: 1\nhelp\n")
+    assert lines == ["1", "1"] and "did you mean :quit?" in errors and ":help" not in errors
+
+
 def test_a_loaded_file_imports_from_its_own_folder_and_later_input_does_not(pipe):
     pipe.write("sub/a.pipe", 'import "place"\nprint place')
     pipe.write("sub/place.pipe", 'place: "beside"')

@@ -157,7 +157,7 @@ def test_a_rebuild_gives_the_same_bytes_and_names_no_folder(cli, pipe):
         ("bare.pipe", "is no built program"),
         ("app.pipe -o a", "is not a file"),
         ("app.pipe -o pipe", "cannot be called"),
-        ("app.pipe x -o y", "write: pipe build"),
+        ("app.pipe x -o y", "usage: pipe build"),
         ("app.pipe -upx", "-upx is not offered"),
         ("app.pipe --embed-file a", "it is not a file"),
         ("app.pipe --embed-file absent", "no such file"),

@@ -60,7 +60,7 @@ def _show(flags: Namespace) -> int:
     else:
         if flags.file is None:
             # The very last run may have kept none, and this one is easily taken for it.
-            write_text(["The latest run that kept a trail, as audit_log: true asks:\n\n"])
+            write_text(["This is the latest run that kept a trail (audit_log: true).\n\n"])
         _show_table(report, flags)
     catch_up()
     _note_cuts(report.reader.cut_lines)

@@ -34,7 +34,7 @@ def main(words: list[str]) -> int:
         at = others.index("--run")
         flags, built = parse_flags(others[:at], "build"), others[at + 1 :]
         if flags.has_script or any(own.values()) or not built:
-            raise UsageError("write: pipe build [flags] --run BUILT [args]")
+            raise UsageError("usage: pipe build [flags] --run BUILT [args]")
         return _run(flags, built[0], built[1:])
     flags = parse_flags(others, "build", _OWN_FLAGS)
     if flags.asks_for_help:
@@ -42,7 +42,7 @@ def main(words: list[str]) -> int:
         return 0
     script, output = operands(flags, "build", "", "")
     if not script or len(outputs := [*filter(None, [output]), *own["-o"]]) > 1:
-        raise UsageError("write: pipe build FILE [-o OUT]")
+        raise UsageError("usage: pipe build FILE [-o OUT]")
     return _build(flags, script, "".join(outputs), own["--embed-file"])
 
 

@@ -109,7 +109,7 @@ def _effects(title: str, uses: list[Use], file: str, mask: Mask) -> Iterator[str
     for effect, subject in sorted(rows, key=lambda row: _ORDER.index(row[0])):
         yield f"  {effect:<8}  {subject:<{width}}  {_places(rows[effect, subject], file)}"
     if harmless:
-        yield f"  use the {', '.join(harmless)}".replace("random", "random numbers")
+        yield f"  use the {', '.join(harmless)}".replace("random", "random generator")
     yield ""
 
 

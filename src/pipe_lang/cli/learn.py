@@ -47,7 +47,7 @@ def parse(words: list[str]) -> Request:
     flags = parse_flags(others)
     if not flags.asks_for_help:
         if len(own["-o"]) != 1 or not flags.has_script or "-test" in flags.switches:
-            raise UsageError("name the profile first, as in: pipe learn -o profile.toml agent.pipe")
+            raise UsageError("put -o PROFILE before FILE, as in: pipe learn -o tight.toml a.pipe")
         if flags.profiles:
             raise UsageError("learn runs with every right, so it takes no sandbox profile")
         if any("=" in name or "*" in name for name in own["--env"]):

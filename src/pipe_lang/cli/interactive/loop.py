@@ -15,6 +15,8 @@ from pipe_lang.errors import PipeError
 from pipe_lang.values.text import printable
 
 _BANNER = "Pipe REPL. Type :help for help, and :quit or Ctrl-D to leave.\n"
+# These are free for a program to define, so they get a hint only when they fail.
+_MEANT_AS_COMMANDS = {"help": ":help", "exit": ":quit", "quit": ":quit"}
 
 
 class Reader(Protocol):
@@ -57,6 +59,8 @@ class Loop:
         except UsageError as error:
             write_error(printable(error.text))
         except PipeError as error:
+            if command := _MEANT_AS_COMMANDS.get(text.strip().removesuffix("()")):
+                error.hint = f"did you mean {command}?"
             write_error(describe(error))
             evaluator = self._evaluator
             if evaluator.meant_to_confine and not (self._is_attended or evaluator.is_confined):
