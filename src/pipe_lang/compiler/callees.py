@@ -1,6 +1,6 @@
 """The builtin that a call names, for calls that may not need to run it."""
 
-import ast
+import _ast as ast
 from collections.abc import Sequence
 
 from pipe_lang.compiler import names

@@ -1,6 +1,6 @@
 """Calls, pipelines and tail calls. A call of a Pipe function is a plain Python call."""
 
-import ast
+import _ast as ast
 from collections.abc import Sequence
 
 from pipe_lang.compiler import names, operators

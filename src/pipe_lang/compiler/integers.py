@@ -4,7 +4,7 @@
 them is wrapped once, where its value is used.
 """
 
-import ast
+import _ast as ast
 from collections.abc import Callable
 
 from pipe_lang.compiler import nodes as py

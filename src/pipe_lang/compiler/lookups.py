@@ -1,6 +1,6 @@
 """Indexes, fields and slices."""
 
-import ast
+import _ast as ast
 
 from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py

@@ -1,6 +1,6 @@
 """`match`."""
 
-import ast
+import _ast as ast
 from collections.abc import Callable
 from functools import partial
 

@@ -1,6 +1,6 @@
 """The loop of `map`, `filter` or `reduce`, with one simple function inlined."""
 
-import ast
+import _ast as ast
 from collections.abc import Collection, Mapping
 from types import CodeType
 

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from pipe_lang.host.environment import FOLDS_CASE, Environment
 from pipe_lang.host.fs.locations import names_of, status_of
-from pipe_lang.policy.protected import protected_root
 
 
 class ProtectedPaths:
@@ -26,6 +25,8 @@ class ProtectedPaths:
         return self._standing.union(self._added)
 
     def root_of(self, path: str) -> str | None:
+        from pipe_lang.policy.protected import protected_root
+
         return protected_root(path, self.all, fold_case=FOLDS_CASE)
 
     def hard_link_to(self, status: os.stat_result) -> str | None:
