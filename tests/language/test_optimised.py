@@ -175,7 +175,8 @@ STEPS = [
         'm: {s: big}\nfor i in range 999\n set m "s" (m.s ++ "a" ++ (trim "b"))\n mark()',
         'struct B: n, s\nb: B 0 big\nfor i in range 999\n b: B (b.n + 1) (b.s ++ "a")\n mark()',
         'struct B: s\nfn f b\n for i in range 999\n  b: B (b.s ++ "a")\n  mark()\nf (B big)',
-        'm: {s: big}\nfn f x\n set m "s" (m.s ++ x)\nfor i in range 999\n f "a"\n mark()',
+        'm: {s: big}\nfn f x\n set m "s" (m.s + x)\nfor i in range 999\n f "a"\n mark()',
+        'fn f s n\n if n == 0\n  return\n mark()\n f (s ++ "a") (n - 1)\nf big 999',
         "xs: [big]\nfor i in range 999\n set xs 0 (xs[0] ++ (to_str i))\n mark()",
     ],
 )

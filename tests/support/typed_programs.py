@@ -95,6 +95,7 @@ STATEMENTS = [
     *("note(set(xs, <K>, <I>))", "note(<I>)", "note(<I>)", "note(<F>)", "note(<S>)", "note(<B>)"),
     *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
     *('q: Q (<I>) (q.w ++ "z" ++ <S>[0..2])', "r: q", "note([q, r])"),
+    *('set m "w" (m.w + <S>[0..1])', "q: Q 1 (q.w + <S>[0..1])"),
     *("h: <H>", "note(h(<I>))", "note(map(<W>, <H>))", "note(filter(<W>, (fn e: (e > (<I>)))))"),
 ]
 REBINDINGS = [
@@ -119,6 +120,7 @@ noted: fn v: note v
 """
 # Indexes that may overflow.
 _FAR = ["(a + b)", "(c * 4611686018427387904 * 4 + 1)"]
+_EXTENDED = {"s": ['s ++ "z"', "s + t"], "t": ['s ++ "y" ++ t[0..1]', "s"]}
 _KINDS = dict(zip("IFSLMPBHQ", LITERALS, strict=True))
 _ALL = [name for names in VARIABLES.values() for name in names]
 
@@ -252,7 +254,8 @@ def typed_program(seed):
         calls = [*generator.loop(1), everything]
     else:
         body = generator.loop(2) if seed % 3 == 1 else [each[2:] for each in generator.block(2, 5)]
-        again = f"f(n - 1, {', '.join(_ALL)})"
+        passed = [generator.pick([each, *_EXTENDED.get(each, [])]) for each in _ALL]
+        again = f"f(n - 1, {', '.join(passed)})"
         ending = ["if n > 0", f"  {generator.pick([again, f'[{again}]', everything])}"]
         lines += [f"fn f n {parameters}", *indented(["meddle: fn: 0", *body, everything, *ending])]
         arguments = [

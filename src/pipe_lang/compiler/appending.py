@@ -6,12 +6,13 @@ because CPython switches threads only at calls and loops.
 """
 
 import _ast as ast
+from collections.abc import Sequence
 
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.expressions import fold
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.operands import Known, Operand, Quick, Test, derived, held_in
+from pipe_lang.compiler.operands import Known, Operand, Quick, Test, derived, held_in, literal
 from pipe_lang.compiler.shapes import Shape
 from pipe_lang.syntax import tree
 
@@ -87,16 +88,52 @@ def append(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
     return True
 
 
-def extends_entry(node: tree.Call) -> bool:
+def last_arguments(low: Lowering, written: Sequence[tree.Expression]) -> list[Operand]:
+    """Those of a tail call, after which no local is read. So one may let go of its string."""
+    arguments, growing = [], []
+    for each in written:
+        if type(each) is tree.Binary and (name := _extended_local(low, each)):
+            extension = Extension(low, each)
+            extension.join_pieces()
+            growing.append((name, extension))
+            arguments.append(held_in(extension.text, object))
+        else:
+            arguments.append(low.hold(low.value(each)))
+    for name, extension in growing:
+        low.variables.assign(name, literal(""))
+        general = py.assign(extension.text, extension.general())
+        low.emit(py.if_(extension.are_strings(), [extension.in_place()], [general]))
+    return arguments
+
+
+def _extended_local(low: Lowering, chain: tree.Binary) -> str:
+    if type(chain.first) is not tree.Name or not _may_join(chain):
+        return ""
+    name = chain.first.name
+    shape = low.variables.shapes.get(low.variables.home_of(name))
+    is_text = _is_text(chain) or (shape and shape.kind is str)
+    # Only a local that no closure sees can be reused.
+    return name if is_text and low.variables.read(name, chain).reuse else ""
+
+
+def extends_entry(low: Lowering, node: tree.Call) -> bool:
     """Whether this call of `set` looks as if it makes an entry's string longer."""
-    chain = node.arguments[2]
-    if type(chain) is not tree.Binary or not joins_text(chain):
+    container, key, chain = node.arguments
+    if type(chain) is not tree.Binary:
         return False
-    return type(chain.first) in (tree.Field, tree.Index, tree.Call)
+    is_entry = type(chain.first) in (tree.Field, tree.Index, tree.Call)
+    written_key = key.value if type(key) is tree.Literal else None
+    return is_entry and joins_text(low, chain, container, written_key)
 
 
-def joins_text(chain: tree.Binary) -> bool:
-    return _may_join(chain) and _is_text(chain)
+def joins_text(low: Lowering, chain: tree.Binary, container: tree.Expression, key: object) -> bool:
+    """Whether `chain` likely joins strings, given that it starts with that entry or field."""
+    variables, entry = low.variables, None
+    if type(container) is tree.Name and (
+        shape := variables.shapes.get(variables.home_of(container.name))
+    ):
+        entry = shape.fields.get(key) if type(key) is str else shape.item
+    return _may_join(chain) and (_is_text(chain) or bool(entry and entry.kind is str))
 
 
 def _may_join(chain: tree.Binary) -> bool:

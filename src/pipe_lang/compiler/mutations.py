@@ -15,7 +15,7 @@ MUTATIONS = frozenset({("push", 2), ("pop", 1), ("set", 3)})
 
 
 def mutate(low: Lowering, name: str, node: tree.Call, destination: Destination) -> None:
-    if name == "set" and appending.extends_entry(node):
+    if name == "set" and appending.extends_entry(low, node):
         _extend_entry(low, node, destination)
         return
     call = prepare_builtin(low, name, node, node.arguments)

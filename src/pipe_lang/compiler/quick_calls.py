@@ -2,7 +2,7 @@
 
 import _ast as ast
 
-from pipe_lang.compiler import calls, inlining, intrinsics, names
+from pipe_lang.compiler import appending, calls, inlining, intrinsics, names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.callees import builtin_named, prepare_builtin
 from pipe_lang.compiler.calls import Prepared
@@ -50,6 +50,10 @@ def _prepare(low: Lowering, node: tree.Call, destination: Destination) -> Prepar
         in_module = low.variables.is_in_module(written.name)
         if fields := fields_made(low, node):
             return _construction(low, node, written, fields)
+        running = calls.tail_caller(low, written, destination)
+        if in_module and running and names.written_name(running.name) == written.name:
+            site, (value, callee) = low.site(node), calls.hold_module_callee(low, written)
+            return Prepared(callee, appending.last_arguments(low, node.arguments), site, value)
         if (link := low.links.get(identifier)) and link.parameter_count == count:
             is_simple = link.definition and inlining.is_self_contained(link.definition)
             if is_simple or not in_module:

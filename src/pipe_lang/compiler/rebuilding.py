@@ -19,7 +19,7 @@ def rebuild(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
     if type(call) is not tree.Call or type(call.callee) is not tree.Name:
         return False
     fields, storage = quick_calls.fields_made(low, call), variables.storage_of(node.name)
-    growing = next((each for each in call.arguments if _extends(each, node.name)), None)
+    growing = next((each for each in call.arguments if _extends(low, each, node.name)), None)
     if not (storage and growing and len(set(fields)) == len(call.arguments)):
         return False
     assert type(growing) is tree.Binary
@@ -48,8 +48,8 @@ def rebuild(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
     return True
 
 
-def _extends(argument: tree.Expression, variable: str) -> bool:
+def _extends(low: Lowering, argument: tree.Expression, variable: str) -> bool:
     match argument:
-        case tree.Binary(first=tree.Field(target=tree.Name(name=name))) if name == variable:
-            return joins_text(argument)
+        case tree.Binary(first=tree.Field(target=tree.Name() as held) as field):
+            return held.name == variable and joins_text(low, argument, held, field.name)
     return False
