@@ -52,14 +52,18 @@ class ProtectedPaths:
         return frozenset().union(*(names_of(path) for path in paths if os.path.isabs(path)))
 
 
-def own_source() -> str:
+def _own_source() -> str:
     """Pipe's package, or the folder that an editable install puts on Python's path for it alone."""
     package = os.path.abspath(os.path.join(__file__, "../../.."))
     folder = os.path.dirname(package)
     with suppress(OSError):
-        if set(os.listdir(folder)) <= {os.path.basename(package), "__pycache__"}:
+        if folder.endswith("/src") and set(os.listdir(folder)) <= {"pipe_lang", "__pycache__"}:
             return folder
     return package
+
+
+# Settled before any program runs, so that a refused write lists no folder.
+OWN_SOURCE = _own_source()
 
 
 def _installation() -> list[str]:
@@ -68,7 +72,7 @@ def _installation() -> list[str]:
     import sysconfig
 
     return [
-        own_source(),
+        OWN_SOURCE,
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
         site.getusersitepackages(),

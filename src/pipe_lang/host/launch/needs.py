@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.fs.locations import resolve
-from pipe_lang.host.fs.protected import own_source
+from pipe_lang.host.fs.protected import OWN_SOURCE
 from pipe_lang.host.launch.command_line import INTERPRETER, beginning
 from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.rights import granted_roots
@@ -128,7 +128,7 @@ class Needs:
             return [program]
         parts = _VERSION_MANAGER_PARTS if folder == "shims" else _INSTALLED_PARTS
         # An editable install keeps Pipe's source outside its prefix.
-        source = [own_source()] if prefix == os.path.realpath(sys.prefix) else []
+        source = [OWN_SOURCE] if prefix == os.path.realpath(sys.prefix) else []
         return [program, *(os.path.join(prefix, part) for part in parts), *source]
 
 
