@@ -2,14 +2,11 @@
 
 import math
 import threading
-from typing import TYPE_CHECKING
+import weakref
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.records import NamedTuple, Record
-
-if TYPE_CHECKING:
-    import weakref
 
 # A waiting thread can be stopped from outside only between two waits.
 _WAIT_SLICE_SECONDS = 0.2
@@ -68,14 +65,12 @@ class Ledger:
 
     def settle(self, reservation: Reservation, dollars: float) -> None:
         """Replace a reservation with the real charge. Only the first call for it counts."""
-        import weakref
-
         charge = dollars if 0 <= dollars < math.inf else reservation.dollars
         with self._settled:
             if (held := weakref.ref(reservation)) in self._in_flight:
                 self._charge(held, charge)
 
-    def _charge(self, held: "weakref.ref[Reservation]", dollars: float) -> None:
+    def _charge(self, held: weakref.ref[Reservation], dollars: float) -> None:
         for link in self._in_flight[held][0]:
             link.spent += dollars
         self.total_spent += dollars
