@@ -248,6 +248,24 @@ def test_a_flood_of_tasks_is_stopped(run):
     assert eventually(lambda: set(threading.enumerate()) <= threads)
 
 
+CROWD = """
+start: chan 0
+fn work
+    recv start
+    %s
+tasks: map (range 600) (fn n: spawn work)
+close start
+print (len (map tasks await))
+"""
+
+
+def test_a_crowd_of_tasks_that_begin_to_spin_together_is_stopped(pipe):
+    spinning = CROWD % "while true\n        1"
+    assert refused(*pipe.ok(within("{max_seconds: 1}", spinning)), "max_seconds")
+    assert pipe(spinning, flags=["--timeout", "1"]).status == 124
+    assert pipe.ok(CROWD % "len (map (range 3000) to_str)", flags=["--timeout", "100"]) == ["600"]
+
+
 def test_a_task_that_is_starting_another_is_stopped(run):
     source = within("{max_seconds: 0.01}", "while true\n    go len []")
     rounds = "for round in range 30\n" + textwrap.indent(trying('with_sandbox "p" body'), "    ")

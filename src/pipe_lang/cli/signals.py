@@ -39,6 +39,8 @@ def start_timeout(seconds: float | None) -> None:
 def bounded_by_max_seconds(host: Host) -> Iterator[None]:
     """A `max_seconds` on the whole run gets the last resort that `--timeout` has."""
     soonest = timeout = deadline_in(signal.getitimer(signal.ITIMER_REAL)[0] or None)
+    if timeout:
+        host.threads.wake_in_turns()
 
     def bring_forward() -> None:
         nonlocal soonest

@@ -3,7 +3,8 @@
 import gc
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from types import FrameType
@@ -29,28 +30,44 @@ _LONGEST_SILENCE_SECONDS = 60.0
 class StoppableThread(threading.Thread):
     # What it last waited for.
     bell: "Bell | None" = None
+    # Called after each wait for a bell, with the seconds by which it was late.
+    on_waking: Callable[[float], None] | None = None
 
 
 class Bell:
     """What one thread waits for. A Stop rings it too, so thousands can wait without polling."""
 
-    __slots__ = ("_silence",)
+    __slots__ = ("_rung_at", "_silence")
 
     def __init__(self) -> None:
         self._silence = threading.Lock()
         self._silence.acquire()
+        self._rung_at = 0.0
+
+    @property
+    def has_rung(self) -> bool:
+        return bool(self._rung_at)
 
     def ring(self) -> None:
+        self._rung_at = time.monotonic()
         with suppress(RuntimeError):
             self._silence.release()
 
     def wait(self, deadline: float | None = None) -> None:
         """It may come back early, so look again at what was waited for."""
+        due = self.wait_quietly(deadline)
+        if isinstance(thread := threading.current_thread(), StoppableThread) and thread.on_waking:
+            thread.on_waking(time.monotonic() - due)
+
+    def wait_quietly(self, deadline: float | None = None) -> float:
+        """Without `on_waking`. Gives the time at which the wait should have ended."""
         longest = WAIT_SLICE_SECONDS
         if isinstance(thread := threading.current_thread(), StoppableThread):
             thread.bell, longest = self, _LONGEST_SILENCE_SECONDS
         left = seconds_until(deadline)
-        self._silence.acquire(timeout=longest if left is None else min(left, longest))
+        began, seconds = time.monotonic(), longest if left is None else min(left, longest)
+        is_rung = self._silence.acquire(timeout=seconds)
+        return max(began, self._rung_at) if is_rung else began + seconds
 
 
 def interrupt(threads: Sequence[threading.Thread]) -> bool:

@@ -109,6 +109,8 @@ class Sandbox:
         if link.profile.max_seconds or link.profile.max_memory:
             from pipe_lang.host.limits import Limits
 
-            threads.limits = threads.limits or Limits(threads, self._gate, self.on_spent)
+            with threads.not_while:
+                threads.limits = threads.limits or Limits(threads, self._gate, self.on_spent)
+            threads.wake_in_turns()
             threads.limits.begin(link)
         scope.narrow(link)

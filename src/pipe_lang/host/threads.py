@@ -15,6 +15,7 @@ from pipe_lang.values.room import ROOM
 
 if TYPE_CHECKING:
     from pipe_lang.host.limits import Limits
+    from pipe_lang.host.turns import Turns
 
 T = TypeVar("T")
 
@@ -144,6 +145,7 @@ class Threads:
         self.not_while = not_while
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
+        self._turns: Turns | None = None
         self.running: dict[threading.Thread, Seat] = {}
         # Until when each thread that is inside `in_one_step` is spared.
         self._spared: dict[threading.Thread, float | None] = {}
@@ -197,6 +199,8 @@ class Threads:
         seat, thread = self._local.seat, threading.current_thread()
         if not seat.runs_pipe:
             seat.runs_pipe, thread.name, ROOM.ask = True, "pipe-task", self._make_room
+            if isinstance(thread, StoppableThread):
+                thread.on_waking = self._after_waking
         seat.scope, seat.job = scope, job
         with suppress(Stop):
             try:
@@ -260,6 +264,17 @@ class Threads:
                 thread.join(seconds_until(deadline))
             reached_all = self.interrupt(doomed)
 
+    def wake_in_turns(self) -> None:
+        """From now on, for a run that a limit may have to stop."""
+        from pipe_lang.host.turns import Turns
+
+        with self.not_while:
+            self._turns = self._turns or Turns()
+
+    def _after_waking(self, seconds_late: float) -> None:
+        if self._turns:
+            self._turns.after_waking(seconds_late)
+
     def _make_room(self, size: int) -> None:
         if self.limits:
             self.limits.make_room(self._local.seat, self.scope, size)
@@ -270,6 +285,8 @@ class Threads:
             time.sleep(_SECONDS_TO_MOVE_ON)
         if self.limits:
             self.limits.close()
+        if self._turns:
+            self._turns.close()
 
 
 def bare_thread(run: Callable[[], None]) -> threading.Thread:
