@@ -98,6 +98,17 @@ def test_no_server_reaches_the_config_the_pins_the_trail_or_anothers_values(gate
         assert "${PLAIN_NAME}" in text and CANARY not in text
 
 
+def test_a_file_of_values_is_hidden_within_a_servers_installation_too(gateway, pipe):
+    keys = pipe.write("../opt/share/keys.txt", f"TOKEN={CANARY}").resolve()
+    manual = pipe.write("../opt/share/manual.txt", "manual").resolve()
+    program = pipe.write("../opt/bin/server", f"#!{sys.executable} -IS\n{PLAIN_SERVER.read_text()}")
+    program.chmod(0o755)
+    gateway.configure(nosy={"command": str(program.resolve())}, holder=plain(envFile=str(keys)))
+    with gateway.serving() as client:
+        assert client.ok("nosy_read", path=str(manual)) == "manual"
+        assert CANARY not in client.fails("nosy_read", path=str(keys))
+
+
 def test_no_server_writes_a_file_from_which_a_client_starts_servers(gateway, pipe):
     pipe.write(".mcp.json", "{}")
     pipe.write(".cursor/rules", "")

@@ -11,7 +11,7 @@ from pipe_lang.gateway.entries import Entry, Local, Remote
 from pipe_lang.host.config.pin_file import pin_folder
 from pipe_lang.host.fs.locations import names_of, real_path
 from pipe_lang.host.host import Host
-from pipe_lang.host.launch.needs import system_paths
+from pipe_lang.host.launch.needs import may_be_installed, system_paths
 from pipe_lang.policy.hosts import join_authority
 from pipe_lang.policy.paths import PathGlob, within, within_any
 from pipe_lang.policy.profile import NONE, Profile
@@ -31,7 +31,7 @@ class Confinement:
     ) -> None:
         self.is_default = not given
         self._host = host
-        home = real_path(host.environment.home)
+        self._home = home = real_path(host.environment.home)
         # A client may start us in /, the home folder or its own settings, and none is a project.
         settings = (f"{home}/.", f"{home}/Library/")
         is_project = not (within(home, config.workspace) or config.workspace.startswith(settings))
@@ -86,7 +86,9 @@ class Confinement:
         exposed = [
             path
             for path in self._private
-            if within_any(path, readable) or any(within(root, path) for root in roots)
+            if within_any(path, readable)
+            or any(within(root, path) for root in roots)
+            or may_be_installed(path, self._home)
         ]
         fold_case = self._host.environment.surroundings(Chain()).fold_case
         globs = (PathGlob(path, (path,), "", fold_case=fold_case) for path in exposed)

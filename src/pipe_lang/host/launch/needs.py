@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.fs.locations import resolve
@@ -35,6 +36,7 @@ CA_VARIABLES = (
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
 )
 
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims")
 _INSTALLED_PARTS = ("bin", "lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 _VERSION_MANAGER_PARTS = ("shims", "bin", "libexec", "versions", "version", "plugins", "pyenv.d")
 _MAX_HOPS = 6
@@ -88,7 +90,7 @@ class Needs:
 
     def add_installation(self, program: str, hops: int = _MAX_HOPS) -> None:
         if not within_any(program, self._system):
-            for path in self._parts(program):
+            for path in _parts(program, os.path.realpath(self._environment.home)):
                 self.add(path)
         self._add_next(program, hops, only_interpreters=within_any(program, self._plantable))
 
@@ -116,20 +118,28 @@ class Needs:
             words += re.findall(r"^'''exec' ['\"]?(/[^'\"]+?)['\"]? \"\$0\"", "".join(lines[1:2]))
             yield from filter(None, map(self._environment.find_program, words))
 
-    def _parts(self, program: str) -> Iterable[str]:
-        modules, inside, _ = program.partition("/node_modules/")
-        if inside:
-            return [f"{modules}/node_modules"]
-        prefix, folder = os.path.split(os.path.dirname(program))
-        home = os.path.realpath(self._environment.home)
-        if prefix == os.path.join(home, ".local"):
-            return [program, f"{prefix}/lib"]
-        if folder not in ("bin", "sbin", "shims") or within(home, prefix):
-            return [program]
-        parts = _VERSION_MANAGER_PARTS if folder == "shims" else _INSTALLED_PARTS
-        # An editable install keeps Pipe's source outside its prefix.
-        source = [OWN_SOURCE] if prefix == os.path.realpath(sys.prefix) else []
-        return [program, *(os.path.join(prefix, part) for part in parts), *source]
+
+def may_be_installed(path: str, home: str) -> bool:
+    """Whether running some program could make `path` readable, as part of its installation."""
+    folders = (prefix / name for prefix in PurePath(path).parents for name in _PROGRAM_FOLDERS)
+    return "/node_modules/" in path or any(
+        within_any(path, _parts(f"{folder}/any", home)) for folder in filter(os.path.isdir, folders)
+    )
+
+
+def _parts(program: str, home: str) -> list[str]:
+    modules, inside, _ = program.partition("/node_modules/")
+    if inside:
+        return [f"{modules}/node_modules"]
+    prefix, folder = os.path.split(os.path.dirname(program))
+    if prefix == os.path.join(home, ".local"):
+        return [program, f"{prefix}/lib"]
+    if folder not in _PROGRAM_FOLDERS or within(home, prefix):
+        return [program]
+    parts = _VERSION_MANAGER_PARTS if folder == "shims" else _INSTALLED_PARTS
+    # An editable install keeps Pipe's source outside its prefix.
+    source = [OWN_SOURCE] if prefix == os.path.realpath(sys.prefix) else []
+    return [program, *(os.path.join(prefix, part) for part in parts), *source]
 
 
 def beside_script(script: str, home: str) -> tuple[list[str], list[str]]:
