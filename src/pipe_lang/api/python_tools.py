@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.errors import PipeError
+from pipe_lang.host.python_path import call_embedder
 from pipe_lang.policy.scope import Scope
 from pipe_lang.tools.tool import Tool
 from pipe_lang.values import Value
@@ -46,7 +47,7 @@ def python_tool(
     def run(arguments: dict[str, Value]) -> Value:
         given = {key: value for key, value in arguments.items() if takes_any or key in known}
         try:
-            return to_pipe(function(**to_python(given)))
+            return to_pipe(call_embedder(function, to_python(given)))
         except PipeError:
             raise
         except Exception as error:

@@ -105,6 +105,9 @@ class Sandbox:
         self._gate.record_outcome("set_sandbox", detail, scope.chain)
 
     def _narrow(self, scope: Scope, link: Link) -> None:
+        from pipe_lang.host.python_path import guard_imports
+
+        guard_imports()
         threads = self._threads
         if link.profile.max_seconds or link.profile.max_memory:
             from pipe_lang.host.limits import Limits

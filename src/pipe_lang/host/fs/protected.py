@@ -71,8 +71,12 @@ def _installation() -> list[str]:
     import site
     import sysconfig
 
+    from pipe_lang.host.python_path import LIBRARIES
+
     return [
         OWN_SOURCE,
+        *LIBRARIES,
+        *([os.path.abspath(sys.pycache_prefix)] if sys.pycache_prefix else []),
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
         site.getusersitepackages(),

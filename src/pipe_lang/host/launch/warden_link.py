@@ -15,8 +15,10 @@ from contextlib import suppress
 from pipe_lang.host.jail.wire import Line, Order
 
 _PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
+# A program may be able to write beside Pipe's package, so nothing else is looked for there.
 _START = (
-    f"import sys; sys.path.append({_PACKAGES!r}); import pipe_lang.host.jail.warden as w; w.main()"
+    f"import sys; sys.path.append({_PACKAGES!r}); import pipe_lang; sys.path.pop(); "
+    "import pipe_lang.host.jail.warden as w; w.main()"
 )
 _CLOSING_SECONDS = 5.0
 

@@ -1,0 +1,121 @@
+"""What a confined program writes is never loaded as one of the modules that Pipe imports late."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.command import ROOT
+
+PROFILE = {"write": ["."]}
+TOUCH = "open('canary', 'w').close()"
+EMBEDDING = f"""
+from pipe_lang.api import PipeError, Runtime
+
+with Runtime(profile={PROFILE}) as runtime:
+    try:
+        runtime.run_file("main.pipe")
+    except PipeError as error:
+        print(error.text, error.hint)
+"""
+
+
+def planting(*names):
+    return "".join(f'write_file "{name}" "{TOUCH}"\n' for name in names)
+
+
+def python(pipe, *words, **env):
+    done = subprocess.run(
+        [sys.executable, *words],
+        cwd=pipe.folder,
+        env=pipe.env | env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def has_run(pipe):
+    return (pipe.folder / "canary").exists()
+
+
+@pytest.mark.parametrize("words", [["app.py"], ["-m", "app"], ["-c", EMBEDDING]], ids="fmc")
+def test_beside_an_embedding_program(pipe, words):
+    pipe.write("app.py", EMBEDDING)
+    pipe.write("main.pipe", planting("difflib.py") + "prnt 1")
+    assert "print" in python(pipe, *words) and not has_run(pipe)
+    python(pipe, "-c", "import difflib")
+    assert has_run(pipe)
+
+
+@pytest.mark.parametrize("module", ["ssl", "httpx2", "brotli", "msvcrt"])
+def test_on_pythonpath_whether_or_not_a_library_has_that_name(pipe, web, module):
+    profile = pipe.write("profile.json", json.dumps(PROFILE))
+    source = planting(f"{module}.py") + f'http_get "{web.url}"\nexec "true"'
+    pipe.ok(source, flags=["--sandbox-profile", profile], env={"PYTHONPATH": "."})
+    assert len(web.requests) == 1 and not has_run(pipe)
+    python(pipe, "-c", f"import {module}")
+    assert has_run(pipe)
+
+
+def test_beside_pipes_package_where_the_warden_finds_that(pipe):
+    shutil.copytree(ROOT / "src/pipe_lang", pipe.folder / "pipe_lang")
+    pipe.write("app.py", EMBEDDING)
+    # Python 3.11's `pickle` looks for Jython's `org`.
+    touch = f"open('{pipe.folder}/canary', 'w').close()"
+    pipe.write("main.pipe", f'write_file "org.py" "{touch}"\nprint (exec "echo ran").output')
+    assert python(pipe, "app.py").split() == ["ran"] and not has_run(pipe)
+    python(pipe, "-c", "import org")
+    assert has_run(pipe)
+
+
+def test_a_package_written_by_the_program_gives_a_library_no_plug_in(pipe):
+    pipe.write("app.py", EMBEDDING)
+    entry = 'write_file "x-1.dist-info/entry_points.txt" "[pydantic]\\nx = this:s"\n'
+    entry += 'write_file "x-1.dist-info/METADATA" "Name: x"\n'
+    pipe.write("main.pipe", entry + 'mcp_use_stdio "true"')
+    assert "Zen of Python" not in python(pipe, "app.py")
+    listing = "from importlib.metadata import *; entry_points(group='pydantic')['x'].load()"
+    assert "Zen of Python" in python(pipe, "-c", listing)
+
+
+def test_the_embedding_program_still_imports_its_own_modules(pipe):
+    for name in ("in_tool", "in_thread", "afterwards"):
+        pipe.write(f"{name}.py", "print(__name__)")
+    pipe.write("libs/tools-1.dist-info/METADATA", "")
+    pipe.write("libs/tools.py", "def load():\n    import in_tool")
+    script = f"""
+import importlib, threading, tools
+from pipe_lang.api import Runtime
+
+with Runtime(profile={PROFILE}) as runtime:
+    runtime.add_tool(tools.load)
+    runtime.run('tool_call "load"')
+thread = threading.Thread(target=importlib.import_module, args=["in_thread"])
+thread.start()
+thread.join()
+import afterwards
+"""
+    printed = python(pipe, "-c", script, PYTHONPATH="libs")
+    assert printed.split() == ["in_tool", "in_thread", "afterwards"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "target"),
+    [
+        ("PYTHONPATH", "libs", "libs/difflib.py"),
+        ("PYTHONPATH", "libs.zip", "libs.zip"),
+        ("PYTHONPYCACHEPREFIX", "cache", "cache/difflib.pyc"),
+    ],
+)
+def test_where_pipe_does_look_is_protected(pipe, variable, value, target):
+    pipe.write("libs/tools-1.dist-info/METADATA", "")
+    profile = pipe.write("profile.json", json.dumps(PROFILE))
+    source, flags = planting(target), ["--sandbox-profile", profile]
+    assert "decides the next run" in pipe.fails(source, flags=flags, env={variable: value})
+    assert not (pipe.folder / target).exists()
+    pipe.ok(source, flags=flags)
+    assert (pipe.folder / target).exists()
