@@ -1,6 +1,7 @@
 """Embedding Pipe in Python."""
 
 import contextlib
+import importlib
 import io
 import re
 import subprocess
@@ -151,6 +152,71 @@ def test_a_stop_that_python_drops_is_repeated(new_runtime):
     runtime.close()
     threads[0].join(30)
     assert not threads[0].is_alive()
+
+
+HOARDING = """
+import resource, sys, threading
+from pipe_lang.api import Runtime
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+with Runtime() as runtime:
+    runtime.execute(sys.argv[1])
+for thread in threading.enumerate()[1:]:
+    thread.join(20)
+print(threading.active_count(), "thread")
+"""
+
+
+def test_closing_stops_a_task_that_holds_every_descriptor(pipe):
+    source = """
+full: chan 1
+fn hoard
+    try
+        while true
+            tcp_listen "127.0.0.1" 0
+    catch e
+        nil
+    try
+        sandbox_info()
+    catch e
+        send full e
+    while true
+        nil
+go hoard
+print (to_str (recv full))"""
+    words = [sys.executable, "-c", HOARDING, source]
+    done = subprocess.run(words, env=pipe.env, capture_output=True, text=True, timeout=120)
+    assert "too many open files" in done.stdout and "1 thread" in done.stdout, done.stderr
+
+
+def test_a_task_that_outlasts_the_host_makes_no_part(new_runtime, pipe, monkeypatch):
+    engine, unclosed = new_runtime().engine, []
+    loading, closed = threading.Event(), threading.Event()
+
+    class Late:
+        def __init__(self, _host):
+            unclosed.append(self)
+
+        def close(self):
+            unclosed.remove(self)
+
+    def while_loading():
+        """No Stop is sent to a task that is loading a module."""
+        loading.set()
+        closed.wait(60)
+        engine.host.part(Late)
+
+    pipe.write("slow_part.py", "while_loading()")
+    monkeypatch.setattr("builtins.while_loading", while_loading, raising=False)
+    monkeypatch.syspath_prepend(pipe.folder)
+    with engine.host.threads.under(engine.host.sandbox.root):
+        task = engine.host.threads.start(lambda: importlib.import_module("slow_part"))
+    assert loading.wait(60)
+    engine.close()
+    closed.set()
+    task.join(60)
+    assert unclosed == [] and not task.is_alive()
+    assert [new_runtime().engine.host.part(Late)] == unclosed
 
 
 def test_the_example_in_the_manual(pipe):

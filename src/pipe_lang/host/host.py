@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
 
+from pipe_lang.errors import Stop
 from pipe_lang.host.clock import Clock
 from pipe_lang.host.console import Console
 from pipe_lang.host.environment import Environment
@@ -85,12 +86,16 @@ class Host:
         self.modules = Modules(self)
         self._parts: dict[type[Part], Part] = {}
         self._making_part = threading.RLock()
+        self._closed = False
         if self.trail.always_on:
             self.trail.open()
 
     def part(self, kind: type[P]) -> P:
         with self._making_part:
             if kind not in self._parts:
+                # A task may outlast the host while it loads a module. Nobody would close its part.
+                if self._closed and self.threads.seat.runs_pipe:
+                    raise Stop
                 self._parts[kind] = kind(self)
             return cast(P, self._parts[kind])
 
@@ -144,6 +149,11 @@ class Host:
             closing.callback(self.console.close)
             closing.callback(self.spans.close)
             closing.callback(self._close_files)
-            for part in list(self._parts.values()):
-                closing.callback(part.close)
+            closing.callback(self._close_parts)
             self.threads.close()
+
+    def _close_parts(self) -> None:
+        with ExitStack() as closing, self._making_part:
+            self._closed = True
+            for part in self._parts.values():
+                closing.callback(part.close)

@@ -75,7 +75,11 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
 
     False if one is at a bad moment for that, so that this must soon be tried again.
     """
-    import ctypes
+    try:
+        import ctypes
+    except (OSError, ImportError):
+        # The program holds every descriptor. Closing the host frees them.
+        return False
 
     reached_all = True
     waiting: list[tuple[threading.Thread, Bell]] = []

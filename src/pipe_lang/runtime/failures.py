@@ -4,6 +4,7 @@ Running code keeps no record of its calls or its place. Both are read from Pytho
 error is caught: the traceback holds the calls that it has left, and the stack those still active.
 """
 
+import errno
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -127,6 +128,9 @@ def _as_pipe_error(error: BaseException) -> PipeError:
         return PipeError("out of memory")
     if isinstance(error, OverflowError):
         return PipeError("a number or size is too large")
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        # Any builtin may need a descriptor, to load a module on first use.
+        return PipeError("too many open files", hint="close some files or connections")
     return PipeError("internal error", hint="this is a fault in Pipe itself; please report it")
 
 
