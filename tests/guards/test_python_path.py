@@ -61,6 +61,12 @@ def test_on_pythonpath_whether_or_not_a_library_has_that_name(pipe, web, module)
     assert has_run(pipe)
 
 
+def test_a_dependency_that_is_not_found_is_named(pipe):
+    pipe.write("app.py", "import sys; sys.modules['re2'] = None" + EMBEDDING)
+    pipe.write("main.pipe", 'regex_match "a" "a"')
+    assert "the Python package 're2' was not found" in python(pipe, "app.py")
+
+
 def test_beside_pipes_package_where_the_warden_finds_that(pipe):
     shutil.copytree(ROOT / "src/pipe_lang", pipe.folder / "pipe_lang")
     pipe.write("app.py", EMBEDDING)
