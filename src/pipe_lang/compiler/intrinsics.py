@@ -48,6 +48,8 @@ def _contains(low: Lowering, collection: Operand, wanted: Operand) -> Quick | No
     within, text = _one_of(low, collection, dict, str, list), low.as_kind(wanted, str)
     if within is None or text is None:
         return None
+    if not (within.kind is dict and wanted.is_literal):
+        text = text.after_pause()
     if within.kind is list:
         if wanted.likely not in (None, str):
             return None

@@ -92,7 +92,7 @@ def section(low: Lowering, target: Operand, start: Operand, end: Operand) -> Qui
         return None
     first, last = integers.at_least(low, first, 0), integers.at_least(low, last, 0)
     bounds = ast.Slice(first.code, last.code, lineno=py.NO_SITE, col_offset=0)
-    return derived(py.item(sequence.code, bounds), Known(kind), sequence, first, last)
+    return derived(py.item(sequence.code, bounds), Known(kind), sequence, first, last).after_pause()
 
 
 def shape_within(target: Operand, key: Operand) -> Shape | None:

@@ -75,7 +75,7 @@ def _try_value(low: Lowering, pattern: tree.ValuePattern, subject: ast.expr, fit
         general = Operand(py.runtime("matches", subject, value.code), bool)
         kind = value.likely
         if low.hot and kind in (int, str) and (wanted := low.as_kind(value, kind)):
-            wanted = integers.fitted(low, wanted)
+            wanted = wanted.after_pause() if kind is str else integers.fitted(low, wanted)
             is_equal = py.compare(subject, ast.Eq(), wanted.code)
             code = py.every([is_equal, py.has_type(subject, kind.__name__)])
             return low.finish(general._replace(quick=derived(code, Known(bool), wanted))).code

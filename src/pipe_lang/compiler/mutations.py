@@ -58,6 +58,8 @@ def _set(low: Lowering, call: Intrinsic, result: str, value: Quick) -> _Case | N
     if found is None or found[0].kind is str:
         return None
     (container, key), value = found, integers.fitted(low, value)
+    if container.kind is dict and type(key.code) is not ast.Constant:
+        key = key.after_pause()
     steps = []
     if result or type(container.code) is not ast.Name:
         steps.append(py.assign(held := result or low.temporary(), container.code))

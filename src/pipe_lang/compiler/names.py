@@ -74,7 +74,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),
     *("digits", "is_ascii", "lowercase", "uppercase", "pieces", "stripped", "replaced"),
     *("is_digits", "whole", "listed", "instance", "postponed", "first_call"),
-    *("ceiling", "found", "joined", "lacks_futures"),
+    *("ceiling", "found", "joined", "lacks_futures", "pause"),
 }
 
 

@@ -8,6 +8,9 @@ from pipe_lang.compiler.shapes import Shape
 from pipe_lang.records import NamedTuple
 from pipe_lang.values import INT_MAX, INT_MIN
 
+# The key of a test that always holds.
+PAUSE = "pause"
+
 
 class Reuse(IntEnum):
     """When the code gives the same value again, at no cost."""
@@ -58,6 +61,12 @@ class Quick(NamedTuple):
 
     def provided(self, test: ast.expr, key: str = "") -> "Quick":
         return self._replace(tests=(*self.tests, Test(test, key)))
+
+    def after_pause(self) -> "Quick":
+        """For work that grows with a value. CPython stops a thread only at a call or a loop."""
+        return derived(
+            self.code, self.known, self.provided(py.runtime("pause", py.constant(1)), PAUSE)
+        )
 
 
 def derived(code: ast.expr, known: Known | None, *parts: Quick) -> Quick:

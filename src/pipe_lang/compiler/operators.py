@@ -60,7 +60,7 @@ def _quick(low: Lowering, operator: str, left: Operand, right: Operand) -> Quick
     if first is second is str and operator in ("+", "++"):
         is_empty = type(a.code) is ast.Constant and not a.code.value
         code = b.code if is_empty else py.binary(a.code, ast.Add(), b.code)
-        return derived(code, Known(str), a, b)
+        return derived(code, Known(str), a, b).after_pause()
     if first not in _NUMBERS or second not in _NUMBERS or operator == "++":
         return None
     if operator == "**":
@@ -101,7 +101,9 @@ def _comparison(low: Lowering, native: ast.cmpop, a: Quick, b: Quick) -> Quick |
             return None
         native = py.IS if type(native) is ast.Eq else py.IS_NOT
     a, b = integers.fitted(low, a), integers.fitted(low, b)
-    return derived(py.compare(a.code, native, b.code), Known(bool), a, b)
+    quick = derived(py.compare(a.code, native, b.code), Known(bool), a, b)
+    may_be_long = a.kind is str and ast.Constant not in (type(a.code), type(b.code))
+    return quick.after_pause() if may_be_long else quick
 
 
 def _as_float(number: Quick) -> Quick:

@@ -6,7 +6,7 @@ from pipe_lang.compiler import bindings, integers
 from pipe_lang.compiler.appending import append
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering, shape_after
-from pipe_lang.compiler.operands import Known, Operand
+from pipe_lang.compiler.operands import PAUSE, Known, Operand
 from pipe_lang.compiler.rebuilding import rebuild
 from pipe_lang.syntax import tree
 
@@ -44,7 +44,10 @@ def _assign_quickly(low: Lowering, node: tree.Assign) -> None:
     # A wrong guess here would slow down all that follows, so it is made only where it agrees.
     knowledge = low.frame.knowledge
     is_likely = seen is None or (seen.steady and seen.kind is quick.kind)
-    is_certain = not quick.may_miss and all(test.key == knowledge.flag for test in quick.tests)
+    is_certain = not quick.may_miss and {test.key for test in quick.tests} <= {
+        knowledge.flag,
+        PAUSE,
+    }
     is_worth_it = is_likely and low.usage and low.usage.gains(name)
     known = quick.known if variables.tracked(name) and (is_certain or is_worth_it) else None
     if known and not is_certain:

@@ -95,6 +95,7 @@ class Support(Service):
             "take_last": list.pop,
             "fields_of": attrgetter("struct_values"),
             "magnitude": abs,
+            "pause": abs,  # The cheapest call after which CPython lets a thread be stopped.
             "root": math.sqrt,
             "floor": math.floor,
             "ceiling": math.ceil,
