@@ -89,6 +89,15 @@ CASES = {
         "for i in range 999\n try\n  first 1 xs[i]\n catch\n  print i",
         "990",
     ),
+    "an inlined function's parameter has a builtin's name": (
+        "over: fn a abs: a > abs\nn: 0\nfor i in range 999\n n: over i 5\nprint n",
+        "true",
+    ),
+    "a stage's builtin is rebound in the middle of a loop": (
+        "n: 0\nfor i in range 999\n if i == 990\n  abs: fn x: 0.5\n"
+        " n += 1 > abs\n n += 1\n  > abs\nprint n",
+        "1989",
+    ),
     "a task that began earlier runs code that expects a function": (
         "gate: chan\nf: fn x: x + 1\nfn work waits\n if waits\n  recv gate\n n: 0\n"
         " for i in range 999\n  n: f n\n n\n"

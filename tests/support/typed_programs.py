@@ -55,6 +55,8 @@ FORMS = {
         *("h(<I>)", "h(<I>)", "h(h(<I>))", "first(<I>, <I>)", "mixed(<I>, <I>)", "pair(<I>)[1]"),
         *("size(<M>)", "ceil(<F>)", "index_of(<S>, <S>)", "reduce(<W>, mixed, <I>)"),
         *("reduce(<W>, (fn u e: (<I> + u - e)), <I>)", "reduce(<W>, first, <I>)"),
+        *("(<S> > len)", "(<I> > abs)", "(<I> > max(<I>))", "(<I> > mixed(<I>, _))", "(<I> > h)"),
+        *("(<I> > to_str > len > min(_, _))", "(<K> > get(<L>, _))", "(<I> > first(<I>) > abs)"),
     ],
     "float": [
         *("(<F> + <F>)", "(<F> - <F>)", "(<F> * <F>)", "(<F> / <F>)", "(<F> * <I>)", "(<I> / <F>)"),
@@ -96,6 +98,7 @@ STATEMENTS = [
     *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
     *('q: Q (<I>) (q.w ++ "z" ++ <S>[0..2])', "r: q", "note([q, r])"),
     *('set m "w" (m.w + <S>[0..1])', "q: Q 1 (q.w + <S>[0..1])"),
+    *("xs > push(<I>)", 'm > set("w", (m.w ++ "z"))', "note(<I> > P(<F>))"),
     *("h: <H>", "note(h(<I>))", "note(map(<W>, <H>))", "note(filter(<W>, (fn e: (e > (<I>)))))"),
 ]
 REBINDINGS = [
@@ -121,6 +124,7 @@ noted: fn v: note v
 # Indexes that may overflow.
 _FAR = ["(a + b)", "(c * 4611686018427387904 * 4 + 1)"]
 _EXTENDED = {"s": ['s ++ "z"', "s + t"], "t": ['s ++ "y" ++ t[0..1]', "s"]}
+_STAGES = ["<i>: <I>", "  > abs", "  > h", "  > max (<I>)", "  > to_str", "  > len"]
 _KINDS = dict(zip("IFSLMPBHQ", LITERALS, strict=True))
 _ALL = [name for names in VARIABLES.values() for name in names]
 
@@ -194,6 +198,7 @@ class Generator:
             *[lambda: [f"if {name} {order} {other}", *edgy, *body(), "else", *edgy]] * 2,
             lambda: ["try", *body(), self.filled("  1 / <K>", 0), "catch e", "  note(e)", *body()],
             lambda: ["if true", f"  defer if true\n{'  ' * 40}{name}: 0.5", *body()],
+            lambda: [self.filled(each, 1) for each in _STAGES],
             lambda: [f"meddle: fn\n{'  ' * 40}{name}: {self.pick([*STRANGERS, *SMALL])}"],
             lambda: [
                 self.filled(f"match {self.pick(['<K>', '[<I>, <I>]', '<S>', '<M>'])}", 1),

@@ -27,8 +27,17 @@ def builtin_named(low: Lowering, node: tree.Expression) -> str:
     if type(node) is not tree.Call or type(node.callee) is not tree.Name:
         return ""
     name = node.callee.name
-    is_likely = name in low.builtins and name not in low.rebound
+    is_likely = name in low.builtins and name not in low.rebound and name not in low.substitutes
     return name if is_likely and low.variables.is_in_module(name) else ""
+
+
+def intact(name: str) -> Quick:
+    """Its test holds while the module has not rebound the builtin's name."""
+    return _provided(names.INTACT + name)
+
+
+def _provided(flag: str) -> Quick:
+    return Quick((Test(py.load(flag), flag),), py.load(flag))
 
 
 def prepare_builtin(
@@ -50,4 +59,4 @@ def prepare_builtin(
         callee = low.hold_callee(callee)
         low.emit(py.assign(held := low.temporary(), py.load(flag)), *setup)
         flag = held
-    return Intrinsic(callee, Quick((Test(py.load(flag), flag),), callee), arguments, site)
+    return Intrinsic(callee, _provided(flag), arguments, site)

@@ -34,11 +34,16 @@ def call_into(low: Lowering, node: tree.Call, destination: Destination) -> None:
 
 
 def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
-    return _stage(low, _input_of_last(low, node), node.stages[-1])
+    return apply_stage(low, _input_of_last(low, node), node.stages[-1])
 
 
 def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) -> None:
-    value, last = _input_of_last(low, node), node.stages[-1]
+    last_stage_into(low, _input_of_last(low, node), node.stages[-1], destination)
+
+
+def last_stage_into(
+    low: Lowering, value: Operand, last: tree.Stage, destination: Destination
+) -> None:
     if isinstance(last, tree.CompareOrCall):
         left, right = low.operands([last.operand], value)
         if not right.kind and (running := tail_caller(low, last.operand, destination)):
@@ -46,7 +51,7 @@ def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) 
             _restart_if_running(low, running, right.code, [left])
         low.deliver_operand(operators.apply(low, ">", left, right, low.site(last)), destination)
     elif last.parallel:
-        low.deliver(_stage(low, value, last).code, destination)
+        low.deliver(apply_stage(low, value, last).code, destination)
     else:
         finish(low, last.callee, _prepare_stage(low, value, last, destination), destination)
 
@@ -57,12 +62,12 @@ def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
         flowing = low.temporary()
         in_use = low.frame.temporaries
         for stage in node.stages[:-1]:
-            low.deliver_operand(_stage(low, value, stage), flowing)
+            low.deliver_operand(apply_stage(low, value, stage), flowing)
             value, low.frame.temporaries = held_in(flowing), in_use
     return value
 
 
-def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
+def apply_stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
     if isinstance(stage, tree.CompareOrCall):
         left, right = low.operands([stage.operand], value)
         return operators.apply(low, ">", left, right, low.site(stage))
@@ -70,7 +75,7 @@ def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
         return _prepare_stage(low, value, stage).call()
     value = low.hold(value)
     written = stage.arguments if isinstance(stage, tree.CallStage) else ()
-    others = [each for each in written if not _is_placeholder(each)]
+    others = [each for each in written if not is_placeholder(each)]
     callee, *given = low.values(others, _callee_value(low, stage.callee))
     arguments = py.tuple_of([each.code for each in _with_input(value, written, given)])
     is_bare = py.constant(isinstance(stage, tree.BareStage))
@@ -89,12 +94,12 @@ def _prepare_stage(
         callee = checked(low, _callee_value(low, stage.callee), "stage_callee", site)
         return Prepared(callee, [value], site)
     prepared = prepare(
-        low, stage, [a for a in stage.arguments if not _is_placeholder(a)], destination
+        low, stage, [a for a in stage.arguments if not is_placeholder(a)], destination
     )
     return prepared._replace(arguments=_with_input(value, stage.arguments, prepared.arguments))
 
 
-def _is_placeholder(node: tree.Expression) -> bool:
+def is_placeholder(node: tree.Expression) -> bool:
     return type(node) is tree.Name and node.name == "_"
 
 
@@ -104,7 +109,7 @@ def _with_input(
     if len(written) == len(given):
         return [value, *given]
     others = iter(given)
-    return [value if _is_placeholder(each) else next(others) for each in written]
+    return [value if is_placeholder(each) else next(others) for each in written]
 
 
 def prepare(

@@ -4,7 +4,7 @@ import _ast as ast
 from collections.abc import Collection, Mapping, Sequence
 from types import CodeType, MappingProxyType
 
-from pipe_lang.compiler import functions, loops, names, quick_assignments, quick_calls
+from pipe_lang.compiler import functions, loops, names, quick_assignments, quick_calls, quick_stages
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Frame, Jump
 from pipe_lang.compiler.knowledge import Knowledge
@@ -18,11 +18,19 @@ from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 
 HOT_RULES = Rules(
-    MappingProxyType({**RULES.values, tree.Call: quick_calls.call}),
+    MappingProxyType(
+        {
+            **RULES.values,
+            tree.Call: quick_calls.call,
+            tree.Pipeline: quick_stages.pipeline,
+            quick_stages.Input: lambda _, node: node.operand,
+        }
+    ),
     MappingProxyType(
         {
             **RULES.statements,
             tree.Call: quick_calls.call_into,
+            tree.Pipeline: quick_stages.pipeline_into,
             tree.Assign: quick_assignments.assign,
         }
     ),
