@@ -98,6 +98,12 @@ CASES = {
         " n += 1 > abs\n n += 1\n  > abs\nprint n",
         "1989",
     ),
+    "a loop over a short list sees it change": (
+        "fn f xs\n seen: []\n for x in xs\n  push seen x\n  if x == 1\n   set xs 1 7\n   pop xs\n"
+        "   pop xs\n  elif x == 3\n   push xs 8 9 10\n   continue\n seen\n"
+        "for i in range 999\n last: f [1, 2, 3, 4]\nprint last",
+        "[1, 7, 3, 9]",
+    ),
     "a task that began earlier runs code that expects a function": (
         "gate: chan\nf: fn x: x + 1\nfn work waits\n if waits\n  recv gate\n n: 0\n"
         " for i in range 999\n  n: f n\n n\n"

@@ -24,6 +24,8 @@ from pipe_lang.compiler.units import Unit
 from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
 
+_SHORT = 32
+
 
 class _Loop:
     """Opens a loop. What is emitted until `close` is its body, which may never run."""
@@ -178,7 +180,7 @@ def repeat(low: Lowering, node: tree.For) -> None:
 
 
 def for_in(low: Lowering, node: tree.ForIn, destination: Destination) -> None:
-    rounds, counted, item = low.temporary(), low.temporary(), None
+    rounds, counted, item, short = low.temporary(), low.temporary(), None, None
     site = low.site(node.items)
     if _is_range(low, node.items):
         _count(low, node.items, rounds, counted, site)
@@ -186,13 +188,42 @@ def for_in(low: Lowering, node: tree.ForIn, destination: Destination) -> None:
         items = low.speculate(node.items)
         item = items.shape and items.shape.item
         quick = items.quick
-        if not (quick and builtin_named(low, node.items) in ("split", "keys")):
-            # Only a list that nothing else holds is sure to stay as it is.
-            items, quick = low.finish(items), None
-        general = py.runtime("rounds", items.code, site=site)
-        low.deliver_operand(Operand(general, quick=quick), rounds)
-    visit(low, node, rounds, counted, item)
+        # Only a list that nothing else holds is sure to stay as it is.
+        if not low.hot or (quick and builtin_named(low, node.items) in ("split", "keys")):
+            general = py.runtime("rounds", items.code, site=site)
+            low.deliver_operand(Operand(general, quick=quick), rounds)
+        else:
+            short = _ShortRounds(low, items, rounds, site)
+    visit(low, node, rounds, counted, item, short)
     low.deliver_nil(destination)
+
+
+class _ShortRounds:
+    """`rounds` inline, for a short list: making its iterator would take longer than the loop."""
+
+    def __init__(self, low: Lowering, items: Operand, rounds: str, site: int) -> None:
+        self._items, self._position = low.temporary(), low.temporary()
+        low.deliver_operand(items, self._items)
+        held = py.load(self._items)
+        is_short = py.compare(py.runtime("len", held), ast.LtE(), py.constant(_SHORT))
+        copy = py.runtime("listed", held)
+        general = py.runtime("rounds", held, site=site)
+        low.emit(
+            py.if_(
+                py.every([py.has_type(held, "list"), is_short]),
+                [py.assign(rounds, copy), py.assign(self._position, py.constant(0))],
+                [py.assign(rounds, general), py.assign(self._position, py.constant(None))],
+            )
+        )
+
+    def refresh(self, element: str) -> ast.stmt:
+        """`element` is from the copy, and stays if the list has become too short."""
+        position = py.load(self._position)
+        steps = [
+            py.unless_missing([py.assign(element, py.item(py.load(self._items), position))]),
+            py.assign(self._position, py.binary(position, ast.Add(), py.constant(1))),
+        ]
+        return py.if_(py.is_present(self._position), steps)
 
 
 def _is_range(low: Lowering, node: tree.Expression) -> bool:
@@ -207,7 +238,10 @@ def _count(low: Lowering, node: tree.Expression, rounds: str, counted: str, site
     """`range` without its list. `counted` becomes nil if that worked."""
     assert type(node) is tree.Call
     call = prepare_builtin(low, "range", node, node.arguments, hold=True)
-    numbers = py.runtime("counting", *[each.code for each in call.arguments])
+    given = [each.code for each in call.arguments]
+    if len(given) == 1:
+        given.insert(0, py.constant(0))
+    numbers = py.runtime("counting", *[*given, py.constant(1)][:3])
     listed = [
         py.assign(rounds, py.runtime("rounds", call.general(), site=site)),
         py.assign(counted, py.constant(False)),
@@ -216,7 +250,14 @@ def _count(low: Lowering, node: tree.Expression, rounds: str, counted: str, site
     low.emit(py.if_(works, [py.assign(counted, py.constant(None))], listed))
 
 
-def visit(low: Lowering, node: tree.ForIn, rounds: str, counted: str, item: Shape | None) -> None:
+def visit(
+    low: Lowering,
+    node: tree.ForIn,
+    rounds: str,
+    counted: str,
+    item: Shape | None,
+    short: _ShortRounds | None = None,
+) -> None:
     """Run the body for what is left of the iterator `rounds`."""
     element, name, knowledge = low.temporary(), node.variable.name, low.frame.knowledge
     is_range = _is_range(low, node.items)
@@ -231,7 +272,7 @@ def visit(low: Lowering, node: tree.ForIn, rounds: str, counted: str, item: Shap
     # In optimised code `for` itself binds a variable that needs no more than that.
     if low.hot and len(binding) == 1 and (storage := py.target_of(binding[0])):
         element, binding = storage, []
-    low.emit(*binding)
+    low.emit(*([short.refresh(element)] if short else ()), *binding)
     if low.hot:
         low.learn(
             name, _numbers(node.items) if is_range else None, Shape(int) if is_range else item

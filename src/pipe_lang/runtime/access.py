@@ -96,15 +96,15 @@ def rounds(items: Any) -> Iterator[Value]:
     return chain(compress(items, rounds_left), _late_rounds(items, items[:], rounds_left))
 
 
-def counting(first: Value, *others: Value) -> Iterator[int] | None:
+def counting(start: Any, end: Any, step: Any) -> Iterator[int] | None:
     """The items of `range`, one by one. None for all that is unusual or that it may refuse."""
-    given: Any = (first, *others)
-    for each in given:
-        if type(each) is not int or not -LARGEST_COUNTED <= each <= LARGEST_COUNTED:
-            return None
-    if given[2:] == (0,):
+    if not (type(start) is type(end) is type(step) is int and step):
         return None
-    numbers = range(*given)
+    if 0 <= start <= end <= MAX_RANGE:
+        return iter(range(start, end, step))
+    if max(abs(start), abs(end)) > LARGEST_COUNTED:
+        return None
+    numbers = range(start, end, step)
     return iter(numbers) if len(numbers) <= MAX_RANGE else None
 
 
