@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import pytest
@@ -172,6 +173,8 @@ GROWING = {
 STEPS = [
     ['s: s ++ "a" ++ (to_str (len s))', "if true", ' s += "b"'],
     ["s += trim(to_str(len(s)))"],
+    ['s: (s ++ "a") ++ "b"'],
+    ['s: if s == ""', ' "a"', "else", ' s ++ ", " ++ "a"'],
 ]
 
 
@@ -192,6 +195,7 @@ STEPS = [
         'struct B: s\nfn f b\n for i in range 999\n  b: B (b.s ++ "a")\n  mark()\nf (B big)',
         'm: {s: big}\nfn f x\n set m "s" (m.s + x)\nfor i in range 999\n f "a"\n mark()',
         'fn f s n\n if n == 0\n  return\n mark()\n f (s ++ "a") (n - 1)\nf big 999',
+        'fn g\n fn f s n\n  if n < 999\n   mark()\n   f (s ++ "a") (n + 1)\n f big 0\ng()',
         "xs: [big]\nfor i in range 999\n set xs 0 (xs[0] ++ (to_str i))\n mark()",
     ],
 )
@@ -213,3 +217,13 @@ def test_a_string_grows_without_being_copied(source):
         finally:
             tracemalloc.stop()
     assert (len(copies), sum(copies)) == (999, 0)
+
+
+def test_reduce_grows_its_total_without_copying_it(run):
+    """The copies would come to 400 GB."""
+    source = (
+        'len (reduce (range 40000) (fn s x: s ++ "," ++ (to_str (x % 9))) (repeat "x" 5000000))'
+    )
+    began = time.process_time()
+    assert run(f"print ({source})") == ["5080000"]
+    assert time.process_time() - began < 5

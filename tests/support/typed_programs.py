@@ -98,6 +98,7 @@ STATEMENTS = [
     *("note([a + 1, b - 1, c * 2])", "note([a / 2, b % 3, xs[c]])", "meddle()"),
     *('q: Q (<I>) (q.w ++ "z" ++ <S>[0..2])', "r: q", "note([q, r])"),
     *('set m "w" (m.w + <S>[0..1])', "q: Q 1 (q.w + <S>[0..1])"),
+    *('s: (s ++ "z") + <S>[0..2]', 'note(reduce(<W>, (fn u e: (u ++ "," ++ to_str(e))), <S>))'),
     *("xs > push(<I>)", 'm > set("w", (m.w ++ "z"))', "note(<I> > P(<F>))"),
     *("h: <H>", "note(h(<I>))", "note(map(<W>, <H>))", "note(filter(<W>, (fn e: (e > (<I>)))))"),
 ]
@@ -125,6 +126,7 @@ noted: fn v: note v
 _FAR = ["(a + b)", "(c * 4611686018427387904 * 4 + 1)"]
 _EXTENDED = {"s": ['s ++ "z"', "s + t"], "t": ['s ++ "y" ++ t[0..1]', "s"]}
 _STAGES = ["<i>: <I>", "  > abs", "  > h", "  > max (<I>)", "  > to_str", "  > len"]
+_EXTENDED_IN_A_BRANCH = ["s: if <B>", "  <S>", "else", '  s ++ "z" ++ <S>[0..2]']
 _KINDS = dict(zip("IFSLMPBHQ", LITERALS, strict=True))
 _ALL = [name for names in VARIABLES.values() for name in names]
 
@@ -199,6 +201,7 @@ class Generator:
             lambda: ["try", *body(), self.filled("  1 / <K>", 0), "catch e", "  note(e)", *body()],
             lambda: ["if true", f"  defer if true\n{'  ' * 40}{name}: 0.5", *body()],
             lambda: [self.filled(each, 1) for each in _STAGES],
+            lambda: [self.filled(each, 1) for each in _EXTENDED_IN_A_BRANCH],
             lambda: [f"meddle: fn\n{'  ' * 40}{name}: {self.pick([*STRANGERS, *SMALL])}"],
             lambda: [
                 self.filled(f"match {self.pick(['<K>', '[<I>, <I>]', '<S>', '<M>'])}", 1),

@@ -69,10 +69,12 @@ class Extension:
 
 def append(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
     """Lower the assignment, if it may extend a string."""
-    chain = node.value
-    if not (type(chain) is tree.Binary and type(chain.first) is tree.Name):
+    if not (storage := low.variables.storage_of(node.name)):
         return False
-    if chain.first.name != node.name or not (storage := low.variables.storage_of(node.name)):
+    if type(node.value) is tree.If and _extends_in_a_branch(node.value, node.name):
+        low.into(_assigning_in_branches(node, node.value), destination)
+        return True
+    if not (chain := _chain_from(node.value, node.name)):
         return False
     shape = low.variables.shapes.get(storage)
     is_number = shape and shape.steady and shape.kind in (int, float)
@@ -86,6 +88,37 @@ def append(low: Lowering, node: tree.Assign, destination: Destination) -> bool:
         low.deliver(py.load(extension.text), destination)
     low.emit(extension.let_go())
     return True
+
+
+def _chain_from(node: tree.Statement, name: str) -> tree.Binary | None:
+    """`node` as one chain, if that starts with the variable. `(s ++ a) ++ b` does."""
+    if type(node) is not tree.Binary:
+        return None
+    if inner := _chain_from(node.first, name):
+        return inner._replace(operations=inner.operations + node.operations)
+    return node if type(node.first) is tree.Name and node.first.name == name else None
+
+
+def _extends_in_a_branch(choice: tree.If, name: str) -> bool:
+    """Only where every way through is one expression, so that no `defer` can tell."""
+    if choice.otherwise is None:
+        return False
+    bodies = [each.body for each in choice.branches] + [choice.otherwise]
+    values = [statement for body in bodies for statement in body.statements]
+    if len(values) > len(bodies) or not all(isinstance(each, tree.Expression) for each in values):
+        return False
+    return any((chain := _chain_from(each, name)) and _is_text(chain) for each in values)
+
+
+def _assigning_in_branches(node: tree.Assign, choice: tree.If) -> tree.If:
+    def assigning(body: tree.Block) -> tree.Block:
+        (value,) = body.statements
+        assert isinstance(value, tree.Expression)
+        return body._replace(statements=(node._replace(value=value),))
+
+    assert choice.otherwise
+    branches = tuple(each._replace(body=assigning(each.body)) for each in choice.branches)
+    return choice._replace(branches=branches, otherwise=assigning(choice.otherwise))
 
 
 def last_arguments(low: Lowering, written: Sequence[tree.Expression]) -> list[Operand]:

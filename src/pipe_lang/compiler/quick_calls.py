@@ -51,14 +51,23 @@ def _prepare(low: Lowering, node: tree.Call, destination: Destination) -> Prepar
         if fields := fields_made(low, node):
             return _construction(low, node, written, fields)
         running = calls.tail_caller(low, written, destination)
-        if in_module and running and names.written_name(running.name) == written.name:
-            site, (value, callee) = low.site(node), calls.hold_module_callee(low, written)
-            return Prepared(callee, appending.last_arguments(low, node.arguments), site, value)
+        if running and names.written_name(running.name) == written.name:
+            return _own_tail_call(low, node, written)
         if (link := low.links.get(identifier)) and link.parameter_count == count:
             is_simple = link.definition and inlining.is_self_contained(link.definition)
             if is_simple or not in_module:
                 return _linked(low, node, written, identifier, bool(is_simple))
     return calls.prepare(low, node, node.arguments, destination)
+
+
+def _own_tail_call(low: Lowering, node: tree.Call, written: tree.Name) -> Prepared:
+    site = low.site(node)
+    if low.variables.is_in_module(written.name):
+        value, callee = calls.hold_module_callee(low, written)
+    else:
+        held = low.hold(low.variables.read(written.name, written))
+        value, callee = held.code, calls.checked(low, held, "callee", site)
+    return Prepared(callee, appending.last_arguments(low, node.arguments), site, value)
 
 
 def fields_made(low: Lowering, node: tree.Call) -> list[str]:

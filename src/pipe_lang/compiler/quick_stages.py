@@ -44,7 +44,7 @@ def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
 
 
 def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
-    if type(stage) is not tree.CompareOrCall and stage.parallel:
+    if not isinstance(stage, tree.CompareOrCall) and stage.parallel:
         return calls.apply_stage(low, value, stage)
     if type(stage) is tree.CallStage:
         return quick_calls.call(low, _as_call(stage, low.hold(value)))

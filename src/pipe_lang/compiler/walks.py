@@ -52,6 +52,8 @@ def compile_walk(
     called = Operand(py.call(callee, [py.load(each) for each in given]))
     general += _taking(low, way, called, so_far, item)
     quick = integers.fitted(low, quick)
+    if way == "reduce" and quick.kind is str:
+        quick = quick._replace(code=_pieces_first(quick.code))
     low.open()
     low.either(quick, _taking(low, way, Operand(quick.code, quick.kind), so_far, item), general)
     low.emit(py.for_(item, py.load(items), low.close()), py.return_(py.load(so_far)))
@@ -60,6 +62,13 @@ def compile_walk(
     (code,) = nested_in(compile_around([definition], variables, "<walk>"))
     needs = [names.VARIABLE + name for name in around if low.variables.is_in_module(name)]
     return Walk(code, frozenset(needs))
+
+
+def _pieces_first(joined: ast.expr) -> ast.expr:
+    """`total + (a + b)` for `total + a + b`, so that CPython extends the total in place."""
+    while type(joined) is ast.BinOp and type(head := joined.left) is ast.BinOp:
+        joined = py.binary(head.left, ast.Add(), py.binary(head.right, ast.Add(), joined.right))
+    return joined
 
 
 def _taking(low: Lowering, way: str, result: Operand, so_far: str, item: str) -> list[ast.stmt]:
