@@ -41,8 +41,7 @@ class Extension:
         return py.both_have_type(py.load(self.text), py.load(self._pieces), "str")
 
     def in_place(self) -> ast.stmt:
-        joined = py.binary(py.load(self.text), ast.Add(), py.load(self._pieces), self._site)
-        return py.assign(self.text, joined)
+        return py.extend_in_place(self.text, py.load(self._pieces), self._site)
 
     def let_go(self) -> ast.stmt:
         """Or the next extension, through another temporary, would have to copy the string."""

@@ -129,6 +129,14 @@ def assign(name: str, value: ast.expr) -> ast.stmt:
     return ast.Assign([_target(name)], value, lineno=NO_SITE, col_offset=0)
 
 
+def extend_in_place(name: str, piece: ast.expr, site: int) -> ast.stmt:
+    """Python 3.13 fuses a store with what follows it on one line, and then copies the string."""
+    target = ast.Name(name, _STORE, lineno=site, col_offset=0)
+    return ast.Assign(
+        [target], binary(load(name), ast.Add(), piece, site), lineno=site, col_offset=0
+    )
+
+
 def assign_each(targets: list[str], value: ast.expr) -> ast.stmt:
     return ast.Assign([_target(name) for name in targets], value, lineno=NO_SITE, col_offset=0)
 
