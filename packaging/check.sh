@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a wheel, an sdist and a git URL into clean environments outside the checkout, on the
-# oldest and the newest Python, and runs tests/installed against each.
+# oldest and the newest Python. Runs tests/installed against each, and tests/language on the newest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -47,3 +47,8 @@ for version in 3.11 3.13; do
 done
 
 PIPE_ENVIRONMENTS=$work/environments .venv/bin/pytest -q -n 2 tests/installed
+
+# Generated code leans on CPython's ways, which change between versions.
+newest=$work/environments/wheel-3.13
+"$uv" pip install --quiet --python "$newest" "${wheel}[dev]"
+"$newest/bin/pytest" -q -n 2 tests/language
