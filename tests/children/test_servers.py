@@ -1,11 +1,13 @@
 """Real MCP servers, through `mcp_use_stdio`."""
 
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
+import weakref
 import zipfile
 
 import pytest
@@ -239,6 +241,16 @@ def test_an_instance_fits_only_a_caller_with_the_same_rights(jail, small):
         assert not child.fits(chain(**other))
     for narrower in ({"network": False}, {"deny": ["a/x"]}):
         assert not child.fits(chain(read=["a"], **narrower))
+
+
+def test_a_closed_instance_is_forgotten_and_an_open_one_is_not(jail, small):
+    with jail.under():
+        server = jail.processes.declare_server(small, {})
+        kept, closed = (weakref.ref(jail.processes.start_server(server)) for _ in range(2))
+        closed().close()
+        jail.processes.start_server(server)
+    assert eventually(lambda: gc.collect() >= 0 and closed() is None)
+    assert kept().has_open_streams
 
 
 def test_only_so_many_idle_instances_are_kept(run, small, monkeypatch):

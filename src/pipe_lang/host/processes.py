@@ -54,7 +54,7 @@ class Processes:
         self._closed = False
         self._started: dict[int, Command] = {}
         self._handles = itertools.count(1)
-        self._servers: list[Child] = []
+        self._servers: set[Child] = set()
         self._plain: set[subprocess.Popen[bytes]] = set()
 
     @property
@@ -164,7 +164,8 @@ class Processes:
         with self._host.threads.under(self._host.threads.scope.meet(server.scope)):
             self._host.gate.record("mcp_server_start", shlex.join(server.argv))
             child = self._launch("mcp_use_stdio", server, self._host.gate.chain)
-        self._servers.append(child)
+        self._servers -= {each for each in list(self._servers) if not each.has_open_streams}
+        self._servers.add(child)
         return child
 
     def close(self) -> None:
@@ -175,7 +176,7 @@ class Processes:
                 kill_with_descendants(process.pid)
         if self._launcher:
             self._launcher.close()
-        for child in self._servers:
+        for child in list(self._servers):
             child.close_streams()
 
     def _launch(

@@ -52,6 +52,10 @@ class Child:
     def is_gone(self) -> bool:
         return self._gone.is_set()
 
+    @property
+    def has_open_streams(self) -> bool:
+        return bool(self._open)
+
     def follow(
         self, line: "Line", lifeline: socket.socket, overseer: "Overseer", gone: Callable[[], None]
     ) -> None:
