@@ -1,4 +1,4 @@
-"""How much memory this process uses, and which of its threads took it."""
+"""How much memory this process uses, which of its threads took it, and giving it back."""
 
 import ctypes
 import os
@@ -52,3 +52,9 @@ class MemoryMeter:
             return buffer.value
         finally:
             self._libc.close(descriptor)
+
+
+def release_free_pages() -> None:
+    """glibc keeps the holes that buffers leave between lasting objects, and they add up."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))

@@ -15,7 +15,8 @@ from pipe_lang.host.loop import ACTING_FOR, Loop
 if TYPE_CHECKING:
     from pipe_lang.host.processes import Child
 
-_CHUNK_BYTES = 256 * 1024
+# What a pipe holds. A larger buffer would only fragment the heap.
+_CHUNK_BYTES = 64 * 1024
 _MAX_UNSENT_BYTES = 1024 * 1024
 STDERR_TAIL_BYTES = 64 * 1024
 

@@ -167,6 +167,8 @@ class Hub:
         try:
             return await self._exchanges.run(peer, call, likely_quick=tool.source == LOCAL)
         except PipeError as error:
+            # Its frames hold the request, in a cycle that could wait long for the collector.
+            error.__traceback__ = None
             return {"content": [text_part(self._shown(error))], "isError": True}
 
     async def _read_resource(self, peer: Peer) -> Json:

@@ -11,10 +11,13 @@ import uvicorn
 from pipe_lang.errors import Refusal
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
+from pipe_lang.host.memory import release_free_pages
 from pipe_lang.policy.hosts import ListenRule, join_authority
 from pipe_lang.policy.network_access import Listening
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+_TIDYING_SECONDS = 10
 
 
 class Listener:
@@ -56,10 +59,12 @@ class Listener:
         # `Server.serve` is for a process of its own: it takes the signals and may exit.
         server = uvicorn.Server(config)
         server.lifespan = config.lifespan_class(config)
+        tidying = asyncio.create_task(_keep_tidy())
         try:
             await server.startup([self._socket])
             yield
         finally:
+            tidying.cancel()
             for listening in getattr(server, "servers", ()):
                 listening.close()
             self.close()
@@ -81,6 +86,12 @@ async def respond(send: Any, status: int, text: str, *headers: tuple[bytes, byte
     ]
     await send({"type": "http.response.start", "status": status, "headers": [*usual, *headers]})
     await send({"type": "http.response.body", "body": body})
+
+
+async def _keep_tidy() -> None:
+    while True:
+        await asyncio.sleep(_TIDYING_SECONDS)
+        release_free_pages()
 
 
 def _bound(address: str, port: int) -> socket.socket:
