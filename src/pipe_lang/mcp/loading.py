@@ -1,15 +1,23 @@
 """Loading the SDK, which is most of a server's start."""
 
 import gc
+import sys
 from importlib import import_module
+
+_SDK = "mcp.server.lowlevel"
+# Python 3.12 starts with some hundreds of frozen objects.
+_FROZEN_UNASKED = 1000
 
 
 def load_sdk() -> None:
-    """It makes many objects and no garbage, so looking for some meanwhile wastes a tenth."""
-    was_collecting = gc.isenabled()
+    """It makes many objects and no garbage, so looking for some among them wastes a fifth."""
+    was_collecting, is_first = gc.isenabled(), _SDK not in sys.modules
     try:
         gc.disable()
-        import_module("mcp.server.lowlevel")
+        import_module(_SDK)
+        # The command freezes what it has loaded. An embedding program may not want that.
+        if is_first and gc.get_freeze_count() > _FROZEN_UNASKED:
+            gc.freeze()
     finally:
         if was_collecting:
             gc.enable()
