@@ -16,7 +16,7 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).parent / "programs"
 PIPE = str(Path(sys.executable).with_name("pipe"))
-ROUNDS = 5
+ROUNDS = 11
 MODULE_LINES = (750, 1500, 3000, 6000)
 
 # Fifteen lines of each, with `N` for the number of the copy.

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from measuring import PIPE, ROOT, print_table, verdict, workplace
 from stdio_client import HANDSHAKE, STATELESS, StdioClient
 
-ROUNDS, CALLS, IN_FLIGHT = 9, 400, 32
+ROUNDS, CALLS, IN_FLIGHT = 25, 200, 32
 SERVERS, RIVALS = ROOT / "bench/servers", ROOT / ".fixtures/rivals"
 OURS = [PIPE, str(SERVERS / "adder.pipe")]
 LOW_LEVEL = [sys.executable, str(SERVERS / "sdk_low_level.py")]

@@ -7,7 +7,7 @@ import time
 
 from measuring import PIPE, print_table, verdict, workplace
 
-ROUNDS = 41
+ROUNDS = 201
 GOAL = 4
 
 
