@@ -1,15 +1,18 @@
 """Calls, pipelines and tail calls. A call of a Pipe function is a plain Python call."""
 
 import _ast as ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from pipe_lang.compiler import names, operators
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Running
-from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.lowering import Lowering, shape_after
 from pipe_lang.compiler.operands import Operand, Quick, held_in
 from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
+
+T = TypeVar("T")
 
 
 class Prepared(NamedTuple):
@@ -34,11 +37,11 @@ def call_into(low: Lowering, node: tree.Call, destination: Destination) -> None:
 
 
 def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
-    return apply_stage(low, _input_of_last(low, node), node.stages[-1])
+    return apply_stage(low, input_of_last(low, node, apply_stage), node.stages[-1])
 
 
 def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) -> None:
-    last_stage_into(low, _input_of_last(low, node), node.stages[-1], destination)
+    last_stage_into(low, input_of_last(low, node, apply_stage), node.stages[-1], destination)
 
 
 def last_stage_into(
@@ -56,14 +59,18 @@ def last_stage_into(
         finish(low, last.callee, _prepare_stage(low, value, last, destination), destination)
 
 
-def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
+def input_of_last(
+    low: Lowering, node: tree.Pipeline, apply: Callable[[Lowering, Operand, tree.Stage], Operand]
+) -> Operand:
     value = low.speculate(node.source)
     if len(node.stages) > 1:
         flowing = low.temporary()
         in_use = low.frame.temporaries
         for stage in node.stages[:-1]:
-            low.deliver_operand(apply_stage(low, value, stage), flowing)
-            value, low.frame.temporaries = held_in(flowing), in_use
+            value = apply(low, value, stage)
+            low.deliver_operand(value, flowing)
+            shape = shape_after(value) if low.hot else None
+            value, low.frame.temporaries = held_in(flowing, None, shape), in_use
     return value
 
 
@@ -77,7 +84,7 @@ def apply_stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
     written = stage.arguments if isinstance(stage, tree.CallStage) else ()
     others = [each for each in written if not is_placeholder(each)]
     callee, *given = low.values(others, _callee_value(low, stage.callee))
-    arguments = py.tuple_of([each.code for each in _with_input(value, written, given)])
+    arguments = py.tuple_of([each.code for each in with_input(value, written, given)])
     is_bare = py.constant(isinstance(stage, tree.BareStage))
     return Operand(py.runtime("start_stage", callee.code, arguments, is_bare, site=low.site(stage)))
 
@@ -96,16 +103,14 @@ def _prepare_stage(
     prepared = prepare(
         low, stage, [a for a in stage.arguments if not is_placeholder(a)], destination
     )
-    return prepared._replace(arguments=_with_input(value, stage.arguments, prepared.arguments))
+    return prepared._replace(arguments=with_input(value, stage.arguments, prepared.arguments))
 
 
 def is_placeholder(node: tree.Expression) -> bool:
     return type(node) is tree.Name and node.name == "_"
 
 
-def _with_input(
-    value: Operand, written: Sequence[tree.Expression], given: list[Operand]
-) -> list[Operand]:
+def with_input(value: T, written: Sequence[tree.Expression], given: Sequence[T]) -> list[T]:
     if len(written) == len(given):
         return [value, *given]
     others = iter(given)

@@ -7,8 +7,8 @@ from pipe_lang.compiler import calls, intrinsics, operators, quick_calls
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.callees import builtin_named, intact
 from pipe_lang.compiler.emitter import Destination
-from pipe_lang.compiler.lowering import Lowering, shape_after
-from pipe_lang.compiler.operands import Operand, derived, held_in
+from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.operands import Operand, derived
 from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 
@@ -20,27 +20,17 @@ class Input(NamedTuple):
 
 
 def pipeline(low: Lowering, node: tree.Pipeline) -> Operand:
-    return _stage(low, _input_of_last(low, node), node.stages[-1])
+    return _stage(low, calls.input_of_last(low, node, _stage), node.stages[-1])
 
 
 def pipeline_into(low: Lowering, node: tree.Pipeline, destination: Destination) -> None:
-    value, last = _input_of_last(low, node), node.stages[-1]
+    value, last = calls.input_of_last(low, node, _stage), node.stages[-1]
     if type(last) is tree.CallStage and not last.parallel:
         quick_calls.call_into(low, _as_call(last, low.hold(value)), destination)
     elif calls.tail_caller(low, _callee(last), destination):
         calls.last_stage_into(low, value, last, destination)
     else:
         low.deliver_operand(_stage(low, value, last), destination)
-
-
-def _input_of_last(low: Lowering, node: tree.Pipeline) -> Operand:
-    value = low.speculate(node.source)
-    flowing, in_use = low.temporary(), low.frame.temporaries
-    for stage in node.stages[:-1]:
-        value = _stage(low, value, stage)
-        low.deliver_operand(value, flowing)
-        value, low.frame.temporaries = held_in(flowing, None, shape_after(value)), in_use
-    return value
 
 
 def _stage(low: Lowering, value: Operand, stage: tree.Stage) -> Operand:
@@ -77,7 +67,6 @@ def _callee(stage: tree.Stage) -> tree.Expression:
 
 def _as_call(stage: tree.CallStage, value: Operand) -> tree.Call:
     given: Any = Input(value)
-    arguments = [given if calls.is_placeholder(each) else each for each in stage.arguments]
-    if not any(each is given for each in arguments):
-        arguments.insert(0, given)
+    others = [each for each in stage.arguments if not calls.is_placeholder(each)]
+    arguments = calls.with_input(given, stage.arguments, others)
     return tree.Call(stage.line, stage.column, stage.callee, tuple(arguments))
