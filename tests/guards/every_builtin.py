@@ -16,6 +16,7 @@ import zoneinfo
 import pipe_lang
 from pipe_lang import stdlib
 from pipe_lang.api import PipeError, Runtime
+from pipe_lang.collector import COLLECTOR_PAUSED
 from pipe_lang.runtime.signature import signature_of
 
 profile, address, *chosen = sys.argv[1:]
@@ -73,9 +74,14 @@ def attempt(runtime, source):
     thread = threading.Thread(target=call, daemon=True)
     thread.start()
     thread.join(0.3)
-    while thread.is_alive() and any(map(is_importing, sys._current_frames().values())):
+    while thread.is_alive() and is_any_importing():
         thread.join(0.3)
     return outcome[0]
+
+
+def is_any_importing():
+    with COLLECTOR_PAUSED:
+        return any(map(is_importing, sys._current_frames().values()))
 
 
 def is_importing(frame):

@@ -5,13 +5,13 @@ compiler takes time that grows with the square of the definitions in one piece.
 """
 
 import _ast as ast
-import gc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from types import CodeType, MappingProxyType
 from typing import Any
 
+from pipe_lang.collector import COLLECTOR_PAUSED
 from pipe_lang.compiler import calls, expressions, names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Frame
@@ -111,25 +111,21 @@ def compile_program(
     `already_called` is `called` of the code that has run in the same module before.
     """
     statements, start, pieces = program.statements, 0, []
-    # The trees are many small objects in no cycle. Searching them would take most of the time.
-    was_collecting = gc.isenabled()
     try:
-        gc.disable()
-        survey = Survey(program)
-        called = {*survey.called, *already_called}
-        low = Lowering(RULES, File(survey, builtins, called, {}), is_warming=may_optimise)
-        for start in range(0, len(statements), _STATEMENTS_IN_A_PIECE):
-            batch = statements[start : start + _STATEMENTS_IN_A_PIECE]
-            pieces.append(_compile(_piece(low, batch, statements[-1]), label))
+        # The trees are many small objects in no cycle. Searching them would take most of the time.
+        with COLLECTOR_PAUSED:
+            survey = Survey(program)
+            called = {*survey.called, *already_called}
+            low = Lowering(RULES, File(survey, builtins, called, {}), is_warming=may_optimise)
+            for start in range(0, len(statements), _STATEMENTS_IN_A_PIECE):
+                batch = statements[start : start + _STATEMENTS_IN_A_PIECE]
+                pieces.append(_compile(_piece(low, batch, statements[-1]), label))
     except RecursionError:
         # Python 3.12 takes trees some 1,500 deep, whatever the recursion limit.
         line = statements[start].line
         place = Position(program.filename, line, 1, program.source.split("\n", line)[line - 1])
         message = "here or below, blocks are nested too deeply for this version of Python"
         raise ParseError([SyntaxProblem(message, place, TOO_DEEP_HINT)]) from None
-    finally:
-        if was_collecting:
-            gc.enable()
     reads = low.variables.read_from_module
     return Compiled(
         pieces,

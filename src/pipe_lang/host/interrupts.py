@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from types import FrameType
 
+from pipe_lang.collector import COLLECTOR_PAUSED
 from pipe_lang.errors import Stop
 from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, seconds_until
 
@@ -83,7 +84,9 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
 
     reached_all = True
     waiting: list[tuple[threading.Thread, Bell]] = []
-    with STARTING:
+    # Python 3.11 may collect while it lists other threads' frames, and then waits for ever for a
+    # lock that it holds itself (CPython issue 106883).
+    with STARTING, COLLECTOR_PAUSED:
         frames, handled = sys._current_frames(), sys._current_exceptions()
         for thread in threads:
             ident = thread.ident or 0

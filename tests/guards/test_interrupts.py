@@ -1,0 +1,71 @@
+"""Stopping a thread harms neither the process nor its garbage collector."""
+
+import gc
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from pipe_lang.collector import COLLECTOR_PAUSED
+
+# A collection falls on each allocation of a stop in turn, and finds a thread's own storage to free.
+STOPS_AMID_GARBAGE = """
+import gc, threading
+from pipe_lang.errors import Stop
+from pipe_lang.host.interrupts import Bell, StoppableThread, interrupt
+
+def wait(waiting, stopped):
+    try:
+        waiting.set()
+        while True:
+            Bell().wait()
+    except Stop:
+        stopped.set()
+
+for allocations in range(1, 40):
+    waiting, stopped = threading.Event(), threading.Event()
+    thread = StoppableThread(target=wait, args=[waiting, stopped], daemon=True)
+    thread.start()
+    waiting.wait()
+    gc.collect()
+    garbage = [threading.local()]
+    garbage.append(garbage)
+    del garbage
+    gc.set_threshold(allocations)
+    while not stopped.is_set():
+        interrupt([thread])
+        stopped.wait(0.01)
+    gc.set_threshold(700)
+print("all stopped", gc.isenabled())
+"""
+
+
+def test_a_collection_during_a_stop_does_not_freeze_the_process():
+    done = subprocess.run(
+        [sys.executable, "-c", STOPS_AMID_GARBAGE], capture_output=True, text=True, timeout=60
+    )
+    assert (done.stdout, done.stderr) == ("all stopped True\n", "")
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_the_collector_stays_off_until_the_last_pause_ends(was_on):
+    paused, may_end = threading.Event(), threading.Event()
+
+    def pause_first():
+        with COLLECTOR_PAUSED:
+            paused.set()
+            may_end.wait()
+
+    first = threading.Thread(target=pause_first, daemon=True)
+    (gc.enable if was_on else gc.disable)()
+    try:
+        first.start()
+        paused.wait()
+        with COLLECTOR_PAUSED:
+            may_end.set()
+            first.join()
+            assert not gc.isenabled()
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()
