@@ -63,7 +63,7 @@ agent: .venv/.installed-local
 CONDA ?= micromamba
 OLLAMA ?= .fixtures/ollama/bin/ollama
 test-models: .venv/.installed-dev .venv/.installed-local $(OLLAMA)
-	OLLAMA="$(abspath $(OLLAMA))" $(BIN)/pytest -v tests/real_models
+	OLLAMA="$(abspath $(OLLAMA))" $(BIN)/pytest -v -o faulthandler_timeout=0 tests/real_models
 
 .fixtures/ollama/bin/ollama:
 	@command -v $(CONDA) >/dev/null || { echo "No $(CONDA) to install Ollama with:" \
