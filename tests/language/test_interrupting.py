@@ -1,6 +1,5 @@
 """Optimised code can be stopped where it has neither a loop nor a call of a function."""
 
-import time
 import tracemalloc
 
 import pytest
@@ -41,26 +40,31 @@ def test_a_doubling_string_is_stopped_near_max_memory(run, definition):
         "k: contains xs b",
         "k: has m b",
         "set m b 1",
-        "match a\n  | b -> 1",
+        "match a\n   | b -> 1",
     ],
 )
 def test_work_between_returns_is_stopped_at_max_seconds(run, work):
+    """The way down is quick. The way back has all the work, and only a variable to count in."""
     source = f"""
-fn down n a b m xs
- if n == 0
-  return
- down (n - 1) a b m xs
- {work}
- 0
-fn start n size
- a: repeat "x" size
- m: set {{}} a 1
- down n a (repeat "x" size) m [a]
-{WARM_UP}start 2 2
-sandbox_profile "p" {{max_seconds: 0.2}}
-with_sandbox "p" (fn: start 20000 10000000)
+fn main
+ returns: 0
+ fn down n a b m xs
+  if n == 0
+   return
+  down (n - 1) a b m xs
+  {work}
+  returns: n
+  0
+ fn start n size
+  a: repeat "x" size
+  m: set {{}} a 1
+  down n a (repeat "x" size) m [a]
+ {WARM_UP} start 2 2
+ sandbox_profile "p" {{max_seconds: 0.2}}
+ try
+  with_sandbox "p" (fn: start 20000 10000000)
+ catch e
+  print (contains (to_str e) "max_seconds") (returns < 20000)
+main()
 """
-    began = time.process_time()
-    with pytest.raises(Refusal, match="max_seconds"):
-        run(source)
-    assert time.process_time() - began < 2
+    assert run(source) == ["true true"]

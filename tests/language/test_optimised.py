@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-import time
 import tracemalloc
 
 import pytest
@@ -220,10 +219,13 @@ def test_a_string_grows_without_being_copied(source):
 
 
 def test_reduce_grows_its_total_without_copying_it(run):
-    """The copies would come to 400 GB."""
-    source = (
-        'len (reduce (range 40000) (fn s x: s ++ "," ++ (to_str (x % 9))) (repeat "x" 5000000))'
-    )
-    began = time.process_time()
-    assert run(f"print ({source})") == ["5080000"]
-    assert time.process_time() - began < 5
+    """A copy would show as memory for two totals at once."""
+    steps = "fn s x: s ++ piece ++ (to_str (x % 9))"
+    source = f'piece: repeat "x" 4999\nprint (len (reduce (range 4000) ({steps}) ""))'
+    tracemalloc.start()
+    try:
+        assert run(source) == ["20000000"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 35_000_000
