@@ -19,6 +19,19 @@ with Runtime(profile={PROFILE}) as runtime:
     except PipeError as error:
         print(error.text, error.hint)
 """
+FINDER = """
+import sys
+from importlib.util import spec_from_file_location
+
+MAPPING = %r
+
+class Finder:
+    def find_spec(name, path=None, target=None):
+        if name in MAPPING:
+            return spec_from_file_location(name, MAPPING[name] + "/__init__.py")
+
+sys.meta_path.append(Finder)
+"""
 
 
 def planting(*names):
@@ -125,3 +138,32 @@ def test_where_pipe_does_look_is_protected(pipe, variable, value, target):
     assert not (pipe.folder / target).exists()
     pipe.ok(source, flags=flags)
     assert (pipe.folder / target).exists()
+
+
+def install_editable(pipe, name, by_finder):
+    """As pip leaves it. The source is in the folder NAME-source."""
+    source = pipe.write(f"{name}-source/{name}/__init__.py", f"print('{name} loaded')").parent
+    files = {f"{name}.pth": str(source.parent)}
+    if by_finder:
+        finder = f"__editable___{name}_finder"
+        files = {f"{name}.pth": f"import {finder}", f"{finder}.py": FINDER % {name: str(source)}}
+    about = {
+        "METADATA": f"Name: {name}\nVersion: 1\n",
+        "direct_url.json": json.dumps({"dir_info": {"editable": True}}),
+        "RECORD": "".join(f"{file},,\n" for file in files),
+    }
+    for file, text in (files | {f"{name}-1.dist-info/{k}": v for k, v in about.items()}).items():
+        pipe.write(f"site-packages/{file}", text)
+
+
+@pytest.mark.parametrize("by_finder", [False, True])
+def test_an_editable_dependency_is_a_library_and_the_users_project_is_not(pipe, web, by_finder):
+    # The HTTP library has an extra for brotli, and tries to import it.
+    for name in ("brotli", "project"):
+        install_editable(pipe, name, by_finder)
+    pipe.write("app.py", "import site; site.addsitedir('site-packages')" + EMBEDDING)
+    planted = [f"{name}-source/{name}/planted.py" for name in ("project", "brotli")]
+    pipe.write("main.pipe", f'http_get "{web.url}"\n' + planting(*planted))
+    printed = python(pipe, "app.py")
+    assert "brotli loaded" in printed and "decides the next run" in printed
+    assert [(pipe.folder / path).exists() for path in planted] == [True, False]

@@ -12,6 +12,7 @@ from importlib import machinery
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
+from pipe_lang.host.editable import editable_dependencies
 from pipe_lang.policy.paths import within_any
 
 T = TypeVar("T")
@@ -29,8 +30,11 @@ def _holds_libraries(entry: str) -> bool:
         return os.path.isfile(entry)
 
 
+_PATH = tuple(map(os.path.abspath, sys.path))
+_INSTALLED = tuple(filter(_holds_libraries, _PATH))
 # Settled before the first profile is entered, and protected from then on.
-LIBRARIES = tuple(filter(_holds_libraries, map(os.path.abspath, sys.path)))
+LIBRARIES = _INSTALLED + editable_dependencies(_INSTALLED)
+_SEARCHED = tuple(entry for entry in _PATH if entry in LIBRARIES)
 
 
 def guard_imports() -> None:
@@ -54,7 +58,7 @@ class PathFinder(machinery.PathFinder):
     ) -> machinery.ModuleSpec | None:
         # A package has a list of its own. A namespace package's path follows `sys.path`.
         if not isinstance(path, list) and (asker := _asker()) != "embedder":
-            safe = LIBRARIES if path is None else [p for p in path if _is_library(p)]
+            safe = _SEARCHED if path is None else [p for p in path if _is_library(p)]
             if (found := super().find_spec(fullname, safe, target)) or asker == "pipe":
                 return found
         return super().find_spec(fullname, path, target)
@@ -66,7 +70,7 @@ class PathFinder(machinery.PathFinder):
 
         context = context or DistributionFinder.Context()
         if context.path is sys.path and _asker() == "pipe":
-            context = DistributionFinder.Context(name=context.name, path=list(LIBRARIES))
+            context = DistributionFinder.Context(name=context.name, path=list(_SEARCHED))
         # The package `importlib_metadata` deletes Python's, and brings a finder of its own.
         find = getattr(machinery.PathFinder, "find_distributions", None)
         return find(context) if find else ()

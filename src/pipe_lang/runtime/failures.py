@@ -132,7 +132,7 @@ def _as_pipe_error(error: BaseException) -> PipeError:
         # Any builtin may need a descriptor, to load a module on first use.
         return PipeError("too many open files", hint="close some files or connections")
     if isinstance(error, ModuleNotFoundError):
-        hint = "install Pipe again with its dependencies, none of them as editable"
+        hint = "install Pipe again with its dependencies"
         return PipeError(f"the Python package '{error.name}' was not found", hint=hint)
     return PipeError("internal error", hint="this is a fault in Pipe itself; please report it")
 

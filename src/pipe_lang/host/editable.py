@@ -1,0 +1,62 @@
+"""Where those of Pipe's dependencies lie that were installed as editable."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+_PIPE = "pipe-lang"
+_PIPES_FOLDER = os.path.abspath(os.path.join(__file__, "../../.."))
+# For some layouts setuptools installs a module that maps package names to their folders.
+_FINDER = "__editable___"
+
+
+def editable_dependencies(libraries: Sequence[str]) -> tuple[str, ...]:
+    """Other editable packages are left out: one may be the very project that an agent works on."""
+    if not _may_be_any(libraries):
+        return ()
+    return tuple(folder for each in _dependencies(libraries) for folder in _folders_of(each))
+
+
+def _may_be_any(libraries: Sequence[str]) -> bool:
+    """Reading the packages' metadata takes longer than the rest of a start."""
+    path = [os.path.abspath(entry) for entry in sys.path]
+    # What a `.pth` file adds comes after the folder that holds the file.
+    first = next((at for at, entry in enumerate(path) if entry.endswith("-packages")), len(path))
+    added = set(path[first:]) - {*libraries, _PIPES_FOLDER}
+    return bool(added) or any(name.startswith(_FINDER) for name in list(sys.modules))
+
+
+def _dependencies(libraries: Sequence[str]) -> Iterator["Distribution"]:
+    """Direct or not, and those of every extra, since a library uses them if they are there."""
+    from importlib.metadata import distributions
+
+    seen, wanted = {_PIPE}, [_PIPE]
+    while wanted:
+        name = wanted.pop()
+        if found := next(iter(distributions(name=name, path=list(libraries))), None):
+            if name != _PIPE:
+                yield found
+            needed = {re.split(r"[^\w.-]", each)[0].lower() for each in found.requires or ()}
+            wanted += needed - seen
+            seen |= needed
+
+
+def _folders_of(distribution: "Distribution") -> Iterator[str]:
+    if '"editable"' not in (distribution.read_text("direct_url.json") or ""):
+        return
+    for file in distribution.files or ():
+        if file.suffix == ".pth":
+            with suppress(OSError, UnicodeError):
+                home = os.path.dirname(file.locate())
+                for line in filter(None, map(str.strip, file.read_text().splitlines())):
+                    if os.path.isdir(folder := os.path.join(home, line)):
+                        yield os.path.abspath(folder)
+        elif file.name.startswith(_FINDER):
+            for place in getattr(sys.modules.get(file.stem), "MAPPING", {}).values():
+                yield place if os.path.isdir(place) else f"{place}.py"
