@@ -146,3 +146,9 @@ def test_a_folder_stands_for_its_programs(pipe):
     errors = {report["file"]: report["errors"] for report in reports}
     assert (outcome.status, errors) == (1, {"app/good.pipe": 0, "app/sub/bad.pipe": 1})
     assert "no .pipe file below empty" in pipe.run("check", "empty").stderr
+
+
+def test_the_timeout_ends_a_long_check(pipe):
+    pipe.write("long.pipe", "print 1\n" * 5000)
+    assert pipe.run("check", "--timeout", "0.01", *["long.pipe"] * 200).status == 124
+    assert pipe.run("check", "--timeout", "100", "long.pipe").status == 0

@@ -11,6 +11,7 @@ from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.report import excerpt
 from pipe_lang.cli.session import profiles_of
+from pipe_lang.cli.signals import start_timeout
 from pipe_lang.cli.sources import files_of
 from pipe_lang.errors import Position
 from pipe_lang.host.inspection import Inspector
@@ -44,6 +45,7 @@ def main(words: list[str]) -> int:
         raise UsageError(f"check takes no {stray} after the file's name; see pipe check --help")
     if not flags.has_script:
         raise UsageError("check needs a file; see pipe check --help")
+    start_timeout(flags.timeout)
     files = files_of([flags.file or "-c", *flags.args])
     status = 0
     for index, file in enumerate(files):
