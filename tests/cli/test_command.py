@@ -51,6 +51,12 @@ def test_allow_ai_counts_only_before_the_script(pipe):
     assert pipe.ok(source, "--allow-ai", flags=["--sandbox"]) == ["false false"]
 
 
+def test_a_model_call_that_sandbox_refuses_names_the_flag(pipe, web):
+    source = f'ai_provider "ollama" {{host: "{web.url}"}}\nask "hello"'
+    assert "put --allow-ai before" in pipe.fails(source, flags=["--sandbox"])
+    assert web.connections == 0
+
+
 def test_repeated_profiles_form_a_chain(pipe):
     flags = ["--sandbox-profile", "strict", "--sandbox-profile", "noexec"]
     *chain, write = pipe.ok(

@@ -145,7 +145,8 @@ class ModelCall:
     def refusal(self, chain: Chain) -> Refusal | None:
         for link in reversed(chain):
             if link.profile.ai is False:
-                return Refusal(
-                    f"AI calls blocked by profile '{link.name}'", "set ai: true to allow them"
-                )
+                cure = "set ai: true to allow them"
+                if link.name == "strict":
+                    cure = "put --allow-ai before the script's name, or use a profile with ai: true"
+                return Refusal(f"AI calls blocked by profile '{link.name}'", cure)
         return None
