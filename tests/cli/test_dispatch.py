@@ -120,3 +120,8 @@ def test_a_command_writes_utf8_whatever_the_locale(pipe):
 def test_no_terminal_obeys_the_error_of_a_test_file(pipe):
     pipe.write("a_test.pipe", 'raise "\x1b[2J"')
     assert "FAIL a_test.pipe (a_test.pipe: \\x1b[2J" in pipe.run("test").stdout
+
+
+def test_no_terminal_obeys_the_name_or_the_error_of_a_test(pipe):
+    outcome = pipe('test "a\x1b[1m"\n    1\ntest "b"\n    raise "\x1b[2J"')
+    assert outcome.lines[:2] == ["  PASS a\\x1b[1m", "  FAIL b (main.pipe: \\x1b[2J"]

@@ -1,7 +1,7 @@
 """What standard error says when a run fails."""
 
 from pipe_lang.errors import ParseError, PipeError, Position
-from pipe_lang.values.text import printable
+from pipe_lang.values.text import harmless, printable
 from pipe_lang.values.width import width_of
 
 # How many characters of a long source line are shown on each side of the fault.
@@ -47,8 +47,3 @@ def excerpt(position: Position) -> list[str]:
 
 def _on_one_line(text: str) -> str:
     return printable(text.replace("\t", _TAB))
-
-
-def harmless(text: str) -> str:
-    """`text` with its line breaks and tabs, and every other control character spelled out."""
-    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from pipe_lang.cli.flags import Flags, parse_flags
 from pipe_lang.cli.output import write
-from pipe_lang.cli.report import describe, harmless
+from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.errors import ParseError, PipeError
+from pipe_lang.values.text import harmless
 
 HELP = """\
 Usage: pipe test [flags] [PATH...]

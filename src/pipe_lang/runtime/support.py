@@ -18,6 +18,7 @@ from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.tasks import Tasks
 from pipe_lang.runtime.warming import Warming
 from pipe_lang.values import Future, StructType, Value, settled, truthy, wrap_int
+from pipe_lang.values.text import harmless
 
 Deferred = list[Callable[[], Value]]
 
@@ -125,10 +126,10 @@ class Support(Service):
         if _is_stopping():
             return
         if error is None:
-            self.host.console.write(f"  PASS {name}\n")
+            self.host.console.write(harmless(f"  PASS {name}\n"))
         else:
             self.a_test_failed = True
-            self.host.console.write(f"  FAIL {name} ({error})\n")
+            self.host.console.write(harmless(f"  FAIL {name} ({error})\n"))
 
 
 def _being_handled() -> BaseException:

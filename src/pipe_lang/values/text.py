@@ -20,3 +20,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def harmless(text: str) -> str:
+    """`text` with its line breaks and tabs, and every other control character spelled out."""
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))

@@ -9,10 +9,10 @@ from pipe_lang.cli.interactive.commands import HELP, SHORT_FORMS
 from pipe_lang.cli.interactive.evaluator import Evaluator
 from pipe_lang.cli.interactive.history import KEPT_ENTRIES, History
 from pipe_lang.cli.output import write
-from pipe_lang.cli.report import describe, harmless
+from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import PipeError
-from pipe_lang.values.text import printable
+from pipe_lang.values.text import harmless, printable
 
 _BANNER = "Pipe REPL. Type :help for help, and :quit or Ctrl-D to leave.\n"
 # These are free for a program to define, so they get a hint only when they fail.
