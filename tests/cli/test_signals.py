@@ -2,6 +2,8 @@
 
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -100,3 +102,26 @@ def test_timeout_ends_a_program_that_catches_everything(pipe):
     source = "fn spin\n    defer spin()\n    while true\n        try\n            spin()\n"
     outcome = pipe(f"{source}        catch e\n            1\nspin()", flags=["--timeout", "0.5"])
     assert (outcome.status, outcome.stderr) == (124, "TIMEOUT: execution exceeded 0.5s\n")
+
+
+SIGNALLED_WITH_NO_THREAD_LEFT = """
+import signal, threading
+from pipe_lang.cli.signals import Ended, end_on_signals
+
+def refuse(_):
+    raise RuntimeError("can't start new thread")
+
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+end_on_signals()
+threading.Thread.start = refuse
+try:
+    signal.raise_signal(signal.SIGTERM)
+except Ended as ended:
+    print(ended.status)
+"""
+
+
+def test_a_signal_ends_a_run_whose_tasks_have_taken_every_thread():
+    command = [sys.executable, "-c", SIGNALLED_WITH_NO_THREAD_LEFT]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("143\n", "")

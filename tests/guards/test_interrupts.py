@@ -1,13 +1,17 @@
-"""Stopping a thread harms neither the process nor its garbage collector."""
+"""Stopping a thread harms neither the process, nor its garbage collector, nor other threads."""
 
 import gc
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
+from support.jail import eventually
 
 from pipe_lang.collector import COLLECTOR_PAUSED
+from pipe_lang.errors import Stop
+from pipe_lang.host.interrupts import Bell, StoppableThread, interrupt
 
 # A collection falls on each allocation of a stop in turn, and finds a thread's own storage to free.
 STOPS_AMID_GARBAGE = """
@@ -69,3 +73,26 @@ def test_the_collector_stays_off_until_the_last_pause_ends(was_on):
         assert gc.isenabled() == was_on
     finally:
         gc.enable()
+
+
+def started(work, kind=StoppableThread):
+    def until_stopped():
+        with suppress(Stop):
+            work()
+
+    thread = kind(target=until_stopped, daemon=True)
+    thread.start()
+    return thread
+
+
+def test_a_crowd_is_woken_though_no_thread_can_be_started(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    bells = [Bell() for _ in range(40)]
+    crowd = [started(bell.wait) for bell in bells]
+    assert eventually(lambda: all(thread.bell for thread in crowd))
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        assert interrupt(crowd)
+    assert all(bell.has_rung for bell in bells)

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 from pipe_lang.host.deadlines import deadline_in, seconds_until
@@ -80,7 +80,9 @@ def _end_on(number: signal.Signals, ended: Ended) -> None:
         signal.signal(number, lambda *_: os._exit(ended.status))
         leave = threading.Timer(_CLOSING_SECONDS, os._exit, [ended.status])
         leave.daemon = True
-        leave.start()
+        # Tasks may have taken every thread that the system allows.
+        with suppress(RuntimeError):
+            leave.start()
         raise ended
 
     signal.signal(number, end)

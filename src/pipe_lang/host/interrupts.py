@@ -106,8 +106,12 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
         for _, bell in waiting[:_WOKEN_AT_ONCE]:
             bell.ring()
         if rest := waiting[_WOKEN_AT_ONCE:]:
-            with suppress(RuntimeError):
+            try:
                 threading.Thread(target=_wake_in_turn, args=[rest], daemon=True).start()
+            except RuntimeError:
+                # The system allows no further thread, and only these can give theirs back.
+                for _, bell in rest:
+                    bell.ring()
     return reached_all
 
 
