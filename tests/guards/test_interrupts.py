@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from queue import SimpleQueue
 
 import pytest
 from support.jail import eventually
@@ -96,3 +97,36 @@ def test_a_crowd_is_woken_though_no_thread_can_be_started(monkeypatch):
         patch.setattr(threading.Thread, "start", refuse)
         assert interrupt(crowd)
     assert all(bell.has_rung for bell in bells)
+
+
+def test_a_thread_that_begins_a_block_after_it_was_looked_at_is_left_for_now():
+    may_enter, has_entered, may_go_on = SimpleQueue(), SimpleQueue(), SimpleQueue()
+    shared = threading.Lock()
+
+    class Block:
+        def __enter__(self):
+            shared.acquire()
+            has_entered.put(True)
+            may_go_on.get()
+
+        def __exit__(self, *_):
+            shared.release()
+
+    class Overtaking(StoppableThread):
+        def is_alive(self):
+            """`interrupt` asks this between its look and its Stop."""
+            may_enter.put(True)
+            return has_entered.get()
+
+    def work():
+        has_entered.put(False)
+        may_enter.get()
+        with Block():
+            pass
+
+    thread = started(work, Overtaking)
+    has_entered.get()
+    reached = interrupt([thread])
+    may_go_on.put(True)
+    thread.join()
+    assert not reached and not shared.locked()

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, compress, islice, repeat
+from operator import attrgetter, not_
 from types import FrameType
 
 from pipe_lang.collector import COLLECTOR_PAUSED
@@ -22,6 +23,10 @@ _FRAMES_IN_START = 3
 _FRAMES_SEARCHED = 300
 _IMPORT_SYSTEM = "<frozen importlib._bootstrap>"
 _FINALIZING_MODULES = ("weakref", "_weakrefset")
+# At either end of a `with` block, a Stop would leave a lock held or a scope entered.
+_EDGES = ("__enter__", "__exit__")
+# Each lot costs a look at every thread, but the first need not wait until the last is judged.
+_SENT_AT_ONCE = 256
 _WOKEN_AT_ONCE = 32
 _SECONDS_A_TURN = 0.005
 # In case whoever was about to ring was itself stopped.
@@ -82,24 +87,29 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
         # The program holds every descriptor. Closing the host frees them.
         return False
 
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)
+    send = prototype(("PyThreadState_SetAsyncExc", ctypes.pythonapi))
     reached_all = True
     waiting: list[tuple[threading.Thread, Bell]] = []
     # Python 3.11 may collect while it lists other threads' frames, and then waits for ever for a
     # lock that it holds itself (CPython issue 106883).
     with STARTING, COLLECTOR_PAUSED:
         frames, handled = sys._current_frames(), sys._current_exceptions()
-        for thread in threads:
-            ident = thread.ident or 0
-            if ident not in frames or not thread.is_alive():
-                continue
-            stack = list(islice(_outwards(frames[ident]), _FRAMES_SEARCHED))
-            if _is_unwinding(handled.get(ident), stack):
-                continue
-            if _is_delicate(stack):
-                reached_all = False
-            else:
-                send = ctypes.pythonapi.PyThreadState_SetAsyncExc
-                send(ctypes.c_ulong(ident), ctypes.py_object(Stop))
+        for start in range(0, len(threads), _SENT_AT_ONCE):
+            exposed: dict[int, threading.Thread] = {}
+            for thread in threads[start : start + _SENT_AT_ONCE]:
+                ident = thread.ident or 0
+                if ident not in frames or not thread.is_alive():
+                    continue
+                stack = list(islice(_outwards(frames[ident]), _FRAMES_SEARCHED))
+                if _is_unwinding(handled.get(ident), stack):
+                    continue
+                if _is_delicate(stack):
+                    reached_all = False
+                else:
+                    exposed[ident] = thread
+            reached_all &= _send_unless_at_an_edge(send, {each: frames[each] for each in exposed})
+            for thread in exposed.values():
                 if isinstance(thread, StoppableThread) and thread.bell:
                     waiting.append((thread, thread.bell))
                     thread.bell = None
@@ -113,6 +123,17 @@ def interrupt(threads: Sequence[threading.Thread]) -> bool:
                 for _, bell in rest:
                     bell.ring()
     return reached_all
+
+
+def _send_unless_at_an_edge(send: Callable[..., int], tops: dict[int, FrameType]) -> bool:
+    """Threads move on while their stacks are judged, so look once more. False if one was missed.
+
+    All of it is lazy and runs in `sum`, with no bytecode, so nothing moves between look and Stop.
+    """
+    one_look = chain.from_iterable(map(repeat, iter(sys._current_frames, None)))
+    names = map(attrgetter("f_code.co_name"), map(dict.get, one_look, tops, tops.values()))
+    exposed = compress(tops, map(not_, map(_EDGES.__contains__, names)))
+    return sum(map(send, exposed, repeat(Stop))) >= len(tops)
 
 
 def _wake_in_turn(waiting: Sequence[tuple[threading.Thread, Bell]]) -> None:
@@ -143,8 +164,7 @@ def _is_unwinding(handled: object, stack: Sequence[FrameType]) -> bool:
 
 def _is_delicate(stack: Sequence[FrameType]) -> bool:
     top = stack[0]
-    # At either end of a `with` block, a Stop would leave a lock held or a scope entered.
-    if top.f_code.co_name in ("__enter__", "__exit__"):
+    if top.f_code.co_name in _EDGES:
         return True
     # In a finalizer, Python would print it and drop it.
     if top.f_code.co_name == "__del__" or top.f_globals.get("__name__") in _FINALIZING_MODULES:
