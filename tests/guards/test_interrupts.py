@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from itertools import count
 from queue import SimpleQueue
 
 import pytest
@@ -130,3 +131,34 @@ def test_a_thread_that_begins_a_block_after_it_was_looked_at_is_left_for_now():
     may_go_on.put(True)
     thread.join()
     assert not reached and not shared.locked()
+
+
+def stopped_at(point, work):
+    """Whether `work` got as far as the `point`th place where a Stop can land. One lands there."""
+    points = count()
+
+    def land(_frame, event, _argument):
+        if event in ("call", "c_return") and next(points) == point:
+            raise Stop
+
+    try:
+        with COLLECTOR_PAUSED:
+            sys.setprofile(land)
+            try:
+                work()
+            finally:
+                sys.setprofile(None)
+    except Stop:
+        return True
+    return False
+
+
+def test_a_thread_can_still_be_stopped_after_one_was_stopped_while_asking_about_it():
+    for point in range(10):
+        thread = started(Bell().wait)
+        assert eventually(lambda thread=thread: thread.bell)
+        bell = thread.bell
+        stopped_at(point, thread.is_alive)
+        assert interrupt([thread]) and bell.has_rung
+        thread.join()
+        assert not thread.is_alive()

@@ -38,6 +38,17 @@ class StoppableThread(threading.Thread):
     bell: "Bell | None" = None
     # Called after each wait for a bell, with the seconds by which it was late.
     on_waking: Callable[[float], None] | None = None
+    _has_ended = False
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            self._has_ended = True
+
+    def is_alive(self) -> bool:
+        """Before Python 3.13, a Stop that lands in Python's own marks a living thread as ended."""
+        return self.ident is not None and not self._has_ended
 
 
 class Bell:
