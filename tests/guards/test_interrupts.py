@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from queue import SimpleQueue
 
@@ -12,8 +13,9 @@ import pytest
 from support.jail import eventually
 
 from pipe_lang.collector import COLLECTOR_PAUSED
-from pipe_lang.errors import Stop
+from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.interrupts import Bell, StoppableThread, interrupt
+from pipe_lang.runtime.channels import Channel
 
 # A collection falls on each allocation of a stop in turn, and finds a thread's own storage to free.
 STOPS_AMID_GARBAGE = """
@@ -162,3 +164,23 @@ def test_a_thread_can_still_be_stopped_after_one_was_stopped_while_asking_about_
         assert interrupt([thread]) and bell.has_rung
         thread.join()
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize(
+    ("waiting", "stopped"),
+    [("receive", "send"), ("send", "receive"), ("receive", "close"), ("send", "close")],
+)
+def test_a_task_that_is_stopped_in_a_channel_strands_no_other(waiting, stopped):
+    def use(channel, how):
+        with suppress(Fault):
+            getattr(channel, how)(*[1] * (how == "send"))
+
+    # Plain threads look again every 0.2 s, so they do not depend on a ring.
+    channels = [Channel() for _ in range(25)]
+    others = [started(partial(use, each, waiting), threading.Thread) for each in channels]
+    assert eventually(lambda: all(each._senders or each._receivers for each in channels))
+    landed = [stopped_at(point, partial(use, each, stopped)) for point, each in enumerate(channels)]
+    assert landed[0] and not landed[-1]
+    for channel in channels:
+        channel.close()
+    assert eventually(lambda: not any(thread.is_alive() for thread in others))

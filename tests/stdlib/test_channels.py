@@ -4,7 +4,6 @@ import pytest
 from support.expressions import caught
 
 from pipe_lang.errors import PipeError, Stop
-from pipe_lang.runtime import channels
 from pipe_lang.runtime.channels import Channel, first_ready
 
 
@@ -109,7 +108,7 @@ def test_a_stopped_receiver_swallows_no_value(monkeypatch, handed_a_value):
             channel.send("value")
         raise Stop
 
-    monkeypatch.setattr(channels._Waiter, "wait", stopped_while_waiting)
+    monkeypatch.setattr(channel, "_wait", stopped_while_waiting)
     with pytest.raises(Stop):
         channel.receive()
     assert not channel.try_send("nobody waits")

@@ -13,23 +13,17 @@ from pipe_lang.values import Handle, Value, settled, type_name
 
 
 class _Waiter:
-    """One task's place in a channel's queue."""
+    """One task's place in a channel's queue.
 
-    __slots__ = ("_bell", "_woken", "served", "value")
+    A Stop can land at any call, so none comes between leaving the queue and being `served`.
+    """
+
+    __slots__ = ("bell", "served", "value")
 
     def __init__(self, value: Value = None) -> None:
         self.value = value
         self.served = False
-        self._woken = False
-        self._bell = Bell()
-
-    def wake(self, *, served: bool) -> None:
-        self.served, self._woken = served, True
-        self._bell.ring()
-
-    def wait(self) -> None:
-        while not self._woken:
-            self._bell.wait()
+        self.bell = Bell()
 
 
 class Channel(Handle):
@@ -72,7 +66,7 @@ class Channel(Handle):
                     return
                 self._senders.append(waiter)
                 self._announce()
-            waiter.wait()
+            self._wait(waiter)
         except BaseException:
             with self._lock:
                 if waiter in self._senders:
@@ -92,7 +86,7 @@ class Channel(Handle):
                 if self._buffer or self._senders or self._closed:
                     return self._take()
                 self._receivers.append(waiter)
-            waiter.wait()
+            self._wait(waiter)
             return waiter.value
         except BaseException:
             self._withdraw(waiter)
@@ -101,10 +95,11 @@ class Channel(Handle):
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for queue in (self._senders, self._receivers):
-                while queue:
-                    queue.popleft().wake(served=False)
+            waiters = self._senders + self._receivers
+            self._senders, self._receivers = deque(), deque()
             self._announce()
+        for waiter in waiters:
+            waiter.bell.ring()
 
     def watch(self, changed: Bell) -> None:
         """Ring `changed` whenever the channel may have become ready."""
@@ -115,11 +110,16 @@ class Channel(Handle):
         with self._lock:
             self._watchers.discard(changed)
 
+    def _wait(self, waiter: _Waiter) -> None:
+        while not (waiter.served or self._closed):
+            waiter.bell.wait()
+
     def _place(self, value: Value) -> bool:
         if self._receivers:
-            receiver = self._receivers.popleft()
-            receiver.value = value
-            receiver.wake(served=True)
+            receiver = self._receivers[0]
+            del self._receivers[0]
+            receiver.value, receiver.served = value, True
+            receiver.bell.ring()
         elif len(self._buffer) < self.capacity:
             self._buffer.append(value)
             self._announce()
@@ -129,9 +129,11 @@ class Channel(Handle):
 
     def _take(self) -> Value:
         if self._senders and len(self._buffer) <= self.capacity:
-            sender = self._senders.popleft()
+            sender = self._senders[0]
+            del self._senders[0]
+            sender.served = True
             self._buffer.append(sender.value)
-            sender.wake(served=True)
+            sender.bell.ring()
         return self._buffer.popleft() if self._buffer else None
 
     def _withdraw(self, receiver: _Waiter) -> None:
