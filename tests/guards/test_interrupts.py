@@ -12,10 +12,13 @@ from queue import SimpleQueue
 import pytest
 from support.jail import eventually
 
+from pipe_lang.api import Runtime
 from pipe_lang.collector import COLLECTOR_PAUSED
 from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.interrupts import Bell, StoppableThread, interrupt
+from pipe_lang.policy.scope import Chain
 from pipe_lang.runtime.channels import Channel
+from pipe_lang.runtime.imports import Imports
 
 # A collection falls on each allocation of a stop in turn, and finds a thread's own storage to free.
 STOPS_AMID_GARBAGE = """
@@ -184,3 +187,27 @@ def test_a_task_that_is_stopped_in_a_channel_strands_no_other(waiting, stopped):
     for channel in channels:
         channel.close()
     assert eventually(lambda: not any(thread.is_alive() for thread in others))
+
+
+def pay(runtime):
+    ledger = runtime.engine.host.gate.ledger
+    ledger.count_tool_call(Chain())
+    ledger.settle(ledger.reserve(Chain(), 0, 1), 1)
+
+
+def load(runtime):
+    with runtime.engine.context.service(Imports).loading("/module.pipe", "module.pipe"):
+        pass
+
+
+@pytest.mark.parametrize("use", [pay, load])
+def test_a_stop_anywhere_leaves_what_tasks_share_unlocked(use):
+    """Python 3.13 raises a Stop one place after the one where its thread was seen."""
+    with Runtime(environ={}) as runtime:
+        use(runtime)
+        for point in count():
+            if not stopped_at(point, partial(use, runtime)):
+                break
+            other = started(partial(use, runtime))
+            other.join(20)
+            assert not other.is_alive()

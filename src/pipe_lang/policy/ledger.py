@@ -30,10 +30,12 @@ class Ledger:
         self.total_spent = 0.0
         # Held weakly: a task that is stopped may drop its reservation, and nobody must wait for it.
         self._in_flight: dict[weakref.ref[Reservation], tuple[Chain, float]] = {}
-        self._settled = threading.Condition()
+        # Taken directly: a Stop can land in a Condition's own `with`, and leave it held.
+        self._lock = threading.RLock()
+        self._settled = threading.Condition(self._lock)
 
     def count_tool_call(self, chain: Chain) -> None:
-        with self._settled:
+        with self._lock:
             for link in chain:
                 if (most := link.profile.max_tool_calls) and link.tool_calls >= most:
                     raise Refusal(
@@ -49,7 +51,7 @@ class Ledger:
         Waits while the money is only tied up by other reservations. Settle the result, always.
         """
         budgeted = chain.budgeted
-        with self._settled:
+        with self._lock:
             while True:
                 for dropped in [held for held in self._in_flight if held() is None]:
                     self._charge(dropped, self._in_flight[dropped][1])
@@ -66,7 +68,7 @@ class Ledger:
     def settle(self, reservation: Reservation, dollars: float) -> None:
         """Replace a reservation with the real charge. Only the first call for it counts."""
         charge = dollars if 0 <= dollars < math.inf else reservation.dollars
-        with self._settled:
+        with self._lock:
             if (held := weakref.ref(reservation)) in self._in_flight:
                 self._charge(held, charge)
 

@@ -21,7 +21,9 @@ class Imports(Service):
         super().__init__(context)
         self._lineage = context.service(Tasks).lineage
         self._failures = context.service(Failures)
-        self._changed = threading.Condition()
+        # Taken directly: a Stop can land in a Condition's own `with`, and leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         # All by real path. A loading module has the path as it was written.
         self._finished: dict[str, Public | PipeError] = {}
         self._loading: dict[str, str] = {}
@@ -38,7 +40,7 @@ class Imports(Service):
             raise ScriptError(f"import not found: {path} ({missing.text})") from None
         except Fault as fault:
             raise ScriptError(f"import: {fault.text}", hint=fault.hint) from None
-        with self._changed:
+        with self._lock:
             self._await_other_loader(real, path)
             if is_ours := real not in self._finished:
                 self._loading[real] = path
@@ -58,7 +60,7 @@ class Imports(Service):
             yield
         finally:
             self._lineage.loading = outer
-            with self._changed:
+            with self._lock:
                 self._loading.pop(real, None)
                 self._changed.notify_all()
 
