@@ -1,5 +1,6 @@
 """`max_seconds` and `max_memory` stop a program, whatever it does, and nothing outside it."""
 
+import gc
 import importlib
 import io
 import itertools
@@ -511,6 +512,8 @@ def test_a_run_that_is_stuck_in_python_still_raises_on_time(pipe):
 def test_the_memory_of_a_neighbour_stops_no_runtime(pipe):
     from pipe_lang.host.memory import MemoryMeter
 
+    # Earlier tests have forked, so the next full collection touches every page afresh.
+    gc.collect()
     with runtime_with(pipe, profile={"max_memory": "32M"}) as limited, runtime_with(pipe) as free:
         limited.execute("gate: chan 0\ntask: spawn recv gate")
         free.execute('kept: repeat "x" 50000000')
