@@ -20,7 +20,8 @@ from support.jail import eventually
 
 from pipe_lang.ai.usage import Usage
 from pipe_lang.api import Runtime
-from pipe_lang.errors import Refusal
+from pipe_lang.errors import Refusal, Stop
+from pipe_lang.host.threads import Under
 from pipe_lang.policy.ledger import Ledger
 
 OUT_OF_TIME = "max_seconds (0.1) exceeded in profile 'p'; raise max_seconds to allow more"
@@ -377,6 +378,26 @@ for round in range 25
 print refusals
 """
     assert run(source) == ["25"]
+
+
+@pytest.mark.parametrize("use", ['with_sandbox "p" body', 'tool_call "t"'])
+def test_a_stop_that_comes_as_a_block_ends_is_a_refusal(pipe, monkeypatch, use):
+    """That is where Python 3.13 raises one for a thread that was seen in the block's last call."""
+    landed = []
+
+    def land(frame, event, _argument):
+        if event == "call" and frame.f_code is Under.__exit__.__code__:
+            for allowance in runtime.engine.host.threads.limits._allowances.values():
+                allowance.spent = "max_seconds"
+            landed.append(True)
+            raise Stop
+
+    monkeypatch.setattr("pipe_lang.host.limits.Limits._watch", lambda _: None)
+    with runtime_with(pipe) as runtime:
+        runtime.execute(within("{max_seconds: 60}", 'ai_tool "t" "" {} (fn: 1)'))
+        monkeypatch.setattr(threading, "_profile_hook", land)
+        error = runtime.run(f"try\n    {use}\ncatch e\n    to_str e")
+    assert landed and "E_SANDBOX: max_seconds (60)" in error
 
 
 def test_set_sandbox_within_with_sandbox_ends_only_that_call(run):

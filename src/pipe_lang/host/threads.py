@@ -114,6 +114,19 @@ class Under:
         self._threads = threads
         self._seat = seat
         self._scope = scope
+        self._outer = seat.scope
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Instead of `with`, around Pipe code whose caller goes on after the Refusal."""
+        try:
+            with self:
+                return work()
+        except Stop as stop:
+            # Python 3.13 raises a Stop one call after the place where its thread was seen, and
+            # that may be the call of `__exit__`.
+            if self._seat.scope is not self._outer:
+                self.__exit__(Stop, stop, None)
+            raise
 
     def __enter__(self) -> None:
         if limits := self._threads.limits:

@@ -121,13 +121,15 @@ class Catalog(Service):
         def run() -> Value:
             return settled(context.run(handler.function, *arguments))
 
-        with threads.under(threads.scope.meet(handler.scope)):
+        def run_in_time() -> Value:
             if (seconds := self.host.gate.chain.limited(None)) is None:
                 return run()
             try:
                 return self.host.part(ThreadPool).within(seconds, run)
             except TimeoutError:
                 raise Fault(f"the handler timed out after {seconds:g} s and was stopped") from None
+
+        return threads.under(threads.scope.meet(handler.scope)).run(run_in_time)
 
 
 def _matches(template: str, uri: str) -> bool:

@@ -26,8 +26,7 @@ def set_sandbox(host: Host, name: str) -> bool:
 @builtin(Effect.SANDBOX)
 def with_sandbox(host: Host, name: str, function: Callback) -> Value:
     """Call a function under a further profile. Its tasks, handlers and tools stay under it."""
-    with host.threads.under(host.sandbox.child_scope(name)):
-        return function()
+    return host.threads.under(host.sandbox.child_scope(name)).run(function)
 
 
 @builtin(Effect.SANDBOX, bare=True)

@@ -62,19 +62,21 @@ class Toolbox(Service):
         """Validate, apply the rules, get approval, count, log, and run within the time limit."""
         if (tool := self.find(name)) is None:
             raise Fault(f"unknown tool: {name}")
-        gate, threads = self.host.gate, self.host.threads
-        call = _snapshot(tool, arguments)
-        ask = ask or self._ask.get()
-        with threads.under(threads.scope.meet(tool.scope)):
-            # The schema of a tool that is not offered stays unknown.
-            if is_offered(name, gate.chain):
-                self._validate(tool, call)
+        threads, call = self.host.threads, _snapshot(tool, arguments)
+        under_both = threads.under(threads.scope.meet(tool.scope))
+        return under_both.run(lambda: self._admit_and_run(tool, call, ask or self._ask.get()))
+
+    def _admit_and_run(self, tool: Tool, call: ToolCall, ask: Ask | None) -> Value:
+        gate = self.host.gate
+        # The schema of a tool that is not offered stays unknown.
+        if is_offered(tool.name, gate.chain):
+            self._validate(tool, call)
+        gate.check(EVENT, call)
+        if self._had_to_ask(call, ask):
             gate.check(EVENT, call)
-            if self._had_to_ask(call, ask):
-                gate.check(EVENT, call)
-            with ExitStack() as running:
-                self._count_and_record(tool, call, running)
-                return self._run(tool, dict(call.arguments), ask)
+        with ExitStack() as running:
+            self._count_and_record(tool, call, running)
+            return self._run(tool, dict(call.arguments), ask)
 
     def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
         """As one step, or a call that is cancelled in between would use up the cap unlogged."""
