@@ -1,7 +1,10 @@
 """`pipe lsp`, through a real client."""
 
 import json
+import os
 import signal
+import time
+from pathlib import Path
 
 import pytest
 from lsprotocol import types
@@ -189,5 +192,8 @@ def test_the_command(pipe):
         child.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(request), request))
         child.stdin.flush()
         assert child.stdout.readline().startswith(b"Content-Length")
-        child.send_signal(signal.SIGTERM)
+        # Once it is idle. Linux signals the thread that is named, which wakes no other.
+        time.sleep(0.3)
+        threads = [int(each.name) for each in Path(f"/proc/{child.pid}/task").glob("*")]
+        os.kill(max(threads, default=child.pid), signal.SIGTERM)
         assert child.wait(60) == 143

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +16,7 @@ from pipe_lang.cli.language_server.answers import Answers
 from pipe_lang.cli.language_server.diagnostics import diagnostics_of
 from pipe_lang.cli.language_server.documents import document_at
 from pipe_lang.cli.session import write_error
+from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.values.text import printable
 
 # A check starts once typing has paused for this long.
@@ -66,10 +68,18 @@ def serve() -> int:
     server = Server()
     _follow_documents(server)
     _answer_requests(server)
+    # Python handles a signal only when this thread runs, which an idle event loop would not.
+    serving = ThreadPoolExecutor(1).submit(_converse, server)
+    while not serving.done():
+        wait([serving], WAIT_SLICE_SECONDS)
+    serving.result()
+    return 0 if server.was_shut_down else 1
+
+
+def _converse(server: Server) -> None:
     # pygls closes the stream that it is given.
     with open(1, "wb", closefd=False) as stdout:
         server.start_io(stdout=stdout)
-    return 0 if server.was_shut_down else 1
 
 
 def _follow_documents(server: Server) -> None:
