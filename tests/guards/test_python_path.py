@@ -19,6 +19,7 @@ with Runtime(profile={PROFILE}) as runtime:
     except PipeError as error:
         print(error.text, error.hint)
 """
+WITH_PACKAGES = "import site; site.addsitedir('site-packages')" + EMBEDDING
 FINDER = """
 import sys
 from importlib.util import spec_from_file_location
@@ -161,9 +162,34 @@ def test_an_editable_dependency_is_a_library_and_the_users_project_is_not(pipe, 
     # The HTTP library has an extra for brotli, and tries to import it.
     for name in ("brotli", "project"):
         install_editable(pipe, name, by_finder)
-    pipe.write("app.py", "import site; site.addsitedir('site-packages')" + EMBEDDING)
+    pipe.write("app.py", WITH_PACKAGES)
     planted = [f"{name}-source/{name}/planted.py" for name in ("project", "brotli")]
     pipe.write("main.pipe", f'http_get "{web.url}"\n' + planting(*planted))
     printed = python(pipe, "app.py")
     assert "brotli loaded" in printed and "decides the next run" in printed
     assert [(pipe.folder / path).exists() for path in planted] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("METADATA", b"Name: brotli\nAuthor: Andr\xe9\n"),
+        ("METADATA", b"Name: brotli\nRequires-Dist: \n"),
+        ("RECORD", b"brotli.pth,,\n\n"),
+        ("direct_url.json", b"\xff"),
+    ],
+)
+def test_odd_metadata_of_a_dependency_bars_no_work(pipe, file, content):
+    install_editable(pipe, "project", by_finder=False)
+    install_editable(pipe, "brotli", by_finder=False)
+    # The project comes first of all packages.
+    (pipe.folder / "first").mkdir()
+    (pipe.folder / "site-packages/project-1.dist-info").rename(
+        pipe.folder / "first/project-1.dist-info"
+    )
+    (pipe.folder / "site-packages/project.pth").rename(pipe.folder / "first/project.pth")
+    (pipe.folder / "site-packages/brotli-1.dist-info" / file).write_bytes(content)
+    pipe.write("app.py", WITH_PACKAGES)
+    pipe.write("main.pipe", planting("project-source/new.py"))
+    assert python(pipe, "app.py", PYTHONPATH="first") == ""
+    assert (pipe.folder / "project-source/new.py").exists()

@@ -8,12 +8,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from importlib.metadata import Distribution
+    from importlib.metadata import Distribution, PackagePath
 
 _PIPE = "pipe-lang"
 _PIPES_FOLDER = os.path.abspath(os.path.join(__file__, "../../.."))
 # For some layouts setuptools installs a module that maps package names to their folders.
 _FINDER = "__editable___"
+# Python's readers of metadata raise errors of many kinds on a damaged file.
+_UNREADABLE = Exception
 
 
 def editable_dependencies(libraries: Sequence[str]) -> tuple[str, ...]:
@@ -42,15 +44,35 @@ def _dependencies(libraries: Sequence[str]) -> Iterator["Distribution"]:
         if found := next(iter(distributions(name=name, path=list(libraries))), None):
             if name != _PIPE:
                 yield found
-            needed = {re.split(r"[^\w.-]", each)[0].lower() for each in found.requires or ()}
+            needed = _needs_of(found)
             wanted += needed - seen
             seen |= needed
 
 
+def _needs_of(distribution: "Distribution") -> set[str]:
+    with suppress(_UNREADABLE):
+        names = {re.split(r"[^\w.-]", each.strip())[0] for each in distribution.requires or ()}
+        # An empty name would match every package.
+        return {name.lower() for name in names if name}
+    return set()
+
+
+def _is_editable(distribution: "Distribution") -> bool:
+    with suppress(_UNREADABLE):
+        return '"editable"' in (distribution.read_text("direct_url.json") or "")
+    return False
+
+
+def _files_of(distribution: "Distribution") -> Sequence["PackagePath"]:
+    with suppress(_UNREADABLE):
+        return distribution.files or ()
+    return ()
+
+
 def _folders_of(distribution: "Distribution") -> Iterator[str]:
-    if '"editable"' not in (distribution.read_text("direct_url.json") or ""):
+    if not _is_editable(distribution):
         return
-    for file in distribution.files or ():
+    for file in _files_of(distribution):
         if file.suffix == ".pth":
             with suppress(OSError, UnicodeError):
                 home = os.path.dirname(file.locate())
