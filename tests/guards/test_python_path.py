@@ -193,3 +193,18 @@ def test_odd_metadata_of_a_dependency_bars_no_work(pipe, file, content):
     pipe.write("main.pipe", planting("project-source/new.py"))
     assert python(pipe, "app.py", PYTHONPATH="first") == ""
     assert (pipe.folder / "project-source/new.py").exists()
+
+
+@pytest.mark.parametrize("target", ["brotli.py", "brotli/__init__.py", "__pycache__/brotli.pyc"])
+def test_nothing_can_take_the_place_of_an_editable_dependency_of_one_file(pipe, target):
+    install_editable(pipe, "brotli", by_finder=True)
+    source = pipe.folder / "brotli-source"
+    (source / "brotli/__init__.py").rename(source / "brotli.py")
+    (source / "brotli").rmdir()
+    pipe.write("app.py", WITH_PACKAGES)
+    path = source / target
+    making = f'make_dir "{path.parent}"\n' if path.parent != source else ""
+    pipe.write("main.pipe", planting("brotli-source/notes.txt") + making + planting(path))
+    assert "decides the next run" in python(pipe, "app.py")
+    assert (source / "notes.txt").exists()
+    assert not path.exists() or TOUCH not in path.read_text()

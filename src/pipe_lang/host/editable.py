@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib.machinery import all_suffixes
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -81,4 +82,8 @@ def _folders_of(distribution: "Distribution") -> Iterator[str]:
                         yield os.path.abspath(folder)
         elif file.name.startswith(_FINDER):
             for place in getattr(sys.modules.get(file.stem), "MAPPING", {}).values():
-                yield place if os.path.isdir(place) else f"{place}.py"
+                yield place
+                if not os.path.isdir(place):
+                    # A lone module. A package or bytecode of its name would be loaded instead.
+                    yield from (place + suffix for suffix in all_suffixes())
+                    yield os.path.join(os.path.dirname(place), "__pycache__")
