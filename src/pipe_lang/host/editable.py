@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import all_suffixes
 from typing import TYPE_CHECKING
@@ -24,6 +24,10 @@ def editable_dependencies(libraries: Sequence[str]) -> tuple[str, ...]:
     if not _may_be_any(libraries):
         return ()
     return tuple(folder for each in _dependencies(libraries) for folder in _folders_of(each))
+
+
+def is_editable_outside(distribution: "Distribution", is_library: Callable[[str], bool]) -> bool:
+    return _is_editable(distribution) and not any(map(is_library, _folders_of(distribution)))
 
 
 def _may_be_any(libraries: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from importlib import machinery
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
-from pipe_lang.host.editable import editable_dependencies
+from pipe_lang.host.editable import editable_dependencies, is_editable_outside
 from pipe_lang.policy.paths import within_any
 
 T = TypeVar("T")
@@ -69,11 +69,15 @@ class PathFinder(machinery.PathFinder):
         from importlib.metadata import DistributionFinder
 
         context = context or DistributionFinder.Context()
-        if context.path is sys.path and _asker() == "pipe":
+        if for_pipe := context.path is sys.path and _asker() == "pipe":
             context = DistributionFinder.Context(name=context.name, path=list(_SEARCHED))
         # The package `importlib_metadata` deletes Python's, and brings a finder of its own.
         find = getattr(machinery.PathFinder, "find_distributions", None)
-        return find(context) if find else ()
+        found = find(context) if find else ()
+        if for_pipe and not context.name:
+            # Its metadata lies among the libraries, but its code is open to the program.
+            return (each for each in found if not is_editable_outside(each, _is_library))
+        return found
 
 
 def _is_library(path: str) -> bool:
