@@ -219,3 +219,12 @@ def test_the_plug_ins_of_an_editable_package_load_only_if_it_is_a_library(pipe, 
     pipe.write("main.pipe", 'mcp_use_stdio "true"')
     python(pipe, "app.py")
     assert has_run(pipe) == is_loaded
+
+
+def test_a_stray_line_in_a_dependencys_list_of_files_lifts_no_protection(pipe):
+    install_editable(pipe, "brotli", by_finder=True)
+    record = pipe.folder / "site-packages/brotli-1.dist-info/RECORD"
+    record.write_text(f"\n{record.read_text()}")
+    pipe.write("app.py", WITH_PACKAGES)
+    pipe.write("main.pipe", planting("brotli-source/brotli/planted.py"))
+    assert "decides the next run" in python(pipe, "app.py")

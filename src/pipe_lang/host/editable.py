@@ -9,7 +9,7 @@ from importlib.machinery import all_suffixes
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from importlib.metadata import Distribution, PackagePath
+    from importlib.metadata import Distribution
 
 _PIPE = "pipe-lang"
 _PIPES_FOLDER = os.path.abspath(os.path.join(__file__, "../../.."))
@@ -68,24 +68,26 @@ def _is_editable(distribution: "Distribution") -> bool:
     return False
 
 
-def _files_of(distribution: "Distribution") -> Sequence["PackagePath"]:
+def _files_of(distribution: "Distribution") -> list[str]:
+    """`distribution.files` gives up at one odd line, such as an empty one."""
     with suppress(_UNREADABLE):
-        return distribution.files or ()
-    return ()
+        lines = (distribution.read_text("RECORD") or "").splitlines()
+        return [str(distribution.locate_file(line.partition(",")[0])) for line in lines]
+    return []
 
 
 def _folders_of(distribution: "Distribution") -> Iterator[str]:
     if not _is_editable(distribution):
         return
     for file in _files_of(distribution):
-        if file.suffix == ".pth":
-            with suppress(OSError, UnicodeError):
-                home = os.path.dirname(file.locate())
-                for line in filter(None, map(str.strip, file.read_text().splitlines())):
+        home, name = os.path.split(file)
+        if name.endswith(".pth"):
+            with suppress(OSError, ValueError), open(file, encoding="utf-8") as lines:
+                for line in filter(None, map(str.strip, lines)):
                     if os.path.isdir(folder := os.path.join(home, line)):
                         yield os.path.abspath(folder)
-        elif file.name.startswith(_FINDER):
-            for place in getattr(sys.modules.get(file.stem), "MAPPING", {}).values():
+        elif name.startswith(_FINDER):
+            for place in getattr(sys.modules.get(name.removesuffix(".py")), "MAPPING", {}).values():
                 yield place
                 if not os.path.isdir(place):
                     # A lone module. A package or bytecode of its name would be loaded instead.
