@@ -18,7 +18,7 @@ _FILE_KEYS = ("fs", "read", "write")
 _LEFT_OUT_WITH = {
     **dict.fromkeys(_FILE_KEYS, _FILE_KEYS),
     **dict.fromkeys(("deny", "budget", "max_tool_calls", "tools", "timeout", "prices"), ()),
-    **dict.fromkeys(("max_seconds", "max_memory", "inspect_tls", "audit_log"), ()),
+    **dict.fromkeys(("max_seconds", "max_memory", "inspect_tls", "audit_log", "protect"), ()),
     "network_whitelist": ("network",),
     "exec_whitelist": ("exec",),
 }

@@ -120,7 +120,7 @@ def _path(value: Any, where: Surroundings) -> str:
 def _grants(value: Any, where: Surroundings) -> tuple[str, ...]:
     def grant(text: str) -> str:
         if "*" in text:
-            raise ValueError("name a file or folder; only deny takes globs")
+            raise ValueError("name a file or folder; only deny and protect take globs")
         if text != text.strip():
             raise ValueError("a path cannot start or end with a space")
         return _path(text, where)
@@ -128,7 +128,7 @@ def _grants(value: Any, where: Surroundings) -> tuple[str, ...]:
     return _entries(value, grant)
 
 
-def _denials(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
+def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     def globs(text: str) -> list[PathGlob]:
         if text.startswith("!") or text != text.strip():
             raise ValueError("a glob cannot be negated, nor start or end with a space")
@@ -237,7 +237,8 @@ _READERS: Mapping[str, Callable[[Any, Surroundings], Any]] = MappingProxyType(
         "fs": _level,
         "read": _grants,
         "write": _grants,
-        "deny": _denials,
+        "deny": _globs,
+        "protect": _globs,
         "work_dir": lambda value, where: None if value == "" else _path(value, where),
         "network": _flag,
         "network_whitelist": lambda value, _: _entries(value, HostRule.parse),

@@ -37,6 +37,7 @@ class Profile(Record, eq=False):
     read: tuple[str, ...] | None = None
     write: tuple[str, ...] | None = None
     deny: tuple[PathGlob, ...] = ()
+    protect: tuple[PathGlob, ...] = ()
     work_dir: str | None = None
     network: bool | None = None
     network_whitelist: tuple[HostRule, ...] | None = None

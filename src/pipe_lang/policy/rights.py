@@ -88,6 +88,7 @@ def summary(chain: Chain) -> dict[str, Value]:
         "network": all(profile.network is not False for profile in profiles),
         "network_whitelist": _texts(granted_hosts(chain)),
         "profile": chain.active_name,
+        "protect": list(dict.fromkeys(glob.text for each in profiles for glob in each.protect)),
         "read": granted_roots(chain, write=False),
         "secrets": {name: _texts(each.hosts) for name, each in sorted(chain.secrets.items())},
         "timeout": chain.limited(None),

@@ -30,7 +30,8 @@ def _files(new: Link, old: Link) -> Widenings:
     for key, write, grants in (("read", False, profile.read), ("write", True, profile.write)):
         verb = "writing" if write else "reading"
         for path in grants or ():
-            denied = any(glob.matches(path) for glob in old.profile.deny)
+            globs = old.profile.deny + (old.profile.protect if write else ())
+            denied = any(glob.matches(path) for glob in globs)
             if denied or not within_any(path, old.roots(write=write)):
                 yield key, f"{verb} '{path}'"
     moved = profile.work_dir is not None and old.profile.fs == "temp-only"

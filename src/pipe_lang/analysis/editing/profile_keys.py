@@ -14,6 +14,7 @@ HELP: Mapping[str, str] = MappingProxyType(
         "read": 'Files and folders that may be read. `fs` then defaults to `"none"`.',
         "write": 'Files and folders that may be written and read. `fs` then defaults to `"none"`.',
         "deny": 'Path globs that beat every grant, such as `"**/.env"`.',
+        "protect": 'Path globs that stay read-only inside a write grant, such as `".github"`.',
         "work_dir": "Where `temp-only` keeps its folder. By default the working directory.",
         "network": "Whether the program may connect out.",
         "network_whitelist": "The only targets: `host`, `host:port` or `host/path`.",
