@@ -11,6 +11,13 @@ test: .venv/.installed-dev fixtures
 	$(BIN)/python -m compileall -q src
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
+# The guard tests again, without root's power to pass every permission check.
+GUARDS ?= tests/guards tests/children tests/gateway
+.PHONY: test-unprivileged
+test-unprivileged: .venv/.installed-dev fixtures
+	$(BIN)/python -m compileall -q src
+	tests/as_user.sh $(BIN)/pytest -q -n auto $(GUARDS)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -369,7 +369,9 @@ class TestProtectedPaths:
         # Opening to append changes nothing, even where it is allowed.
         opening = f'file_open "{pipe_lang.__file__}" "a"'
         assert refused(*run(under("{budget: 1}", opening)))
-        assert run(trying(opening)) == ["1"]
+        (control,) = run(trying(opening))
+        is_ours = os.access(pipe_lang.__file__, os.W_OK)
+        assert control == "1" if is_ours else control.endswith("permission denied")
 
 
 @pytest.mark.parametrize(
