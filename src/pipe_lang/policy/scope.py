@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from pipe_lang.errors import PipeError
 from pipe_lang.policy.profile import Price, Profile
 from pipe_lang.records import Record, fresh
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from pipe_lang.policy.secrets import Secret, Secrets
 
 SANDBOX_FOLDER = ".pipe_sandbox"
+# Every decision walks the chain and every trail entry lists it, so its length is bounded.
+MAX_CHAIN_LENGTH = 1000
 
 
 class Link(Record, frozen=False, eq=False):
@@ -133,13 +136,24 @@ class Chain(tuple[Link, ...]):
 
 
 class Scope:
-    """Its own profiles and, live, those of its parents: narrowing one narrows its descendants."""
+    """Its own profiles and, live, those of its parents: narrowing one narrows its descendants.
+
+    A scope points only at its parents and caches its chain, so nesting costs the same at any depth.
+    """
+
+    # Replaced whenever a scope with descendants is narrowed, which makes every cached chain stale.
+    _epoch = object()
 
     def __init__(self, *parents: Scope) -> None:
-        self._ancestors: frozenset[Scope] = frozenset(parents).union(
-            *(parent._ancestors for parent in parents)
-        )
+        self._parents = parents
+        self._depth: int = max((parent._depth + 1 for parent in parents), default=0)
         self._own = Chain()
+        self._has_children = False
+        # The epoch and the own links from which the chain was worked out, and that chain.
+        self._cached: tuple[object, Chain, Chain] = (None, self._own, self._own)
+        self._known_ancestor: Scope | None = None
+        for parent in parents:
+            parent._has_children = True
 
     @classmethod
     def of(cls, chain: Chain) -> Scope:
@@ -150,17 +164,54 @@ class Scope:
 
     @property
     def chain(self) -> Chain:
-        chain = self._own
-        for ancestor in self._ancestors:
-            if ancestor._own:
-                chain = chain.joined(ancestor._own) if chain else ancestor._own
-        return chain
+        epoch = Scope._epoch
+        if (chain := self._chain_in(epoch)) is not None:
+            return chain
+        # Parents first, and without recursion: the program may have used up the stack.
+        found: dict[Scope, Chain] = {}
+        stale = [self]
+        while stale:
+            scope = stale[-1]
+            if (chain := scope._chain_in(epoch)) is None:
+                if missing := [parent for parent in scope._parents if parent not in found]:
+                    stale += missing
+                    continue
+                chain = own = scope._own
+                for parent in scope._parents:
+                    chain = chain.joined(found[parent]) if chain else found[parent]
+                scope._cached = (epoch, own, chain)
+            found[stale.pop()] = chain
+        return found[self]
 
     def narrow(self, link: Link) -> None:
+        if len(self.chain) >= MAX_CHAIN_LENGTH:
+            raise PipeError(
+                f"E008: sandbox depth exceeded ({MAX_CHAIN_LENGTH})",
+                hint="each switch to another profile adds to those in force; nest fewer",
+            )
         self._own = Chain((*self._own, link))
+        if self._has_children:
+            Scope._epoch = object()
 
     def meet(self, other: Scope) -> Scope:
         """The scope that allows what both allow."""
-        if other is self or other in self._ancestors:
+        if self._is_within(other):
             return self
-        return other if self in other._ancestors else Scope(self, other)
+        return other if other._is_within(self) else Scope(self, other)
+
+    def _chain_in(self, epoch: object) -> Chain | None:
+        cached_epoch, own, chain = self._cached
+        return chain if cached_epoch is epoch and own is self._own else None
+
+    def _is_within(self, other: Scope) -> bool:
+        """Whether this is `other` or a descendant of it."""
+        unvisited, seen = [self], set()
+        while unvisited:
+            scope = unvisited.pop()
+            if other is scope or other is scope._known_ancestor:
+                self._known_ancestor = None if other is self else other
+                return True
+            if scope._depth > other._depth and scope not in seen:
+                seen.add(scope)
+                unvisited += scope._parents
+        return False
