@@ -136,7 +136,8 @@ def test_without_the_library_a_child_is_refused(jail, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "rule", [{"deny": ["x"]}, {"network_whitelist": ["site.test"]}, {"listen": False}]
+    "rule",
+    [{"deny": ["x"]}, {"protect": ["x"]}, {"network_whitelist": ["site.test"]}, {"listen": False}],
 )
 def test_nono_alone_refuses_what_it_cannot_enforce(jail, rule):
     jail.back_end = "nono"

@@ -3,7 +3,7 @@
 import posixpath
 
 from pipe_lang.errors import Refusal
-from pipe_lang.policy.paths import within, within_any
+from pipe_lang.policy.paths import first_match, within, within_any
 from pipe_lang.policy.protected import shows_process_secrets
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.records import Record
@@ -30,6 +30,8 @@ class FileAccess(Record):
     aliases: tuple[str, ...] = ()
     was_mapped: bool = False
     hard_linked: bool = False
+    # A symbolic link is made, moved or removed here, or a folder that nobody can look into.
+    is_link: bool = False
     # An importable module needs no grant.
     is_module: bool = False
     is_trail: bool = False
@@ -56,9 +58,10 @@ class FileAccess(Record):
 
     def _objection(self, link: Link) -> str | None:
         names = (self.real, *self.aliases)
-        for glob in link.profile.deny:
-            if any(map(glob.matches, names)):
-                return f'the deny rule "{glob.text}" matches it'
+        if glob := first_match(link.profile.deny, names):
+            return f'the deny rule "{glob.text}" matches it'
+        if self.write and (glob := first_match(link.profile.protect, names, is_link=self.is_link)):
+            return f'the protect rule "{glob.text}" keeps it read-only'
         if shows_process_secrets(self.real) and not self.is_standard_stream:
             return (
                 "it is a process's environment, memory or pipe; "

@@ -30,6 +30,7 @@ class Rights:
     audited: bool
     # None if its traffic is judged by address alone.
     inspection: "Inspection | None"
+    protect: frozenset[PathGlob] = frozenset()
 
 
 class Inspection(NamedTuple):
@@ -88,6 +89,7 @@ def rights_of(chain: Chain) -> Rights | None:
         first_grants=frozenset(grant for link in chain for grant in link.first_grants),
         audited=chain.audited,
         inspection=_inspection(chain) if hosts != [] and is_inspected(chain) else None,
+        protect=frozenset(glob for link in chain for glob in link.profile.protect),
     )
 
 
@@ -117,6 +119,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         awaited=tuple(path for path in writable if path in facts.missing),
         sources=tuple(path for path in facts.sources if not within_any(path, readable)),
         deny=tuple(sorted(rights.deny, key=lambda glob: glob.text)),
+        protect=tuple(sorted(rights.protect, key=lambda glob: glob.text)) if writable else (),
         twins=(rights.sandbox_folder, facts.cwd) if rights.sandbox_folder else None,
         protected=exposed(facts.protected),
         first_grants=tuple(sorted(rights.first_grants)),

@@ -3,7 +3,7 @@
 import posixpath
 from typing import NamedTuple
 
-from pipe_lang.policy.paths import PathGlob, within, within_any
+from pipe_lang.policy.paths import PathGlob, first_match, within, within_any
 from pipe_lang.policy.protected import protected_root
 
 SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", "/package.json")
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     # The folders of a server's script, in which program text may be read and nothing else.
     sources: tuple[str, ...]
     deny: tuple[PathGlob, ...]
+    protect: tuple[PathGlob, ...]
     # The `temp-only` folder and the working directory that it stands for.
     twins: tuple[str, str] | None
     # Protected paths that meet a write grant, and the grants that may lift a protection.
@@ -45,7 +46,8 @@ class Plan(NamedTuple):
 
     @property
     def limits_nothing(self) -> bool:
-        return "/" in self.write and not self.deny and self.connect == self.listen == "all"
+        has_globs = self.deny or self.protect
+        return "/" in self.write and not has_globs and self.connect == self.listen == "all"
 
     @property
     def checks_reads(self) -> bool:
@@ -55,15 +57,21 @@ class Plan(NamedTuple):
 
     @property
     def checks_writes(self) -> bool:
-        guarded = self.protected or self.trails or self.may_hold_repository
+        guarded = self.protect or self.protected or self.trails or self.may_hold_repository
         return bool(self.checks_reads or self.awaited or guarded)
 
     def denies(self, name: str) -> bool:
-        if self.twins and within(name, self.twins[0]):
-            twin = posixpath.join(self.twins[1], name[len(self.twins[0]) + 1 :])
-            if any(glob.matches(twin) for glob in self.deny):
-                return True
-        return any(glob.matches(name) for glob in self.deny)
+        return first_match(self.deny, self._with_twins(name)) is not None
+
+    def keeps_read_only(self, *names: str, is_link: bool = False) -> bool:
+        return first_match(self.protect, self._with_twins(*names), is_link=is_link) is not None
+
+    def _with_twins(self, *names: str) -> tuple[str, ...]:
+        if not self.twins:
+            return names
+        folder, cwd = self.twins
+        inside = (name[len(folder) + 1 :] for name in names if within(name, folder))
+        return (*names, *(posixpath.join(cwd, rest) for rest in inside))
 
     def grants(self, real: str, *, write: bool) -> bool:
         if within_any(real, self.write) or within_any(real, self.private):

@@ -1,11 +1,11 @@
-"""Absolute paths as text: containment, and the globs of `deny`."""
+"""Absolute paths as text: containment, and the globs of `deny` and `protect`."""
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from pipe_lang.records import Record
+from pipe_lang.records import Record, replace
 
 _WILDCARD = r"[*?\[]"
 _BRACES = r"\{([^{}]*,[^{}]*)\}"
@@ -65,13 +65,45 @@ class PathGlob(Record):
         return re.compile(_tail_regex(tail), re.DOTALL)
 
     def matches(self, path: str) -> bool:
+        return any(self.tail_pattern.match(rest) for rest in self._rests(path))
+
+    def _rests(self, path: str) -> list[str]:
+        """What the tail has to match: the part of `path` below each root."""
         roots = self.roots
         if self.fold_case:
             path, roots = folded(path), tuple(map(folded, roots))
         rests = [path[len(root.rstrip("/")) :] for root in roots if within(path, root)]
-        if self.anywhere and not rests:
-            rests = [path]
-        return any(self.tail_pattern.match(rest) for rest in rests)
+        return [path] if self.anywhere and not rests else rests
+
+    @cached_property
+    def parents(self) -> "tuple[PathGlob, ...]":
+        """Globs for the folders that the tail names on the way to a match: `*/a` for `*/a/b`."""
+        parts = self.tail.split("/")
+        tails = ("/".join(parts[:end]) for end in range(1, len(parts)) if parts[end - 1] != "**")
+        return tuple(replace(self, tail=tail) for tail in tails)
+
+    def passes_through(self, path: str) -> bool:
+        """Whether `path` is a folder that the glob names above its matches. `**` names none."""
+        spelling = folded if self.fold_case else str
+        if any(within(spelling(root), spelling(path)) for root in self.roots):
+            return True
+        return any(parent._matches_whole(path) for parent in self.parents)
+
+    def _matches_whole(self, path: str) -> bool:
+        return any(self.tail_pattern.fullmatch(rest) for rest in self._rests(path))
+
+
+def first_match(
+    globs: Iterable[PathGlob], names: Sequence[str], *, is_link: bool = False
+) -> PathGlob | None:
+    """The first glob that matches one of a file's names, of which the first is the real one.
+
+    A link also counts in the place of a folder above a match, since it decides what is found there.
+    """
+    for glob in globs:
+        if any(map(glob.matches, names)) or (is_link and glob.passes_through(names[0])):
+            return glob
+    return None
 
 
 def parse_globs(

@@ -1,4 +1,4 @@
-"""Finding the files that `deny` globs match on disk."""
+"""Finding the files that `deny` and `protect` globs match on disk."""
 
 import os
 import time
@@ -49,13 +49,14 @@ def _children(path: str) -> list[str]:
 
 
 class HardLinks:
-    """Finds the denied name of a file that is being reached by another of its hard links."""
+    """Finds the forbidden name of a file that is being reached by another of its hard links."""
 
     def __init__(self) -> None:
         self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], str]]] = {}
 
-    def denied_name(self, status: os.stat_result, chain: Chain) -> str | None:
+    def denied_name(self, status: os.stat_result, chain: Chain, *, write: bool) -> str | None:
         globs = [glob for link in chain for glob in link.profile.deny]
+        globs += [glob for link in chain for glob in link.profile.protect if write]
         if not globs:
             return None
         granted = {root for link in chain for root in link.roots(write=False) if root != "/"}

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeAlias
 
 from pipe_lang.host.failures import os_error
@@ -121,15 +122,42 @@ def status_of(real: str) -> os.stat_result | None:
         return None
 
 
-def descendants(real: str) -> Iterator[os.DirEntry[str]]:
-    """Everything below a folder, without following links. Raises OSError if some is hidden."""
-    pending = [real]
-    while pending:
-        with os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                yield entry
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
+def descendants(real: str) -> Iterator[tuple[str, bool]]:
+    """Each path below a folder, as `/a/b`, and whether it hides what lies behind it.
+
+    Links do, and so do other users' folders that we cannot enter. Raises OSError for a folder
+    that can be entered but not listed.
+    """
+    pending = [""]
+    with ExitStack() as modes:
+        while pending:
+            rest = pending.pop()
+            if not os.access(real + rest, os.R_OK | os.X_OK):
+                _open_up(real + rest, modes)
+                if not os.access(real + rest, os.X_OK):
+                    yield rest, True
+                    continue
+            with os.scandir(real + rest) as entries:
+                for entry in entries:
+                    yield f"{rest}/{entry.name}", entry.is_symlink()
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(f"{rest}/{entry.name}")
+
+
+def _open_up(real: str, modes: ExitStack) -> None:
+    """Make a folder of our own readable until `modes` closes.
+
+    It cannot be passed over: confined code could have closed it to hide a protected file.
+    """
+    with suppress(PermissionError, NotImplementedError), holding_folder(real) as (folder, name):
+        mode = stat.S_IMODE(os.lstat(name, dir_fd=folder).st_mode)
+        _set_mode(real, mode | stat.S_IRUSR | stat.S_IXUSR)
+        modes.callback(_set_mode, real, mode)
+
+
+def _set_mode(real: str, mode: int) -> None:
+    with holding_folder(real) as (folder, name):
+        os.chmod(name, mode, dir_fd=folder, follow_symlinks=False)
 
 
 def _names(path: str) -> list[str]:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pipe_lang.host.environment import FOLDS_CASE
 from pipe_lang.host.failures import os_error
@@ -47,14 +47,16 @@ class FileRequests:
         """The same access to all that lies below `top`, or would if folder `like` moved there."""
         folder = like or top.real
         status = status_of(folder)
-        if not status or not stat.S_ISDIR(status.st_mode):
+        if not status:
             return
-        for entry in descendants(folder):
-            rest = os.path.relpath(entry.path, folder)
-            aliases = tuple(os.path.join(alias, rest) for alias in top.aliases)
-            inner = FileAccess(
-                top.write, os.path.join(top.given, rest), os.path.join(top.real, rest), aliases
-            )
+        if stat.S_ISDIR(status.st_mode):
+            entries: Iterable[tuple[str, bool]] = descendants(folder)
+        else:
+            entries = [("", True)] if stat.S_ISLNK(status.st_mode) else []
+        for rest, is_link in entries:
+            aliases = tuple(alias + rest for alias in top.aliases)
+            given = top.given.rstrip("/") + rest
+            inner = FileAccess(top.write, given, top.real + rest, aliases, is_link=is_link)
             yield self._completed(inner, chain, () if top.was_mapped else aliases)
 
     def protected_below(self, top: FileAccess, chain: Chain) -> Iterator[FileAccess]:
@@ -70,7 +72,7 @@ class FileRequests:
             access = replace(access, is_trail=True)
         if status.st_nlink < 2 or stat.S_ISDIR(status.st_mode) or not chain:
             return access
-        denied = self._hard_links.denied_name(status, chain)
+        denied = self._hard_links.denied_name(status, chain, write=access.write)
         return replace(
             access,
             hard_linked=True,

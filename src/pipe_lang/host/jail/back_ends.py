@@ -36,7 +36,7 @@ class Nono(Unconfined):
             )
         if sys.platform == "linux":
             nono.landlock()
-            if plan.awaited or plan.deny or plan.trails:
+            if plan.awaited or plan.deny or plan.protect or plan.trails:
                 raise Unenforceable("Landlock alone cannot tell the files of one folder apart")
         self._capabilities = nono.file_capabilities(plan)
         if plan.connect == "none":

@@ -40,6 +40,10 @@ class Place(NamedTuple):
     def is_folder(self) -> bool:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
+    @property
+    def is_link(self) -> bool:
+        return self.status is not None and stat.S_ISLNK(self.status.st_mode)
+
 
 class Caller:
     def __init__(self, listener: Listener, notice: Notice, redirect: Callable[[str], str]) -> None:

@@ -101,7 +101,7 @@ class FileCalls:
 
     def symlinkat(self, caller: Caller, target: int, at: int, path: int) -> None:
         place = _new_entry(caller, at, path)
-        self._guard.check_replacing(place)
+        self._guard.check_replacing(place, is_link=True)
         folder, name = caller.folder_of(place)
         os.symlink(caller.text(target), name, dir_fd=folder)
         caller.succeed()
@@ -117,7 +117,7 @@ class FileCalls:
             source = caller.open_file(old_at)
         target = _new_entry(caller, at, new)
         self._guard.check_replacing(source)
-        self._guard.check_replacing(target)
+        self._guard.check_replacing(target, is_link=source.is_link)
         folder, name = caller.folder_of(target)
         paths = os.fsencode(through(source.handle)), os.fsencode(name)
         linux.call("linkat", AT_FDCWD, paths[0], folder, paths[1], _AT_SYMLINK_FOLLOW)

@@ -7,6 +7,7 @@ import stat
 from functools import cached_property
 from typing import NoReturn
 
+from pipe_lang.host.fs.locations import descendants
 from pipe_lang.host.jail.caller import Place
 from pipe_lang.host.jail.linux import failure
 from pipe_lang.host.jail.watch import Watch
@@ -26,7 +27,9 @@ class FileGuard:
         self._own_repositories = set(plan.own_repositories)
         self._reported: set[tuple[bool, str]] = set()
 
-    def check(self, place: Place, *, write: bool, granted: bool = False) -> None:
+    def check(
+        self, place: Place, *, write: bool, granted: bool = False, is_link: bool = False
+    ) -> None:
         """Raises EACCES unless the plan allows it. With `granted`, it needs no grant."""
         plan, real = self.plan, place.real
         if not real.startswith("/"):
@@ -35,7 +38,7 @@ class FileGuard:
             # A hard link can be moved there.
             self._check_other_names(place, write)
             return
-        self.check_denials(place, write=write)
+        self.check_globs(place, write=write, is_link=is_link)
         if not (granted or plan.grants(real, write=write) or self._is_package(place, write)):
             self._refuse(place, write)
         if within_any(real, self._other_process_tables):
@@ -47,14 +50,17 @@ class FileGuard:
         self._check_other_names(place, write)
         self._watch.saw(place, "write" if write else "read")
 
-    def check_denials(self, place: Place, *, write: bool) -> None:
-        if self.plan.deny and any(map(self.plan.denies, (place.real, *place.aliases))):
+    def check_globs(self, place: Place, *, write: bool, is_link: bool = False) -> None:
+        plan, names = self.plan, (place.real, *place.aliases)
+        if plan.deny and any(map(plan.denies, names)):
             self._refuse(place, write)
+        if write and plan.protect and plan.keeps_read_only(*names, is_link=is_link):
+            self._refuse(place, write, is_link=is_link)
 
-    def check_replacing(self, place: Place) -> None:
-        """For removing a name, or putting there what could lead elsewhere."""
+    def check_replacing(self, place: Place, *, is_link: bool = False) -> None:
+        """For removing a name, or putting something there. `is_link` is about that new thing."""
         # Only the name is at stake, so the file's other hard links do not matter.
-        self.check(place._replace(status=None), write=True)
+        self.check(place._replace(status=None), write=True, is_link=is_link or place.is_link)
         if below := self.plan.protected_below(place.real):
             self._refuse(Place(below, (place.real,), -1, None), True, below)
         self._watch.saw(place, "replace")
@@ -65,7 +71,7 @@ class FileGuard:
         if _is_git_folder(place.real) and not within_any(
             place.real, (*self.plan.protected, *self.plan.trails)
         ):
-            self.check_denials(place, write=True)
+            self.check_globs(place, write=True)
             place = Place(os.path.dirname(place.real), (), -1, None)
         self.check(place, write=True, granted=on_the_way)
 
@@ -78,22 +84,21 @@ class FileGuard:
     def check_moving(self, source: Place, target: Place) -> None:
         """Moving a folder renames all that is in it."""
         self.check_replacing(source)
-        self.check_replacing(target)
+        self.check_replacing(target, is_link=source.is_link)
         both_private = all(within_any(p.real, self.plan.private) for p in (source, target))
-        pending = [""] if source.is_folder and not both_private else []
-        while pending:
-            rest = pending.pop()
-            for entry in list(os.scandir(source.real + rest)):
-                inner = f"{rest}/{entry.name}"
-                is_own = entry.name == ".git" and self._is_in_own_repository(entry.path)
-                for top in (source, target):
-                    aliases = tuple(alias + inner for alias in top.aliases)
-                    moved = Place(top.real + inner, (*aliases, top.real), -1, None)
-                    (self.check_denials if is_own else self.check)(moved, write=True)
-                if is_own:
-                    self._report_if_nested(target.real + inner)
-                elif entry.is_dir(follow_symlinks=False):
-                    pending.append(inner)
+        if not source.is_folder or both_private:
+            return
+        own: list[str] = []
+        for inner, is_link in descendants(source.real):
+            if inner.endswith("/.git") and self._is_in_own_repository(source.real + inner):
+                own.append(inner)
+            check = self.check_globs if within_any(inner, own) else self.check
+            for top in (source, target):
+                aliases = tuple(alias + inner for alias in top.aliases)
+                moved = Place(top.real + inner, (*aliases, top.real), -1, None)
+                check(moved, write=True, is_link=is_link)
+        for inner in own:
+            self._report_if_nested(target.real + inner)
 
     def _check_other_names(self, place: Place, write: bool) -> None:
         status = place.status
@@ -136,10 +141,12 @@ class FileGuard:
         )
         return [folder for folder in folders if not within(folder, "/proc")]
 
-    def _refuse(self, place: Place, write: bool, protected: str | None = None) -> NoReturn:
+    def _refuse(
+        self, place: Place, write: bool, protected: str | None = None, *, is_link: bool = False
+    ) -> NoReturn:
         if (write, place.real) not in self._reported and len(self._reported) < _MAX_REPORTS:
             self._reported.add((write, place.real))
-            self._line.ask("file_refused", write, place.real, place.aliases, protected)
+            self._line.ask("file_refused", write, place.real, place.aliases, protected, is_link)
         raise failure(errno.EACCES)
 
 

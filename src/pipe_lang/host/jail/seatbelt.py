@@ -1,5 +1,6 @@
 """The parts of a plan that go beyond folder grants, as rules for Seatbelt on macOS."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -17,9 +18,13 @@ def rules(plan: Plan) -> Iterator[str]:
         suffixes = "|".join(map(_escaped, SOURCE_SUFFIXES))
         yield f"(allow file-read* (literal {_quoted(folder)}))"
         yield f"(allow file-read* (regex {_quoted(f'^{_escaped(folder)}(/.*)?({suffixes})$')}))"
-    for path in (*plan.protected, *plan.trails):
-        if plan.protection(path):
-            yield f"(deny file-write* (subpath {_quoted(path)}))"
+    fixed = [path for path in (*plan.protected, *plan.trails) if plan.protection(path)]
+    for path in fixed:
+        yield f"(deny file-write* (subpath {_quoted(path)}))"
+    for glob in plan.protect:
+        for pattern in patterns(glob):
+            yield f"(deny file-write* (regex {_quoted(pattern)}))"
+    yield from _parent_rules(fixed, plan.protect)
     if plan.may_hold_repository:
         yield f"(deny file-write* (regex {_quoted(_GIT_CONTROLS + '(/|$)')}))"
     for path in plan.private:
@@ -29,7 +34,22 @@ def rules(plan: Plan) -> Iterator[str]:
             yield f"(deny file-read-data file-write* (regex {_quoted(pattern)}))"
 
 
-def patterns(glob: PathGlob) -> list[str]:
+def _parent_rules(paths: list[str], globs: tuple[PathGlob, ...]) -> Iterator[str]:
+    """Seatbelt judges a rename by its two names alone, so the folders above must stay in place."""
+    folders = {glob_root for glob in globs for glob_root in glob.roots}
+    for path in (*paths, *folders):
+        while (path := posixpath.dirname(path)) != "/":
+            folders.add(path)
+    filters = [f"(literal {_quoted(folder)})" for folder in sorted(folders)]
+    for parent in (parent for glob in globs for parent in glob.parents):
+        filters += (f"(regex {_quoted(pattern)})" for pattern in patterns(parent, ending="$"))
+    for each in filters:
+        for kind in ("DIRECTORY", "SYMLINK"):
+            place = f"(require-all {each} (vnode-type {kind}))"
+            yield f"(deny file-write-create file-write-unlink {place})"
+
+
+def patterns(glob: PathGlob, ending: str = "(/|$)") -> list[str]:
     """POSIX expressions for the paths that a glob matches."""
     if "[" in glob.tail:
         raise ValueError(f'"{glob.text}" has a [...] class')
@@ -38,7 +58,7 @@ def patterns(glob: PathGlob) -> list[str]:
         for part in filter(None, glob.tail.split("/"))
     )
     roots = [""] if glob.anywhere else [_escaped(root.rstrip("/")) for root in glob.roots]
-    return [f"^{root}{tail}(/|$)" for root in roots]
+    return [f"^{root}{tail}{ending}" for root in roots]
 
 
 def _piece(piece: str) -> str:

@@ -127,16 +127,23 @@ class Overseer:
             # To remove or rename a granted folder is to write the one that holds it.
             return FileAccess(True, given, os.path.dirname(real)).refusal(self.chain)
         readable = plan.grants(real, write=False) and not plan.denies(real)
-        if readable and plan.grants(real, write=True):
+        if readable and plan.grants(real, write=True) and not plan.keeps_read_only(real):
             return None
         write = readable or not os.path.lexists(real)
         return FileAccess(write, given, real).refusal(self.chain)
 
     def _access(
-        self, write: bool, real: str, aliases: tuple[str, ...], protected: str | None
+        self,
+        write: bool,
+        real: str,
+        aliases: tuple[str, ...],
+        protected: str | None,
+        is_link: bool = False,
     ) -> FileAccess:
         is_trail = protected in self._host.trail.names
-        return FileAccess(write, real, real, aliases, is_trail=is_trail, protected_root=protected)
+        return FileAccess(
+            write, real, real, aliases, is_link=is_link, is_trail=is_trail, protected_root=protected
+        )
 
     def _admit_file(self, access: FileAccess) -> None:
         try:
@@ -196,7 +203,7 @@ class Overseer:
         status = status_of(real)
         if status is None or (status.st_dev, status.st_ino) != (device, inode):
             return False
-        denied = self._shared.hard_links.denied_name(status, self.chain)
+        denied = self._shared.hard_links.denied_name(status, self.chain, write=write)
         protected = self._host.protected.hard_link_to(status) if write else None
         is_trail = write and self._host.trail.is_file(status)
         if denied or protected or is_trail:
