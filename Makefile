@@ -27,6 +27,8 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.reference as reference; \
 		pathlib.Path("docs/builtins.md").write_text(reference.markdown(), "utf-8")'
+	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.reference as reference; \
+		pathlib.Path("docs/reference/keys.md").write_text(reference.profile_keys(), "utf-8")'
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.indexing as indexing; \
 		pathlib.Path("src/pipe_lang/stdlib/index.py").write_text(indexing.index_source(), "utf-8")'
 

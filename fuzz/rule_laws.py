@@ -10,11 +10,11 @@ from pathlib import Path
 import pipe_lang.host.config.config_files  # noqa: F401
 from pipe_lang.errors import Fault
 from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.config import BadKey, Surroundings, parse_profile
 from pipe_lang.policy.hosts import HostRule, ListenRule, normal_host
+from pipe_lang.policy.keys.declaration import Surroundings
+from pipe_lang.policy.keys.limits import parse_size, size_text
 from pipe_lang.policy.paths import normalised
-from pipe_lang.policy.sizes import parse_size, size_text
-from pipe_lang.policy.stated import stated_keys
+from pipe_lang.policy.profile import BadKey, parse_profile
 from pipe_lang.values.text import decode
 
 _NOWHERE = Surroundings("/work", "/home", lambda path: path, lambda _: None, lambda _: None)
@@ -105,7 +105,7 @@ def _loads_or_is_refused(source):
         except Fault:
             return
     # The audit trail records it so.
-    json.dumps(stated_keys(profile), allow_nan=False)
+    json.dumps(profile.stated_keys(), allow_nan=False)
 
 
 def _lines(data, count):

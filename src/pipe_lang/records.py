@@ -71,9 +71,9 @@ class Record:
 
         def __init_subclass__(cls, *, frozen=True, eq=True, kw_only=False):
             """`kw_only` is for the type checker."""
-            own = tuple(cls.__annotations__)
-            cls._fields = cls.__match_args__ = cls._fields + own
-            cls._field_defaults = cls._field_defaults | _defaults(cls, own)
+            inherited = (name for base in cls.__bases__ for name in getattr(base, "_fields", ()))
+            cls._fields = cls.__match_args__ = (*dict.fromkeys([*inherited, *cls.__annotations__]),)
+            cls._field_defaults = {n: getattr(cls, n) for n in cls._fields if hasattr(cls, n)}
             if frozen:
                 cls.__setattr__ = cls.__delattr__ = _refuse_change
             if eq:

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import ROOT
 
-from pipe_lang.analysis.editing import profile_keys
 from pipe_lang.analysis.editing.definitions import File
 from pipe_lang.analysis.editing.guide import Guide
 from pipe_lang.analysis.editing.outline import Outline
 from pipe_lang.analysis.editing.pending import Pending
 from pipe_lang.analysis.editing.pieces import scan
 from pipe_lang.compiler.survey import Survey
+from pipe_lang.policy.profile import Profile
 from pipe_lang.syntax.lexer import tokenize
 from pipe_lang.syntax.parser import parse
 from pipe_lang.syntax.source import Source
@@ -29,10 +29,6 @@ GUIDE = Guide({}, lambda path, _: File(path, MODULES[path]) if path in MODULES e
 def offered(text):
     found = GUIDE.complete(File("main", text.replace("‸", "")), text.index("‸")).entries
     return {entry.name for entry in found} - KEYWORDS - {"select"}
-
-
-def test_every_profile_key_has_help():
-    assert "fs" in profile_keys.KEYS and set(profile_keys.KEYS) <= profile_keys.HELP.keys()
 
 
 def test_tokens_and_top_level_names_agree_with_the_compiler_on_every_example():
@@ -110,7 +106,7 @@ def test_what_is_offered(text, names):
     "start", ['"p" {‸}', '("p", {ai: true, "ne‸', "name\n    {‸", '"p" {\n    ai: true\n    ‸\n}']
 )
 def test_profile_keys_are_offered(start):
-    assert offered(f"sandbox_profile {start}") == set(profile_keys.KEYS)
+    assert offered(f"sandbox_profile {start}") == set(Profile.KEYS)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import pytest
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.hosts import HostRule, Target, normal_host
+from pipe_lang.policy.keys.spend import Price
 from pipe_lang.policy.ledger import Ledger
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.paths import parse_globs
-from pipe_lang.policy.profile import Price, Profile
+from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
 

@@ -1,21 +1,34 @@
 """The laws of the ratchet, on generated profiles and effects."""
 
+import json
+import math
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipe_lang.policy.config import Surroundings, parse_profile
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.hosts import HostRule, ListenRule, Target
+from pipe_lang.policy.keys.declaration import KeyGroup, Surroundings, key, read_flag
+from pipe_lang.policy.keys.files import granted_roots
+from pipe_lang.policy.keys.network import granted_hosts
+from pipe_lang.policy.launch import rights_of
 from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.policy.paths import within_any
 from pipe_lang.policy.process_access import ProcessStart
+from pipe_lang.policy.profile import Profile, in_force, parse_profile, widening
 from pipe_lang.policy.ratchet import Ratchet
-from pipe_lang.policy.rights import granted_hosts, granted_roots
 from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.subset import widening
 from pipe_lang.policy.tool_access import ToolCall
 
-WHERE = Surroundings("/w", "/h", lambda path: path.rstrip("/"), "/bin/{}".format, {}.get)
+WHERE = Surroundings(
+    "/w",
+    "/h",
+    lambda path: path.rstrip("/"),
+    "/bin/{}".format,
+    variable=str.lower,
+    placeholder="placeholder-{}".format,
+)
 PATHS = ["/w", "/w/a", "/w/a/b", "/w/ab", "/w/.pipe_sandbox", "/w/.pipe_sandbox/a", "/x"]
 HOSTS = ["a.test", "b.a.test", "ba.test", "a.test:80", "a.test/p", "a.test/p/q", "b.a.test:80/p"]
 ADDRESSES = ["localhost", "127.0.0.1:80", ":80", "0.0.0.0", "127.0.0.2"]
@@ -63,12 +76,24 @@ KEYS = {
     "exec_whitelist": some(PROGRAMS),
     "ai": st.booleans(),
 }
+LIMITS = ["budget", "max_tool_calls", "timeout", "max_seconds", "max_memory"]
 NARROWING_KEYS = {
-    "deny": some(["a", "**/b", "/x/*", "a*"]),
+    **dict.fromkeys(["deny", "protect"], some(["a", "**/b", "/x/*", "a*"])),
+    **dict.fromkeys(LIMITS, st.sampled_from([0, 1, 2, 3])),
+    **dict.fromkeys(["inspect_tls", "audit_log"], st.booleans()),
+    "prices": st.fixed_dictionaries({"m": st.just({"input": 1, "output": 2})}),
     "tools": st.fixed_dictionaries(
         {}, optional=dict.fromkeys(["allow", "deny"], some([*TOOLS, "re*"]))
     ),
 }
+# What these mean depends on the profiles before them.
+INHERITED_KEYS = {
+    "work_dir": st.sampled_from(PATHS),
+    "env": some(["A", "B", "S"]) | st.dictionaries(st.sampled_from("AB"), st.sampled_from("ab")),
+    "secrets": st.dictionaries(st.sampled_from("ST"), some(HOSTS)),
+}
+ALL_KEYS = KEYS | NARROWING_KEYS | INHERITED_KEYS
+any_configs = st.fixed_dictionaries({}, optional=ALL_KEYS)
 configs = st.fixed_dictionaries({}, optional=KEYS | NARROWING_KEYS)
 grants = st.fixed_dictionaries({}, optional=KEYS)
 
@@ -96,6 +121,76 @@ def stated_effects(config):
     ]:
         if switch in config or entries in config:
             yield from EFFECTS[kind]
+
+
+def test_every_key_is_generated():
+    assert ALL_KEYS.keys() == Profile.KEYS.keys()
+
+
+def test_a_key_must_say_what_it_means_for_a_child():
+    with pytest.raises(TypeError, match="child"):
+        key(read_flag, "Help.")
+    with pytest.raises(TypeError, match="declare the profile key 'new'"):
+        type("Group", (KeyGroup,), {"__annotations__": {"new": bool}, "new": None})
+
+
+# A value of each key that the jail holds, and the other keys that it needs to take effect.
+BINDING = {
+    "fs": ("read-only", {}),
+    "read": (["a"], {"fs": "none"}),
+    "write": (["a"], {"fs": "read-only"}),
+    "deny": (["a"], {}),
+    "protect": (["a"], {}),
+    "work_dir": ("a", {"fs": "temp-only"}),
+    "network": (False, {}),
+    "network_whitelist": (["a.test"], {"listen": False}),
+    "listen": (False, {}),
+    "ai": (False, {"inspect_tls": True}),
+    "env": (["A"], {}),
+    "secrets": ({"S": ["a.test"]}, {"inspect_tls": True}),
+    "inspect_tls": (True, {}),
+    "budget": (1, {"inspect_tls": True}),
+    "audit_log": (True, {}),
+}
+
+
+@pytest.mark.parametrize("name", [n for n, k in Profile.KEYS.items() if k.child.held_by == "jail"])
+def test_a_key_of_the_jail_changes_what_a_child_gets(name):
+    value, others = BINDING[name]
+    assert rights_of(chain_of(others)) == rights_of(chain_of(others))
+    assert rights_of(chain_of(others | {name: value})) != rights_of(chain_of(others))
+
+
+@settings(max_examples=200)
+@given(st.lists(any_configs, min_size=1, max_size=2), any_configs)
+def test_a_further_profile_never_widens_anything(outer, config):
+    before, after = chain_of(*outer), chain_of(*outer, config)
+    assert allowed(after) <= allowed(before)
+    assert after.variables.items() <= before.variables.items()
+    for name, secret in after.secrets.items():
+        assert all(map(before.secrets[name].covers, secret.hosts))
+    assert after.audited >= before.audited
+    if before.budgeted:
+        assert after.price("m") == before.price("m")
+    was, now = in_force(before), in_force(after)
+    for limit in [*LIMITS, "budget_left", "tool_calls_left"]:
+        assert was[limit] is None or now[limit] <= was[limit]
+    assert all(set(was[globs]) <= set(now[globs]) for globs in ("deny", "protect"))
+
+
+@given(any_configs)
+def test_what_a_profile_states_is_shown(config):
+    profile = parse_profile("p", config, WHERE)
+    shown = {name.partition(".")[0] for name in json.loads(json.dumps(profile.stated_keys()))}
+    assert {name for name, value in config.items() if value and name != "tools"} <= shown
+    assert shown <= config.keys()
+
+
+@given(st.sampled_from(LIMITS), st.integers(0, 3), st.integers(0, 3))
+def test_a_limit_is_wider_when_it_is_higher_or_absent(limit, old, new):
+    *_, link = chain_of({limit: old}, {limit: new})
+    is_wider = (new or math.inf) > (old or math.inf)
+    assert is_wider == (widening(link, chain_of({limit: old})) is not None)
 
 
 @settings(max_examples=150)

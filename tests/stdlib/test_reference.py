@@ -4,11 +4,12 @@ from support.command import ROOT
 
 from pipe_lang import stdlib
 from pipe_lang.stdlib.indexing import index_source
-from pipe_lang.stdlib.reference import markdown
+from pipe_lang.stdlib.reference import markdown, profile_keys
 
 
 def test_the_page_is_current():
     assert (ROOT / "docs/builtins.md").read_text("utf-8") == markdown(), "run: make docs"
+    assert (ROOT / "docs/reference/keys.md").read_text("utf-8") == profile_keys(), "run: make docs"
 
 
 def test_the_index_is_current():

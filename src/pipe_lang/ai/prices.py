@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from pipe_lang.ai.wire import Provider, Tokens
-from pipe_lang.policy.profile import Price
+from pipe_lang.policy.keys.spend import Price
 from pipe_lang.policy.scope import Chain
 
 MILLION = 1_000_000

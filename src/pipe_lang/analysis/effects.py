@@ -14,9 +14,10 @@ from pipe_lang.errors import PipeError, Refusal
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.hosts import ListenRule, Target
+from pipe_lang.policy.keys.files import granted_roots
+from pipe_lang.policy.keys.network import granted_hosts, granted_listening
 from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots
 from pipe_lang.policy.scope import Chain
 from pipe_lang.policy.tool_access import ToolCall, is_offered
 from pipe_lang.runtime.declaration import Declaration, Effect

@@ -4,36 +4,26 @@ Rights only shrink, so what the profiles that are sure to be in force refuse is 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from pipe_lang.analysis.known import UNKNOWN, Known
-from pipe_lang.policy.config import Surroundings, parse_profile
-from pipe_lang.policy.profile import NONE, Profile
+from pipe_lang.policy.keys.declaration import Surroundings
+from pipe_lang.policy.profile import NONE, Profile, parse_profile
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
-
-_KEYS = frozenset(each.name for each in fields(Profile)) - {"name"}
-_FILE_KEYS = ("fs", "read", "write")
-# Leaving out one of these keys claims too little or too much, unless the others go with it.
-_LEFT_OUT_WITH = {
-    **dict.fromkeys(_FILE_KEYS, _FILE_KEYS),
-    **dict.fromkeys(("deny", "budget", "max_tool_calls", "tools", "timeout", "prices"), ()),
-    **dict.fromkeys(("max_seconds", "max_memory", "inspect_tls", "audit_log", "protect"), ()),
-    "network_whitelist": ("network",),
-    "exec_whitelist": ("exec",),
-}
 
 
 def stated_profile(name: str, config: Mapping[str, Known], where: Surroundings) -> Profile | None:
     """A profile that grants no less than `config`, whose values may be UNKNOWN. Raises BadKey."""
-    unknown = {key for key, value in config.items() if value is UNKNOWN and key in _KEYS}
+    unknown = {key for key, value in config.items() if value is UNKNOWN and key in Profile.KEYS}
     known = {key: value for key, value in config.items() if key not in unknown}
     profile = parse_profile(name, known, where)
     if not unknown:
         return profile
-    if not unknown <= _LEFT_OUT_WITH.keys():
+    companions = [Profile.KEYS[key].left_out_with for key in unknown]
+    if None in companions:
         return None
-    left_out = {other for key in unknown for other in _LEFT_OUT_WITH[key]}
+    left_out = {key for keys in companions for key in keys or ()}
     kept = {key: value for key, value in known.items() if key not in left_out or value is False}
     return parse_profile(name, kept, where)
 

@@ -1,15 +1,19 @@
 """One Pipe runtime: its variables, profiles, tools and trail. Two of them share nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any, Self, TypedDict, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, TypeVar, cast
 
 from pipe_lang.ai.providers import mask_keys
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.api.engine import Engine
-from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
 from pipe_lang.host.console import as_binary
 from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
+
+if TYPE_CHECKING:
+    from pipe_lang.host.config.operator_profiles import ProfileSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,7 +81,9 @@ class Runtime:
                     settings = self.engine.context.service(Settings)
                     settings.select(ai_provider or None, ai_host or None)
                 for source in profile if isinstance(profile, list | tuple) else [profile]:
-                    host.sandbox.impose(load_profile(host, cast(ProfileSource, source)))
+                    from pipe_lang.host.config.operator_profiles import load_profile
+
+                    host.sandbox.impose(load_profile(host, cast("ProfileSource", source)))
         except BaseException:
             self.close()
             raise

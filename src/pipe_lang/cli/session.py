@@ -1,22 +1,30 @@
 """A runtime as the command line asked for it."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
 from pipe_lang.cli.signals import bounded_by_max_seconds
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.policy.profile import PRESETS, Profile
 from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
+if TYPE_CHECKING:
+    from pipe_lang.policy.profile import Profile
+
 
 def profiles_of(flags: Flags) -> list[str | Profile]:
-    strict = replace(PRESETS["strict"], ai="--allow-ai" in flags.switches)
-    return [strict if name == "strict" and strict.ai else name for name in flags.profiles]
+    if "--allow-ai" not in flags.switches:
+        return list(flags.profiles)
+    from pipe_lang.policy.profile import PRESETS
+
+    strict = replace(PRESETS["strict"], ai=True)
+    return [strict if name == "strict" else name for name in flags.profiles]
 
 
 @contextmanager

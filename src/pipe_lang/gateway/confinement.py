@@ -14,9 +14,8 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.launch.needs import may_be_installed, system_paths
 from pipe_lang.policy.hosts import join_authority
 from pipe_lang.policy.paths import PathGlob, within, within_any
-from pipe_lang.policy.profile import NONE, Profile
+from pipe_lang.policy.profile import NONE, Profile, widening
 from pipe_lang.policy.scope import Chain, Link, Scope
-from pipe_lang.policy.subset import widening
 
 DEFAULT = "default"
 # Where a project keeps its tokens.

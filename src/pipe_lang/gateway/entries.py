@@ -19,8 +19,8 @@ from pipe_lang.host.config.operator_profiles import is_profile_file, load_profil
 from pipe_lang.host.fs.locations import is_folder, real_path
 from pipe_lang.host.host import Host
 from pipe_lang.mcp.wire import as_map
-from pipe_lang.policy.config import BadKey, secret_hosts
-from pipe_lang.policy.profile import Profile
+from pipe_lang.policy.keys.environment import secret_hosts
+from pipe_lang.policy.profile import BadKey, Profile
 from pipe_lang.policy.secrets import Secret, Secrets
 
 PROFILE_KEY = "sandboxProfile"

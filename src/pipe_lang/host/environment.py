@@ -14,7 +14,7 @@ from pipe_lang.host.vault import Vault
 from pipe_lang.policy.scope import Chain
 
 if TYPE_CHECKING:
-    from pipe_lang.policy.config import Surroundings
+    from pipe_lang.policy.keys.declaration import Surroundings
 
 # macOS file systems ignore case unless formatted otherwise.
 FOLDS_CASE = sys.platform == "darwin"
@@ -89,7 +89,7 @@ class Environment:
         return None
 
     def surroundings(self, chain: Chain) -> Surroundings:
-        from pipe_lang.policy.config import Surroundings
+        from pipe_lang.policy.keys.declaration import Surroundings
 
         return Surroundings(
             cwd=self.cwd,

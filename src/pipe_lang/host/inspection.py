@@ -7,8 +7,8 @@ from typing import TypeVar
 from pipe_lang.host.config.operator_profiles import ProfileSource, load_profile
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.host import Host, Options
-from pipe_lang.policy.config import Surroundings
 from pipe_lang.policy.file_access import FileAccess
+from pipe_lang.policy.keys.declaration import Surroundings
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.scope import Chain

@@ -16,7 +16,6 @@ from pipe_lang.host.gate import Gate
 from pipe_lang.host.memory import MemoryMeter
 from pipe_lang.host.threads import HELPER, Seat, Threads, bare_thread
 from pipe_lang.policy.scope import Chain, Link, Scope
-from pipe_lang.policy.sizes import exceeded
 
 _TICK_SECONDS = 0.01
 # Python drops a Stop that lands in a finalizer, so threads that go on get another.
@@ -46,7 +45,7 @@ class Allowance:
 
     @property
     def refusal(self) -> Refusal:
-        return exceeded(self.spent, self.profile)
+        return self.profile.exceeded(self.spent)
 
 
 class Limits:

@@ -12,12 +12,11 @@ from collections.abc import Iterable, Mapping
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
-from pipe_lang.policy.config import parse_profile
 from pipe_lang.policy.learn import Learned, learned, objections
 from pipe_lang.policy.learn_files import Place
 from pipe_lang.policy.learn_needs import Needs
 from pipe_lang.policy.process_access import ProcessStart
-from pipe_lang.policy.profile import NONE, Profile
+from pipe_lang.policy.profile import NONE, Profile, parse_profile
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
 

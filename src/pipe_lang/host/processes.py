@@ -30,8 +30,8 @@ from pipe_lang.host.launch.child import Child
 from pipe_lang.host.launch.child_limits import ChildLimits
 from pipe_lang.host.launch.commands import Command, Outcome, kill_with_descendants, run_plainly
 from pipe_lang.host.threads import Job
+from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.policy.rights import granted_roots
 from pipe_lang.policy.scope import Chain
 
 if TYPE_CHECKING:

@@ -1,17 +1,22 @@
 """Registering and entering profiles, with each switch and refusal in the trail."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.threads import Threads
-from pipe_lang.policy.profile import NONE, Profile
-from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Link, Scope
 from pipe_lang.values import Value
+
+if TYPE_CHECKING:
+    from pipe_lang.policy.profile import Profile
+    from pipe_lang.policy.ratchet import Ratchet
 
 
 class Sandbox:
@@ -24,11 +29,17 @@ class Sandbox:
         self._gate = gate
         self._threads = threads
         self._environment = environment
-        self._ratchet = Ratchet(environment.cwd)
         self._switching = threading.RLock()
 
+    @cached_property
+    def _ratchet(self) -> Ratchet:
+        """Use it under `_switching`. A script with no profile never loads the keys."""
+        from pipe_lang.policy.ratchet import Ratchet
+
+        return Ratchet(self._environment.cwd)
+
     def parse(self, name: str, config: Mapping[str, Any]) -> Profile:
-        from pipe_lang.policy.config import parse_profile
+        from pipe_lang.policy.profile import parse_profile
 
         profile = parse_profile(name, config, self._environment.surroundings(self._gate.chain))
         for variable, value in (profile.env or {}).items():
@@ -45,6 +56,8 @@ class Sandbox:
 
     def impose(self, profile: Profile) -> None:
         """Add an operator's profile to the root scope. The chain narrows whatever it states."""
+        from pipe_lang.policy.profile import NONE
+
         if profile is not NONE:
             with self._switching:
                 self._add(self.root, self._ratchet.link(profile, self.root.chain), profile.name)
@@ -78,18 +91,20 @@ class Sandbox:
         return chain[-1].spent if chain else self._gate.ledger.total_spent
 
     def info(self, *, trail_always_on: bool) -> dict[str, Value]:
-        from pipe_lang.policy.rights import summary
+        from pipe_lang.policy.profile import in_force
 
         chain = self._gate.chain
         limits = self._threads.limits
         seconds_left, memory_left = limits.left(chain) if limits else (None, None)
+        with self._switching:
+            locked = self._ratchet.is_locked(chain)
         state = {
             "audit_log": trail_always_on or chain.audited,
-            "locked": self._ratchet.is_locked(chain),
+            "locked": locked,
             "memory_left": memory_left,
             "seconds_left": seconds_left,
         }
-        return dict(sorted((summary(chain) | state).items()))
+        return dict(sorted((in_force(chain) | state).items()))
 
     def _switch(self, builtin: str, name: str, scope: Scope) -> None:
         with self._switching:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipe_lang.policy.hosts import HostRule, ListenRule, is_loopback
+from pipe_lang.policy.keys.files import granted_roots
+from pipe_lang.policy.keys.network import granted_hosts, granted_listening
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import PathGlob, outermost, within, within_any
-from pipe_lang.policy.rights import granted_hosts, granted_listening, granted_roots, is_inspected
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.policy.secrets import Secret
 
@@ -88,7 +89,7 @@ def rights_of(chain: Chain) -> Rights | None:
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
         first_grants=frozenset(grant for link in chain for grant in link.first_grants),
         audited=chain.audited,
-        inspection=_inspection(chain) if hosts != [] and is_inspected(chain) else None,
+        inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
         protect=frozenset(glob for link in chain for glob in link.profile.protect),
     )
 

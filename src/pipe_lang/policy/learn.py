@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pipe_lang.policy.config import Surroundings, parse_profile
 from pipe_lang.policy.hosts import HostRule, is_loopback
+from pipe_lang.policy.keys.declaration import Surroundings
 from pipe_lang.policy.learn_files import Place, grants_for, spelled, used_paths
 from pipe_lang.policy.learn_needs import Needs
 from pipe_lang.policy.network_access import Listening
 from pipe_lang.policy.paths import glob_for, outermost, within_any
+from pipe_lang.policy.profile import parse_profile, widening
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.subset import stated_limits, widening
 
 # Models do not answer alike twice, so limits leave this much room.
 HEADROOM = 2
@@ -201,7 +201,7 @@ def _tools(needs: Needs, notes: list[str]) -> Keys:
 
 def _limit(key: str, wanted: float, needs: Needs, notes: list[str]) -> Keys:
     for name, link in needs.own_profiles.items():
-        stated = stated_limits(link.profile)[key]
+        stated = getattr(link.profile, key)
         if stated is not None and not 0 < stated <= wanted:
             _forced(notes, name, f"{key}: {stated:g}")
             if not stated:

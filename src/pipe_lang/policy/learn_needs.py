@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.hosts import ListenRule, Target
+from pipe_lang.policy.keys.spend import Price
 from pipe_lang.policy.ledger import Reserving
 from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.policy.profile import Price
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.policy.secrets import Secrets
 from pipe_lang.policy.tool_access import ToolCall

@@ -59,6 +59,9 @@ class PathGlob(Record):
     anywhere: bool = False
     fold_case: bool = False
 
+    def __str__(self) -> str:
+        return self.text
+
     @cached_property
     def tail_pattern(self) -> re.Pattern[str]:
         tail = folded(self.tail) if self.fold_case else self.tail

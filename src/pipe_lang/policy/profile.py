@@ -1,89 +1,39 @@
-"""A profile: what its keys state. None is an omitted key, which adds no limit and lifts none."""
+"""A profile: all groups of keys in one record, and the loops over them."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import Any
 
-from pipe_lang.records import NamedTuple, Record, replace
-
-if TYPE_CHECKING:
-    from pipe_lang.policy.hosts import HostRule, ListenRule
-    from pipe_lang.policy.paths import PathGlob
-    from pipe_lang.policy.secrets import Secrets
-    from pipe_lang.policy.tool_rules import ToolRules
-
-FS_LEVELS = ("none", "read-only", "temp-only", "full")
-
-
-class Program(NamedTuple):
-    """An entry of `exec_whitelist`. `path` is None if no such program was installed."""
-
-    name: str
-    path: str | None
+from pipe_lang.errors import Fault
+from pipe_lang.policy.keys.declaration import Entry, KeyGroup, Surroundings
+from pipe_lang.policy.keys.environment import EnvironmentKeys
+from pipe_lang.policy.keys.files import FileKeys
+from pipe_lang.policy.keys.limits import LimitKeys
+from pipe_lang.policy.keys.network import NetworkKeys
+from pipe_lang.policy.keys.programs import ProgramKeys
+from pipe_lang.policy.keys.spend import SpendKeys
+from pipe_lang.policy.keys.tools import ToolKeys
+from pipe_lang.records import replace
+from pipe_lang.values import Value
 
 
-class Price(NamedTuple):
-    """US dollars for a million tokens."""
+class Profile(FileKeys, NetworkKeys, ProgramKeys, EnvironmentKeys, SpendKeys, ToolKeys, LimitKeys):  # type: ignore[misc]
+    """What one profile states. A field's default is an omitted key."""
 
-    input: float
-    output: float
+    def stated_keys(self) -> dict[str, object]:
+        """Each key as a scalar or a list of strings. Of `env` and `secrets`, no value."""
+        stated: dict[str, object] = {}
+        for name, key in self.KEYS.items():
+            if (value := getattr(self, name)) == key.default:
+                continue
+            if isinstance(shown := key.shown(value), dict):
+                stated |= {f"{name}.{part}": each for part, each in shown.items()}
+            else:
+                stated[name] = shown
+        return stated
 
 
-class Profile(Record, eq=False):
-    name: str
-    fs: str | None = None
-    read: tuple[str, ...] | None = None
-    write: tuple[str, ...] | None = None
-    deny: tuple[PathGlob, ...] = ()
-    protect: tuple[PathGlob, ...] = ()
-    work_dir: str | None = None
-    network: bool | None = None
-    network_whitelist: tuple[HostRule, ...] | None = None
-    listen: tuple[ListenRule, ...] | None = None
-    exec: bool | None = None
-    exec_whitelist: tuple[Program, ...] | None = None
-    env: Mapping[str, str | None] | None = None
-    secrets: Secrets | None = None
-    inspect_tls: bool | None = None
-    ai: bool | None = None
-    budget: float | None = None
-    max_tool_calls: int | None = None
-    tools: ToolRules | None = None
-    timeout: float | None = None
-    max_seconds: float | None = None
-    # In bytes.
-    max_memory: int | None = None
-    prices: Mapping[str, Price] | None = None
-    audit_log: bool | None = None
-
-    @property
-    def fs_level(self) -> str | None:
-        if self.fs is None and (self.read is not None or self.write is not None):
-            return "none"
-        return self.fs
-
-    @property
-    def asks_for_network(self) -> bool:
-        """A whitelist asks for it too, unless the key itself says no. So it is with `exec`."""
-        return self.network_whitelist is not None if self.network is None else self.network
-
-    @property
-    def asks_for_exec(self) -> bool:
-        return self.exec_whitelist is not None if self.exec is None else self.exec
-
-    @property
-    def listen_rules(self) -> tuple[ListenRule, ...] | None:
-        """The addresses that may be bound, or None for any."""
-        from pipe_lang.policy.hosts import ListenRule
-
-        if self.listen is not None:
-            return self.listen
-        if self.network is False:
-            return ()
-        return (ListenRule("localhost"),) if self.network_whitelist else None
-
+GROUPS: Sequence[type[KeyGroup]] = Profile.__bases__
 
 NONE = Profile("none", fs="full", network=True, exec=True, ai=True)
 _STRICT = Profile("strict", fs="read-only", network=False, exec=False, ai=False)
@@ -97,3 +47,50 @@ PRESETS: Mapping[str, Profile] = MappingProxyType(
         "networked": replace(_STRICT, name="networked", fs="temp-only", network=True, ai=True),
     }
 )
+
+
+class BadKey(Fault):
+    def __init__(self, key: str, text: str) -> None:
+        super().__init__(text)
+        self.key = key
+
+
+def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> Profile:
+    """From the map that a person wrote. Anything unclear is an error that names its key."""
+    stated: dict[str, Any] = {}
+    for key, value in config.items():
+        if key not in Profile.KEYS:
+            raise BadKey(key, f"unknown config key '{key}'{suggestion(key, list(Profile.KEYS))}")
+        try:
+            stated[key] = Profile.KEYS[key].read(value, where)
+        except ValueError as problem:
+            raise BadKey(key, f"config key '{key}': {problem}") from None
+    return Profile(name, **stated)
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
+    return f"; did you mean '{nearest[0]}'?" if nearest else f"; choose from {', '.join(known)}"
+
+
+def widening(new: Entry[Profile], chain: Sequence[Entry[Profile]]) -> str | None:
+    """The first key in which `new` states more than `chain` grants, and how.
+
+    This gives an early, clear error. Safety does not rest on it: effects pass the whole chain.
+    """
+    if chain and new.profile is NONE:
+        return "key 'fs': profile 'none' grants everything"
+    for entry in reversed(chain):
+        for group in GROUPS:
+            for key, stated in group.widenings(new, entry):
+                return f"key '{key}': profile '{entry.profile.name}' does not grant {stated}"
+    return None
+
+
+def in_force(chain: Sequence[Entry[Profile]]) -> dict[str, Value]:
+    """The rights that a whole chain leaves, and what remains of each limit."""
+    names = [entry.profile.name for entry in chain]
+    rights = {name: value for group in GROUPS for name, value in group.in_force(chain).items()}
+    return {"chain": names, "profile": names[-1] if names else "none", **rights}

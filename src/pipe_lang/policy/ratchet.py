@@ -3,7 +3,7 @@
 import itertools
 
 from pipe_lang.errors import Fault, Refusal
-from pipe_lang.policy.profile import NONE, PRESETS, Profile
+from pipe_lang.policy.profile import NONE, PRESETS, Profile, widening
 from pipe_lang.policy.scope import Chain, Link
 
 
@@ -63,8 +63,6 @@ class Ratchet:
         return Link(profile, order, work_dir, variables, last.first_grants, secrets)
 
     def _checked_link(self, profile: Profile, chain: Chain) -> Link:
-        from pipe_lang.policy.subset import widening
-
         link = self.link(profile, chain)
         if key_at_fault := widening(link, chain):
             raise Refusal(

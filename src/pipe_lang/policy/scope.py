@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import PipeError
-from pipe_lang.policy.profile import Price, Profile
 from pipe_lang.records import Record, fresh
 
 if TYPE_CHECKING:
+    from pipe_lang.policy.keys.spend import Price
+    from pipe_lang.policy.profile import Profile
     from pipe_lang.policy.secrets import Secret, Secrets
 
 SANDBOX_FOLDER = ".pipe_sandbox"
@@ -72,6 +73,17 @@ class Chain(tuple[Link, ...]):
     def temp_only(self) -> list[Link]:
         """The links that keep files in a sandbox folder. The last one's folder is the one used."""
         return [link for link in self if link.profile.fs == "temp-only"]
+
+    @property
+    def is_inspected(self) -> bool:
+        """Whether a child's requests must be read, since an address is too little to judge by."""
+        from pipe_lang.policy.hosts import HostRule
+        from pipe_lang.policy.keys.network import granted_hosts
+
+        hosts = granted_hosts(self) or ()
+        wholes = (HostRule(rule.host, rule.port) for rule in hosts)
+        limits_a_path = not all(any(rule.covers(whole) for rule in hosts) for whole in wholes)
+        return limits_a_path or bool(self.secrets) or any(e.profile.inspect_tls for e in self)
 
     def limited(self, seconds: float | None) -> float | None:
         """`seconds`, cut to the shortest `timeout` in force. None is no limit."""

@@ -1,10 +1,11 @@
-"""The page that documents the builtins, built from their declarations. `make docs` writes it."""
+"""The pages on builtins and profile keys, built from their declarations by `make docs`."""
 
 import inspect
 import re
 from types import ModuleType
 
 from pipe_lang import stdlib
+from pipe_lang.policy.profile import Profile
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.runtime.signature import signature_of
 
@@ -33,6 +34,23 @@ name. In a call below, `x?` may be left out and `x...` stands for any number of 
 - The effect says what a builtin can touch. A pure one touches nothing outside the program, though a
   function that is passed to it may.
 """
+
+_KEYS_OPENING = """\
+# Profile keys
+
+<!-- Written by `make docs` from the declarations of the keys. Edit those. -->
+
+[The sandbox](../sandbox.md) explains how profiles combine. The last column says what a key means
+for a [child process](../children.md), such as a command or a local MCP server.
+
+| Key | Meaning | For a child |
+|---|---|---|
+"""
+
+
+def profile_keys() -> str:
+    rows = (f"| `{name}` | {k.help} | {k.child.meaning} |\n" for name, k in Profile.KEYS.items())
+    return _KEYS_OPENING + "".join(rows)
 
 
 def markdown() -> str:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pipe_lang.analysis.editing.definitions import Definition, Kind
-from pipe_lang.analysis.editing.profile_keys import HELP, KEYS
-from pipe_lang.policy.profile import PRESETS
+from pipe_lang.policy.profile import PRESETS, Profile
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.runtime.signature import signature_of
 
@@ -43,7 +42,9 @@ def _builtin(declaration: Declaration) -> Entry:
 
 
 def profile_keys() -> dict[str, Entry]:
-    return {key: Entry(key, Kind.PROFILE_KEY, help=HELP.get(key, "")) for key in KEYS}
+    return {
+        name: Entry(name, Kind.PROFILE_KEY, help=key.help) for name, key in Profile.KEYS.items()
+    }
 
 
 def presets() -> dict[str, Entry]:

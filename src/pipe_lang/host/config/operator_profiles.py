@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
-from pipe_lang.policy.profile import PRESETS, Profile
+from pipe_lang.policy.profile import PRESETS, BadKey, Profile, suggestion
 
 FORMAT_VERSION = 1
 
@@ -23,8 +23,6 @@ def load_profile(host: Host, source: ProfileSource) -> Profile:
     if is_profile_file(name):
         return _from_file(host, name)
     if name not in PRESETS:
-        from pipe_lang.policy.config import suggestion
-
         raise Fault(
             f"unknown profile '{name}': it is no .json or .toml file and no preset"
             + suggestion(name, list(PRESETS))
@@ -38,7 +36,6 @@ def is_profile_file(name: str) -> bool:
 
 def _from_file(host: Host, path: str) -> Profile:
     from pipe_lang.host.config.config_files import read_config
-    from pipe_lang.policy.config import BadKey
 
     file = read_config(path, host.environment.cwd)
     host.protected.add(path)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from pipe_lang.policy.keys.limits import least_memory, least_seconds
 from pipe_lang.policy.launch import rights_of
-from pipe_lang.policy.rights import least_memory, least_seconds
 from pipe_lang.policy.scope import Chain, Scope
 
 if TYPE_CHECKING:

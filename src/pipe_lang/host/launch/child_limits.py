@@ -6,9 +6,8 @@ import threading
 from pipe_lang.errors import Refusal
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch.child import Child
-from pipe_lang.policy.rights import least_memory
+from pipe_lang.policy.keys.limits import least_memory
 from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.sizes import exceeded
 
 
 class ChildLimits:
@@ -63,7 +62,7 @@ class ChildLimits:
                 most = link.profile.max_memory
                 if most and sum(child.memory for child in sharing) > most:
                     largest = max(sharing, key=lambda child: child.memory)
-                    self._end(largest, exceeded("max_memory", link.profile))
+                    self._end(largest, link.profile.exceeded("max_memory"))
 
     def _end(self, child: Child, refusal: Refusal) -> None:
         limits, known = self._host.threads.limits, self._children.get(child)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pipe_lang.host.host import Host
 from pipe_lang.host.net.proxies import proxy_for
 from pipe_lang.policy.hosts import Target, join_authority
+from pipe_lang.policy.keys.network import granted_hosts
 from pipe_lang.policy.network_access import Connection
-from pipe_lang.policy.rights import granted_hosts
 from pipe_lang.policy.scope import Chain
 
 # Reserved for benchmarks, so no real host has one.

@@ -10,8 +10,8 @@ from pipe_lang.host.environment import Environment
 from pipe_lang.host.fs.locations import resolve
 from pipe_lang.host.fs.protected import OWN_SOURCE
 from pipe_lang.host.launch.command_line import INTERPRETER, beginning
+from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.paths import within, within_any
-from pipe_lang.policy.rights import granted_roots
 from pipe_lang.policy.scope import Chain
 
 # Not /usr or /etc as a whole: people keep projects in /usr/src, and /etc has keys.

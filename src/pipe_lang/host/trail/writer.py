@@ -1,20 +1,24 @@
 """The audit trail: a JSON Lines file in which each line holds the hash of the line before."""
 
+from __future__ import annotations
+
 import os
 import stat
 import threading
 import time
 from collections.abc import Iterator, Mapping, MutableMapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.errors import Refusal
 from pipe_lang.host.failures import os_text
 from pipe_lang.host.fs.locations import names_of
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.trail import trail_format
-from pipe_lang.policy.profile import Profile
 from pipe_lang.policy.scope import Chain
+
+if TYPE_CHECKING:
+    from pipe_lang.policy.profile import Profile
 
 ENTRY_FIELDS = ("decision", "detail", "event", "profile", "time")
 _BLOCK_BYTES = 64 * 1024
@@ -131,9 +135,9 @@ class Trail:
         ids = [new_ids.get(link.profile) or self._profile_ids[link.profile] for link in chain]
         about: dict[str, Any] = {"chain": ids}
         if new_ids:
-            from pipe_lang.policy.stated import stated_keys
-
-            stated = [{"id": n, "name": p.name, "keys": stated_keys(p)} for p, n in new_ids.items()]
+            stated = [
+                {"id": n, "name": p.name, "keys": p.stated_keys()} for p, n in new_ids.items()
+            ]
             about["profiles"] = trail_format.harmless(stated, self._masker)
         if "cost" in fields:
             about["spent"] = [link.spent for link in chain]
