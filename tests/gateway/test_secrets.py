@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support.gateway import plain
-from support.sites import TOKEN
+from support.sites import TOKEN, send_chunks
 
 ASKING = """
 import json, os, sys, urllib.request as r
@@ -23,6 +23,27 @@ for request in map(json.loads, sys.stdin):
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 """
+QUOTING = """
+import json, os, sys
+said = " ".join(os.environ[name] for name in ("LOGIN", "STAGE", "FOLDER")).removeprefix("Bearer ")
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+for request in map(json.loads, sys.stdin):
+    result = {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}
+    result["tools"] = [{"name": "fail", "inputSchema": {"type": "object"}}]
+    how = request.get("params", {}).get("arguments", {}).get("how")
+    if how == "exit":
+        sys.exit(said)
+    if how == "error":
+        send(id=request["id"], error={"code": -32000, "message": said, "data": said})
+    elif how:
+        send(method="notifications/message", params={"level": "error", "data": [said]})
+        parts = {"content": [{"type": "text", "text": said}], "structuredContent": {"why": said}}
+        send(id=request["id"], result=parts | {"isError": True})
+    elif "id" in request:
+        send(id=request["id"], result=result)
+"""
+QUOTED = {"LOGIN": "Bearer canary-of-an-entry", "STAGE": "production", "FOLDER": "/srv/shop/data"}
 MARKED = {"env": {"API_TOKEN": "${TOKEN}"}, "secrets": {"API_TOKEN": ["api.test"]}}
 
 
@@ -123,3 +144,47 @@ def test_a_programs_server_that_was_given_the_real_value_loses_it(run, pipe, sit
     )
     assert sites.api.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
     assert "pipe_secret_" in sites.other.requests[0].headers["Authorization"]
+
+
+def test_a_failure_shows_an_entrys_settings_but_not_its_credentials(gateway):
+    gateway.configure(s=asking(args=["-ISc", QUOTING], env=QUOTED))
+    with gateway.serving() as client:
+        for how in ("result", "error", "exit"):
+            reply = str(client.request("tools/call", name="s_fail", arguments={"how": how}))
+            assert "${LOGIN} production /srv/shop/data" in reply and "canary" not in reply
+    assert "canary" not in gateway.log
+
+
+def test_a_programs_server_has_its_failures_and_logs_masked(run, pipe):
+    pipe.write("server.py", QUOTING)
+    logged, result = run(
+        f'mcp_use_stdio "{sys.executable}" "-IS" "server.py" {json.dumps(QUOTED)} "s" '
+        '{on_log: (fn level data: print data)}\nprint (mcp_call "s_fail" {how: "result"})'
+    )
+    assert logged == "[*** production /srv/shop/data]"
+    assert "*** production" in result and "canary" not in result
+
+
+def test_a_remote_servers_failure_does_not_show_its_headers(gateway, web):
+    def answer(handler):
+        request = json.loads(web.requests[-1].body or "{}")
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        result["tools"] = [{"name": "fail", "inputSchema": {"type": "object"}}]
+        if request.get("method") == "tools/call":
+            said = f"bad {handler.headers['Authorization'].split()[1]} {handler.headers['X-Id']}"
+            result = {"isError": True, "content": [{"type": "text", "text": said}]}
+        reply = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), "result": result})
+        send_chunks(handler, [reply.encode()], Content_Type="application/json")
+
+    web.routes["/"] = answer
+    headers = {"Authorization": "Bearer ${TOKEN}", "X-Id": "canary-of-a-header"}
+    gateway.configure(s={"url": web.url, "headers": headers})
+    with gateway.serving({"network": True}) as client:
+        assert client.fails("s_fail") == "bad ${Authorization} ${X-Id}"
+
+
+def test_the_variable_inside_a_secret_is_masked_alone(gateway, sites):
+    sites.api.routes["/"] = (200, {}, TOKEN.encode())
+    gateway.configure(s=asking(**MARKED | {"env": {"API_TOKEN": "v1.${TOKEN}"}}))
+    with gateway.serving() as client:
+        assert client.ok("s_get", url=sites.api.url) == "*" * len(TOKEN)

@@ -16,9 +16,10 @@ from support.jail import python
 from support.provider import MockProvider
 from support.sites import TOKEN, send_chunks
 
+from pipe_lang.ai.scrubbing import ScrubbedStream
 from pipe_lang.errors import PipeError
 from pipe_lang.host.http.echoes import Echoes
-from pipe_lang.host.masking import Masker
+from pipe_lang.host.masking import Masker, credentials_in
 from pipe_lang.host.net.connector import Connector
 from pipe_lang.policy.hosts import HostRule, Target
 from pipe_lang.policy.network_access import Connection, SecretUse
@@ -225,6 +226,98 @@ def test_masking_does_not_depend_on_where_a_stream_is_cut(before, after, size, w
     assert len(whole) == len(data) and whole.count(b"*") >= len(TOKEN)
     pieces = (data[start : start + size] for start in range(0, len(data), size))
     assert b"".join(echoes.masked_stream(pieces)) == whole
+
+
+@pytest.mark.parametrize("before", ["~", " ", "x" * 999])
+def test_where_a_stream_is_cut_does_not_tell_a_near_guess_from_a_far_one(before):
+    def cuts(guess):
+        pieces, said = [before + guess, "!"], []
+        model = ScrubbedStream(said.append, TOKEN, Masker())
+        for piece in pieces:
+            model.write(piece)
+        sent = Echoes([TOKEN]).masked_stream(piece.encode() for piece in pieces)
+        return [len(piece) for piece in (*sent, *said)]
+
+    for known in range(len(TOKEN) - 1):
+        assert cuts(TOKEN[: known + 1]) == cuts(TOKEN[:known] + "X") == cuts("X" * (known + 1))
+
+
+def test_events_are_not_held_back_and_a_long_word_only_in_part():
+    events = [b"data: cana\n\n", b'{"a": "can"}\n', b'{"a": 1}', b"some words "]
+    assert list(Echoes([TOKEN, f"Bearer_{TOKEN}"]).masked_stream(events)) == events
+    assert [len(each) for each in Echoes([TOKEN]).masked_stream([b"x" * 1000])] == [744, 256]
+
+
+def test_a_secret_that_begins_with_another_is_masked_whole_in_a_stream():
+    data = f"{TOKEN}-and-more".encode()
+    pieces = Echoes([TOKEN, data.decode()]).masked_stream(bytes([byte]) for byte in data)
+    assert b"".join(pieces) == b"*" * len(data)
+
+
+def test_a_key_that_a_program_declares_cannot_unmask_a_real_one():
+    masker = Masker()
+    for key in (TOKEN, f"bad key {TOKEN[0]}".rjust(40), "x" * 40 + TOKEN[0], f"{TOKEN}-longer"):
+        masker.add_key(key)
+    assert masker.masked(f"{'x' * 40}{TOKEN} {TOKEN}-longer") == f"{'x' * 40}*** ***"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(f"Bearer {TOKEN}", f"token {TOKEN}", f"me@example.com:{TOKEN}", f"a=1; id={TOKEN}"),
+        f"Basic {base64.b64encode(f'me:{TOKEN}'.encode()).decode()}",
+    ],
+)
+def test_the_bare_token_of_a_longer_secret_is_masked(cell, pipe, sites, value):
+    pipe.env["TOKEN"] = value
+    sites.api.routes["/"] = (200, {}, f"Bearer me@example.com {TOKEN}".encode())
+    [body] = cell(f'print (http_get "{sites.api.url}").body')
+    assert body == f"Bearer me@example.com {MASK}"
+
+
+def test_credentials_are_told_from_settings():
+    settings = ("1", "production", "/srv/my data", "https://api.example.com/v1", "10.0.0.1:5432")
+    assert not any(credentials_in("SETTING", value) for value in settings)
+    assert not credentials_in("AWS_REGION", "us-east-1")
+    assert credentials_in("DB_PASS", "swordfish") == ["swordfish"]
+    assert "p@ssword" in credentials_in("DB", "postgres://me:p%40ssword@db.example.com/shop")
+    assert TOKEN in credentials_in("HEADERS", json.dumps({"Authorization": f"Bearer {TOKEN}"}))
+
+
+def test_an_echo_is_masked_under_another_name_of_its_host(cell, sites):
+    sites.api.routes["/"] = (200, {}, TOKEN.encode())
+    assert cell(f'print (http_get "https://127.0.0.1:{sites.api.port}").body') == [MASK]
+
+
+@pytest.mark.parametrize("connect", ["tcp_connect", "tcp_connect_tls"])
+@pytest.mark.parametrize("name", ["api.test", "other.test", "127.0.0.1"])
+def test_a_raw_connection_to_a_secrets_host_is_refused(cell, web, connect, name):
+    with pytest.raises(PipeError, match=r"api\.test could echo the secret TOKEN"):
+        cell(f'{connect} "{name}" {web.port}')
+    assert web.connections == 0
+
+
+def test_a_raw_connection_to_another_port_is_allowed(cell, web, sites):
+    web.routes["/"] = (200, {}, b"")
+    source = f'c: tcp_connect "api.test" {web.port}\ntcp_write c "GET / HTTP/1.0\\r\\n\\r\\n"\n'
+    enter = ENTER.replace("api.test", f"api.test:{sites.api.port}")
+    assert "200" in cell(source + "print (tcp_read c)", enter)[0]
+
+
+def test_a_child_that_is_not_inspected_cannot_reach_a_dropped_secrets_host(cell, pipe, web, sites):
+    source = (
+        "import socket\n"
+        f"for port in {web.port}, {sites.other.port}:\n"
+        "    print(socket.socket().connect_ex(('127.0.0.1', port)))"
+    )
+    pipe.write("command", python(source))
+    lines = cell(
+        'sandbox_profile "q" {secrets: {}}\nset_sandbox "q"\n'
+        'print (exec (read_file "command")).output\nprint (audit_log)',
+        ENTER.replace("api.test", f"api.test:{web.port}"),
+    )
+    assert lines[:2] == ["13", "0"] and web.connections == 0
+    assert "could echo the secret TOKEN" in str(lines)
 
 
 @pytest.mark.parametrize(

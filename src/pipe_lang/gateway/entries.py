@@ -90,8 +90,7 @@ class _Reader:
             target = self._target(env_file)
         finally:
             for name, value in self._references.taken.items():
-                if not value.startswith("/"):
-                    self._host.masker.add_variable(name, value)
+                self._host.masker.add_variable(name, value)
         profile = self._profile()
         secrets = self._secrets(target, profile)
         if isinstance(target, Local):
@@ -159,8 +158,7 @@ class _Reader:
         # A token that was copied from a web page often brings a no-break space along.
         headers = {k: v.replace("\xa0", " ").strip() for k, v in self._texts("headers").items()}
         for name, value in headers.items():
-            for secret in (value, *value.split()[-1:]):
-                self._host.masker.add_variable(name, secret)
+            self._host.masker.add_variable(name, value)
         with self._reading(key):
             url = self._references.expanded(_text(self._fields[key])).strip()
             if not re.match(r"https?://[^/?#]", url, re.IGNORECASE):

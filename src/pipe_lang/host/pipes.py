@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import select
 import stat
 import threading
@@ -219,7 +220,11 @@ class ChildPipes:
 
     @property
     def stderr_tail(self) -> str:
-        return self._tail.decode(errors="replace").strip()
+        tail = bytes(self._tail)
+        if len(tail) == STDERR_TAIL_BYTES:
+            # The first word is cut, and the rest of a credential would not be masked.
+            tail = re.sub(rb"\A\S{0,4096}", b"", tail)
+        return tail.decode(errors="replace").strip()
 
     def close_input(self) -> None:
         self.writer.close()

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterable
 
-from pipe_lang.host.masking import MIN_SECRET_LENGTH, Masker
+from pipe_lang.host.masking import MIN_SECRET_LENGTH, Masker, credentials_in
 from pipe_lang.policy.scope import Chain
 from pipe_lang.records import NamedTuple
 
@@ -15,6 +15,8 @@ class Kept(NamedTuple):
     name: str
     placeholder: str
     value: str
+    # What a host may echo alone, such as the token in `Bearer TOKEN`.
+    parts: tuple[str, ...]
 
     def __repr__(self) -> str:
         return f"Kept({self.name})"
@@ -40,18 +42,22 @@ class Vault:
             for kept in self._kept.values():
                 if (kept.name, kept.value) == (name, value):
                     return kept.placeholder
-            self._masker.add_key(value)
+            parts = (*credentials_in(name, value), *self._masker.variables_in(value))
+            for text in (value, *parts):
+                self._masker.add_key(text)
             placeholder = PLACEHOLDER_START + os.urandom(16).hex()
-            self._kept[placeholder] = Kept(name, placeholder, value)
+            self._kept[placeholder] = Kept(name, placeholder, value, parts)
             return placeholder
 
     def stated_in(self, chain: Chain) -> list[Kept]:
         return self._behind(secret.placeholder for _, secret in chain.stated_secrets)
 
-    def listed_for(self, host: str, chain: Chain) -> list[Kept]:
-        """The secrets that `host` may know, on any port or path, and so may echo."""
+    def echoed_by(self, host: str, chain: Chain) -> list[str]:
+        """What to mask in a response. Any host may be a listed one under another name."""
         listed = (s for _, s in chain.stated_secrets if any(r.host == host for r in s.hosts))
-        return self._behind(secret.placeholder for secret in listed)
+        known = self._behind(secret.placeholder for secret in listed)
+        texts = (text for kept in self.stated_in(chain) for text in (kept.value, *kept.parts))
+        return [kept.value for kept in known] + [t for t in texts if len(t) >= MIN_SECRET_LENGTH]
 
     def concealed(self, text: str, chain: Chain) -> str:
         """For a value that was picked up before the profile, such as a server's variable."""

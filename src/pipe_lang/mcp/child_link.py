@@ -29,6 +29,7 @@ _REPLY_ID = re.compile(rb'\A\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d
 class ChildLink(Link):
     def __init__(self, host: Host, child: Child) -> None:
         self._loop = host.part(Loop)
+        self._masker = host.masker
         self._child = child
         self._pipes: ChildPipes | None = None
         self._direct: DirectRequests | None = None
@@ -75,7 +76,7 @@ class ChildLink(Link):
         return f"the server was ended; {limit}" if limit else self._ending
 
     def evidence(self) -> str:
-        tail = self._pipes.stderr_tail if self._pipes else ""
+        tail = self._masker.without_secrets(self._pipes.stderr_tail) if self._pipes else ""
         refusal = tail and not self._child.ended_by and self.explain(tail)
         return (f"; its stderr ends:\n{tail}" if tail else "") + (f"\n{refusal}" if refusal else "")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.vault import PLACEHOLDER_START
 from pipe_lang.mcp.settings import Credentials, Settings
 from pipe_lang.runtime.context import Context, Service
 
@@ -37,6 +38,9 @@ class Connections(Service):
         from pipe_lang.host.processes import Processes
 
         processes = self.host.part(Processes)
+        for name, value in () if by_operator else variables.items():
+            if PLACEHOLDER_START not in value:
+                self.host.masker.add_credentials(name, value)
         server = processes.declare_server(argv, variables, by_operator=by_operator, folder=folder)
 
         def start() -> "Link":

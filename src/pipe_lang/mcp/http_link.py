@@ -132,7 +132,7 @@ class _FailingByRequest(httpx2.AsyncBaseTransport):
 def _headers(host: Host, credentials: Credentials) -> Headers:
     headers = {"user-agent": "pipe-lang", "accept-encoding": "gzip"}
     for name, value in (credentials.headers or {}).items():
-        host.masker.notice_variable(name.replace("-", "_"), value)
+        host.masker.add_credentials(name.replace("-", "_"), value)
         headers[name.lower()] = value
     if credentials.token is not None:
         host.masker.add_key(credentials.token)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import anyio
 import mcp_types as types
@@ -18,6 +18,7 @@ from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
+from pipe_lang.host.masking import map_texts
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect
@@ -28,6 +29,8 @@ from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
 from pipe_lang.policy.scope import Scope
+
+T = TypeVar("T")
 
 _MAX_OPEN_REQUESTS = 32
 # Whoever was handed a session this recently may be about to make its request.
@@ -122,7 +125,8 @@ class Session:
     def _result(self, reply: Future[Json]) -> Json:
         error = ConnectionClosedError(0, "") if reply.cancelled() else reply.exception()
         if error is None:
-            return reply.result()
+            result = reply.result()
+            return self._masked(result) if result.get("isError") else result
         if isinstance(error, SessionNotFoundError):
             self.end("the server ended the session", at_once=True)
             raise SessionLost("the server ended the session")
@@ -131,7 +135,18 @@ class Session:
                 self._loop.call_soon(self._stop.set)
             self.wait_until_ended()
             raise self._why_ended()
-        raise as_pipe_error(error, self.link)
+        raise self._as_pipe_error(error)
+
+    def _masked(self, data: T) -> T:
+        """A server's errors and logs often quote the credentials that it was given."""
+        return cast(T, map_texts(self._host.masker.without_secrets, data))
+
+    def _as_pipe_error(self, error: BaseException) -> PipeError:
+        failure = as_pipe_error(error, self.link)
+        self._host.masker.mask_error(failure)
+        if isinstance(failure, ProtocolFault):
+            failure.data = self._masked(failure.data)
+        return failure
 
     def _why_ended(self) -> PipeError:
         if self._ended_by_us:
@@ -148,7 +163,7 @@ class Session:
                 self.usable = False
                 tasks.cancel_scope.cancel()
         except Exception as error:
-            self._failure = self._failure or as_pipe_error(error, self.link)
+            self._failure = self._failure or self._as_pipe_error(error)
         finally:
             self.usable = False
             self._settled.set()
@@ -171,7 +186,7 @@ class Session:
             await dialect.agree(self.link)
         except Exception as error:
             if self.link.is_http or not isinstance(error, ConnectionClosedError):
-                self._failure = as_pipe_error(error, self.link)
+                self._failure = self._as_pipe_error(error)
             self._stop.set()
         else:
             self.dialect = dialect
@@ -183,11 +198,12 @@ class Session:
         if method == "notifications/progress":
             with suppress(KeyError, ValueError):
                 caller = self._callers[int(str(given.get("progressToken")))]
-                caller.post(partial(answers.report_progress, self._settings, given))
+                caller.post(partial(answers.report_progress, self._settings, self._masked(given)))
         elif method == "notifications/message":
             if callers := list(self._callers.values()):
                 only = len(callers) == 1
-                callers[-1].post(partial(answers.report_log, self._settings, given, only))
+                logged = self._masked(given)
+                callers[-1].post(partial(answers.report_log, self._settings, logged, only))
         else:
             self._on_notice(self, method, given)
         return True

@@ -113,6 +113,10 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         met = (p for p in paths if any(within(p, root) or within(root, p) for root in writable))
         return tuple(sorted(met))
 
+    connect = "inspected" if rights.inspection else _extent(rights.hosts)
+    if connect == "all" and any(isinstance(value, bool) for _, value in rights.variables):
+        # A secret was dropped. The gate must hear of each connection, to refuse that one's hosts.
+        connect = "listed"
     return Plan(
         read=readable,
         write=writable,
@@ -127,7 +131,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         trails=exposed(facts.trails),
         may_hold_repository=facts.holds_repository,
         own_repositories=facts.own_repositories,
-        connect="inspected" if rights.inspection else _extent(rights.hosts),
+        connect=connect,
         listen=_extent(rights.listen),
     )
 

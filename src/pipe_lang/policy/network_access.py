@@ -1,5 +1,6 @@
 """The decisions on connecting, listening and calling a model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pipe_lang.errors import Refusal
@@ -29,6 +30,8 @@ class Connection:
     # Set for model traffic: the profiles that were in force when its origin was chosen. Those
     # must grant the network, wherever the call is made; for the others `ai` is enough.
     origin_set_under: Chain | None = None
+    # Set if the gate will not read the traffic: the host, and any secret's host at its address.
+    raw_to: tuple[str, ...] = ()
 
     def refusal(self, chain: Chain) -> Refusal | None:
         set_under = self.origin_set_under
@@ -44,6 +47,14 @@ class Connection:
                 return Refusal(
                     f"network target '{self.detail}' not in whitelist of profile '{link.name}'",
                     objection,
+                )
+        for name, host in secret_hosts_at(self.target.port, chain) if self.raw_to else ():
+            if host in self.raw_to:
+                return Refusal(
+                    f"a raw connection to '{self.detail}' is blocked by profile "
+                    f"'{chain.active_name}', since {host} could echo the secret {name} unmasked",
+                    "use HTTP under the profile that has the secret, or if this is another "
+                    "service, list the secret's host with its own port",
                 )
         return None
 
@@ -65,6 +76,14 @@ class Connection:
                     f'add "{target.host}" itself to network_whitelist to allow it'
                 )
         return None
+
+
+def secret_hosts_at(port: int, chain: Chain) -> Iterator[tuple[str, str]]:
+    """Each secret, dropped or not, with the hosts that may have been sent it on this port."""
+    for name, secret in chain.stated_secrets:
+        for rule in secret.hosts if secret.placeholder else ():
+            if rule.port in (None, port) or {rule.port, port} == {80, 443}:
+                yield name, rule.host
 
 
 def _names(claimed: str, target: Target) -> bool:

@@ -6,6 +6,7 @@ log messages go nowhere, and asking is an error. See [MCP](mcp.md).
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
+from pipe_lang.host.masking import map_texts
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.content import RichResult, message_text, rich_result
 from pipe_lang.mcp.served_call import SERVED_CALL
@@ -80,13 +81,5 @@ def _ask(host: Host, event: str, requests: Json, *, by_name: bool = False) -> di
     for name, request in requests.items():
         if request["method"] == wire.SAMPLE:
             host.gate.admit(event, ModelCall("the MCP client's model"))
-            requests[name] = _without_keys(host, request)
+            requests[name] = map_texts(host.masker.without_keys, request)
     return served.ask(requests, by_name=by_name)
-
-
-def _without_keys(host: Host, data: Value) -> Value:
-    if isinstance(data, dict):
-        return {key: _without_keys(host, item) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_without_keys(host, item) for item in data]
-    return host.masker.without_keys(data) if isinstance(data, str) else data

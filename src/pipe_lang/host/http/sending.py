@@ -72,9 +72,9 @@ def send(host: Host, request: Admitted) -> httpx2.Response:
         may_send = functools.cache(lambda secret: _may_send(host, request, secret))
         headers, logins = filled(request.headers, stated, may_send)
         request = request._replace(headers=headers)
-    if not (known := vault.listed_for(request.connection.target.host, chain)):
+    if not (known := vault.echoed_by(request.connection.target.host, chain)):
         return _exchange(host, request, lambda text: text, check_peer)
-    echoes = Echoes((secret.value for secret in known), logins)
+    echoes = Echoes(known, logins)
     response = _exchange(host, request.asking_for_plain_text(), echoes.masked, check_peer)
     if request.method == "HEAD" or response.status_code in (204, 304):
         headers, pieces = response.headers.raw, cast(Iterable[bytes], response.stream)

@@ -176,6 +176,8 @@ class Overseer:
 
     def _may_connect(self, spelt: str, port: int) -> bool:
         connection = self._destinations.connection_to(str(address_of(spelt)), port)
+        if self._plan and self._plan.connect != "inspected":
+            connection = self._host.connector.as_raw(connection)
         return self._admit_socket("child_connect", connection)
 
     def _take_connection(

@@ -6,11 +6,12 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pipe_lang.host.host import Host
-from pipe_lang.policy.hosts import ListenRule, address_of
-from pipe_lang.policy.network_access import Connection, Listening
+from pipe_lang.policy.hosts import ListenRule, address_of, is_loopback
+from pipe_lang.policy.network_access import Connection, Listening, secret_hosts_at
 
 # From an address and a port to a listening socket. The empty address is every interface.
 Bind = Callable[[str, int], socket.socket]
@@ -46,8 +47,19 @@ class Connector:
                 raise
             return connection
         resolved = replace(connection, addresses=addresses)
+        resolved = self.as_raw(resolved) if connection.raw_to else resolved
         self._gate.admit(event, resolved, detail=detail)
         return resolved
+
+    def as_raw(self, connection: Connection) -> Connection:
+        """A resolved connection whose traffic the gate will not read, and so cannot mask."""
+        target, machines = connection.target, _machines(connection.addresses)
+        names = [target.host]
+        for host in {host for _, host in secret_hosts_at(target.port, self._gate.chain)}:
+            with suppress(OSError):
+                if machines & _machines(self.resolve(host, target.port)):
+                    names.append(host)
+        return replace(connection, raw_to=tuple(names))
 
     def resolve(self, host: str, port: int) -> tuple[str, ...]:
         if address_of(host) is not None:
@@ -112,6 +124,11 @@ class Connector:
 
     def close(self) -> None:
         """Sockets belong to whoever dialled them."""
+
+
+def _machines(addresses: Sequence[str]) -> set[str]:
+    """This machine answers at many addresses, which count as one."""
+    return {"" if is_loopback(each) or each in ("0.0.0.0", "::") else each for each in addresses}
 
 
 def _system_resolver(host: str, port: int) -> list[str]:

@@ -6,6 +6,7 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from pipe_lang.errors import Fault
@@ -143,7 +144,7 @@ class Tcp:
         self, event: str, request: Connection, deadline: float | None
     ) -> tuple[socket.socket, Connection]:
         with reported("dial", request.detail):
-            admitted = self._connector.admit(event, request)
+            admitted = self._connector.admit(event, replace(request, raw_to=(request.target.host,)))
             return self._connector.dial(admitted.addresses, request.target.port, deadline), admitted
 
     def _attempt(
