@@ -1,6 +1,7 @@
 """The real values of secrets. They leave this process only in the headers of a request."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable
 
@@ -15,7 +16,7 @@ class Kept(NamedTuple):
     name: str
     placeholder: str
     value: str
-    # What a host may echo alone, such as the token in `Bearer TOKEN`.
+    # What is masked: the value, and its parts that a host may echo alone.
     parts: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -42,8 +43,11 @@ class Vault:
             for kept in self._kept.values():
                 if (kept.name, kept.value) == (name, value):
                     return kept.placeholder
-            parts = (*credentials_in(name, value), *self._masker.variables_in(value))
-            for text in (value, *parts):
+            # The scheme is public, and its space would make a stream hold back whole sentences.
+            bare = re.sub(r"(?i)\A(bearer|basic|token) +(?=\S{8})", "", value)
+            inner = (*credentials_in(name, value), *self._masker.variables_in(value))
+            parts = (bare, *(text for text in inner if text != value))
+            for text in parts:
                 self._masker.add_key(text)
             placeholder = PLACEHOLDER_START + os.urandom(16).hex()
             self._kept[placeholder] = Kept(name, placeholder, value, parts)
@@ -56,8 +60,12 @@ class Vault:
         """What to mask in a response. Any host may be a listed one under another name."""
         listed = (s for _, s in chain.stated_secrets if any(r.host == host for r in s.hosts))
         known = self._behind(secret.placeholder for secret in listed)
-        texts = (text for kept in self.stated_in(chain) for text in (kept.value, *kept.parts))
-        return [kept.value for kept in known] + [t for t in texts if len(t) >= MIN_SECRET_LENGTH]
+        return [
+            text
+            for kept in self.stated_in(chain)
+            for text in kept.parts
+            if kept in known or len(text) >= MIN_SECRET_LENGTH
+        ]
 
     def concealed(self, text: str, chain: Chain) -> str:
         """For a value that was picked up before the profile, such as a server's variable."""
