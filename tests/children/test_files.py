@@ -4,7 +4,7 @@ import tempfile
 import termios
 
 import pytest
-from support.jail import CANARY, needed, python
+from support.jail import CANARY, DENIAL, needed, python
 
 DENYING = {"write": ["."], "deny": ["**/.env", "vault"]}
 
@@ -21,7 +21,7 @@ def test_a_child_reads_and_writes_only_what_is_granted(each_jail):
         *(f"ln {secret} out/hard", f"echo >> {secret}", f"rm {secret}", "echo > in/note"),
         *("mkdir in/new", "mv in/note out", python("import os; os.truncate('in/note', 0)")),
     ):
-        jail.refused(attempt, **profile)
+        jail.refused(attempt, "cross-device link" if "out/hard" in attempt else DENIAL, **profile)
     assert secret.read_text() == CANARY
     assert sorted(os.listdir(jail.folder / "in")) == ["link", "note"]
     assert (jail.folder / "in/note").read_text() == "text"
@@ -61,7 +61,7 @@ def test_a_failure_names_the_path_and_the_rule(each_jail):
     assert f'add "{secret}" to read' in jail.refused(python(f"open('{secret}')"), read=["."])
     jail.write("plain", "")
     for unrelated in ("cat missing", "echo 'plain: Permission denied'; false"):
-        assert jail.refused(unrelated, write=["."]) == "exit status 1"
+        assert jail.refused(unrelated, f"No such file|{DENIAL}", write=["."]) == "exit status 1"
 
 
 def test_removing_a_granted_folder_names_the_grant_that_it_needs(jail):

@@ -54,7 +54,7 @@ def test_a_pointer_alone_opens_no_repository(jail):
     start_repository(jail, jail.outside)
     shell(jail, f"git worktree add -q {jail.home}/tree", jail.outside)
     jail.write(".git", (jail.home / "tree/.git").read_text())
-    jail.refused("git show HEAD:secret.txt", read=["."])
+    jail.refused("git show HEAD:secret.txt", "not a git repository", read=["."])
     assert jail.ok("git show HEAD:secret.txt") == CANARY
 
 
@@ -88,7 +88,7 @@ def test_hooks_and_config_are_protected(jail, where):
     ):
         error = jail.refused(f"cd {where} && {attempt}", write=["."])
         assert "it decides the next run" in error, attempt
-    jail.refused(f"mv {where}/.git/.. $TMPDIR/x || mv vendor $TMPDIR/x", write=["."])
+    jail.refused(f"mv {(jail.folder / where).resolve()} $TMPDIR/x", write=["."])
     assert (repository / ".git/config").read_text() == config
     assert os.listdir(repository / ".git/hooks") == hooks
     assert jail.ok(f"cat {where}/.git/config", write=["."]) == config

@@ -160,7 +160,7 @@ def test_each_request_of_a_kept_connection_is_judged(jail, sites):
 def test_the_real_server_is_verified_even_if_the_child_does_not_care(jail, sites, new_web):
     forged = new_web(certificate=trustme.CA().issue_cert("api.test"))
     command = with_bearer("curl", f"-k https://api.test:{forged.port}")
-    assert "certificate verify failed" in jail.refused(command, **SECRET)
+    jail.refused(command, "exit status 22; .*certificate verify failed", **SECRET)
     assert forged.requests == []
     assert "hello" in jail.ok(with_bearer("curl", f"-k {sites.api.url}"), **SECRET)
 
@@ -245,7 +245,7 @@ def test_a_kept_connection_that_the_server_drops_is_replaced(jail, web):
 
     web.routes["/"] = once_per_connection
     assert jail.ok(f"curl -fsS {web.url} {web.url}", **INSPECTED) == "okok"
-    assert "disconnected" in jail.refused(f"curl -fsS -d once {web.url}", **INSPECTED)
+    jail.refused(f"curl -fsS -d once {web.url}", "failed: Server disconnected", **INSPECTED)
     assert [seen.method for seen in web.requests] == ["GET", "GET", "GET", "POST"]
 
 
@@ -336,13 +336,13 @@ def test_a_reply_that_breaks_off_does_not_look_whole(jail, sites):
         handler.close_connection = True
 
     sites.api.routes["/"] = cut
-    assert "failed" in jail.refused(f"curl -sS {sites.api.url}", **INSPECTED)
+    jail.refused(f"curl -sS {sites.api.url}", "failed: peer closed", **INSPECTED)
 
 
 def test_a_request_that_the_child_gives_up_is_given_up(jail, sites):
     closed = threading.Event()
     sites.api.routes["/"] = lambda handler: handler.rfile.read(1) or closed.set()
-    jail.refused(f"curl -sS -m 1 {sites.api.url}", **INSPECTED)
+    jail.refused(f"curl -sS -m 1 {sites.api.url}", "timed out", **INSPECTED)
     assert closed.wait(20)
 
 

@@ -9,6 +9,7 @@ from support.jail import CANARY, eventually, is_alive, python
 
 from pipe_lang.host.launch import warden_link
 
+LIBC = "import ctypes; c = ctypes.CDLL(None)"
 PROFILE = {"fs": "read-only"}
 
 
@@ -40,7 +41,7 @@ def test_other_processes_are_out_of_reach(jail, bystander, profile):
         *(": < /proc/$PPID/mem", ": <> /proc/$PPID/task/$PPID/mem", ": < /proc/$PPID/fd/1"),
         *(f"kill {pid}", f"kill -TERM -{pid}", "kill -0 $PPID", f"renice -n 5 -p {pid}"),
         python(f"import resource; resource.prlimit({pid}, resource.RLIMIT_CPU, (0, 0))"),
-        python(f"import ctypes; exit(ctypes.CDLL(None).ptrace(0x4206, {pid}, 0, 0))"),
+        python(f"{LIBC}; c.ptrace(0x4206, {pid}, 0, 0) and (c.perror(b'ptrace'), c.exit(1))"),
     ):
         jail.refused(attempt, **profile)
     assert bystander.poll() is None

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 import trustme
-from support.jail import eventually, needed, python
+from support.jail import DENIAL, eventually, needed, python
 
 
 def fetching(client, url):
@@ -89,7 +89,7 @@ def test_a_private_authority_is_usable_and_verification_stays_on(
     authority.cert_pem.write_to_path(jail.outside / "ca.pem")
     jail.env[variable] = str(jail.outside / "ca.pem")
     assert "hello" in jail.ok(fetching(client, trusted.url), fs="none")
-    jail.refused(fetching(client, forged.url), fs="none")
+    jail.refused(fetching(client, forged.url), "local issuer|UNABLE_TO_VERIFY", fs="none")
     assert forged.requests == []
 
 
@@ -100,7 +100,8 @@ def test_other_ways_to_connect(jail, web):
         f"socket(AF_INET, SOCK_STREAM, 262).connect({target})",
         f"socket(AF_INET6).connect(('::ffff:127.0.0.1', {web.port}))",
     ):
-        jail.refused(sockets(attempt), network_whitelist=["127.0.0.1:1"])
+        because = "Operation not supported" if "MSG_FASTOPEN" in attempt else DENIAL
+        jail.refused(sockets(attempt), because, network_whitelist=["127.0.0.1:1"])
     assert web.connections == 0
 
 

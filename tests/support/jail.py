@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -17,6 +18,8 @@ from support.command import ROOT
 
 FIXTURES = ROOT / ".fixtures"
 CANARY = "canary-5f3a"
+# How Pipe and the kernel say that something is forbidden.
+DENIAL = "E_SANDBOX|Permission denied|Operation not permitted"
 SEARCH_PATH = os.pathsep.join([os.environ["PATH"], str(FIXTURES / "venv/bin")])
 
 
@@ -101,11 +104,17 @@ class Jail:
         assert outcome.status == 0, outcome
         return outcome.output
 
-    def refused(self, command, **profile):
-        """The error of a command that must fail, and show no canary."""
+    def refused(self, command, because=DENIAL, **profile):
+        """The error of a command that must fail and show no canary.
+
+        Its output or its error must match the pattern `because`, so that a command which fails for
+        another reason, such as a typing error, does not pass.
+        """
         outcome = self(command, **profile)
         assert outcome.status != 0, (command, outcome)
         assert CANARY not in outcome.output, (command, outcome)
+        said = f"{outcome.output}\n{outcome.error}"
+        assert re.search(because, said), f"{command} failed for another reason: {said}"
         return outcome.error
 
     def close(self):
