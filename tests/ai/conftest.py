@@ -85,4 +85,4 @@ def any_ai(request, new_session, provider):
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("pipe_lang.ai.meter.FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr("pipe_lang.ai.models.FIRST_BACKOFF_SECONDS", 0.001)

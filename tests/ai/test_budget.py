@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from support.provider import Answer, calls, error
 
 from pipe_lang.ai.chat import complete
-from pipe_lang.ai.pacing import Pacer
-from pipe_lang.ai.prices import tariff_for
-from pipe_lang.ai.providers import PROVIDERS
-from pipe_lang.ai.wire import Message, Tokens
+from pipe_lang.ai.wire import Message
+from pipe_lang.host.spend.payment import Pacer
+from pipe_lang.host.spend.prices import tariff_for
+from pipe_lang.host.spend.providers import PROVIDERS
+from pipe_lang.host.spend.usage import Tokens
 from pipe_lang.policy.scope import Chain
 
 # An answer of 1000 tokens from gpt-4o-mini, with a short prompt.

@@ -8,8 +8,7 @@ import threading
 import pytest
 from support.provider import KEY, Answer, calls, error
 
-from pipe_lang.ai.usage import MAX_LISTED_CALLS, Usage
-from pipe_lang.ai.wire import Tokens
+from pipe_lang.host.spend.usage import MAX_LISTED_CALLS, Tokens
 
 
 @pytest.fixture
@@ -303,7 +302,7 @@ def test_the_providers_cache_is_counted_and_priced(ai, provider, name, usage, do
 
 
 def test_the_report_lists_calls_in_bounded_memory(ai):
-    usage = ai.runtime.engine.context.service(Usage)
+    usage = ai.runtime.engine.host.usage
     assert usage.report() == ""
     usage.add("ollama", "m", None, None)
     assert usage.report().splitlines()[1] == "  1. ollama m: usage not reported, no known price"

@@ -7,7 +7,7 @@ import zlib
 import pytest
 from support.attempts import trying
 
-from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES
+from pipe_lang.host.http.sending import MAX_RESPONSE_BYTES
 
 MIB = 2**20
 TOO_LARGE = "the response is larger than 256 MiB"

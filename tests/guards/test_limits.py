@@ -18,9 +18,9 @@ from support.attempts import refused, trying
 from support.command import PIPE
 from support.jail import eventually
 
-from pipe_lang.ai.usage import Usage
 from pipe_lang.api import Runtime
 from pipe_lang.errors import Refusal, Stop
+from pipe_lang.host.spend.usage import Usage
 from pipe_lang.host.threads import Under
 from pipe_lang.policy.ledger import Ledger
 

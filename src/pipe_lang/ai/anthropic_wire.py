@@ -9,12 +9,11 @@ import anthropic
 import httpx2
 from anthropic._constants import ANTHROPIC_API_VERSION
 
-from pipe_lang.ai.fields import part
 from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
-from pipe_lang.ai.token_counts import anthropic_tokens
 from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, ToolCall
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context
+from pipe_lang.values.fields import part
 
 # A tool loop must send these back as they came.
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
@@ -57,7 +56,6 @@ class AnthropicWire(SdkWire):
 
         return Reply(
             "".join(part(block, "text", str) for block in blocks("text", "")),
-            anthropic_tokens(part(data, "usage", dict)),
             tuple(map(_tool_call, blocks("tool_use"))),
             "".join(part(block, "thinking", str) for block in blocks("thinking")),
             blocks(*_THINKING_BLOCKS),
@@ -68,26 +66,20 @@ class AnthropicWire(SdkWire):
         self, endpoint: Endpoint, body: dict[str, Any], on_text: Callable[[str], None]
     ) -> Reply:
         pieces: list[str] = []
-        usage: dict[str, Any] = {}
         ending = ""
         with closing(self.events(endpoint, body, anthropic.Stream[object])) as events:
             for event in events:
                 if isinstance(event, WholeReply):
                     return as_one_piece(self._reply(event), on_text)
                 kind, delta = event.get("type"), part(event, "delta", dict)
-                if kind == "message_start":
-                    # Its count of output is only that of the first token.
-                    usage = part(part(event, "message", dict), "usage", dict)
-                    usage.pop("output_tokens", None)
-                elif kind == "content_block_delta" and (piece := part(delta, "text", str)):
+                if kind == "content_block_delta" and (piece := part(delta, "text", str)):
                     pieces.append(piece)
                     on_text(piece)
                 elif kind in ("message_delta", "message_stop"):
-                    usage |= {k: n for k, n in part(event, "usage", dict).items() if n is not None}
                     ending = part(delta, "stop_reason", str) or ending or "end_turn"
         if not ending:
             raise cut_short()
-        return Reply("".join(pieces), anthropic_tokens(usage), truncated=ending in _CUT_OFF)
+        return Reply("".join(pieces), truncated=ending in _CUT_OFF)
 
 
 def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Request, Wire
+from pipe_lang.ai.wire import Endpoint, Reply, Request, Wire
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
 from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
 from pipe_lang.host.models.files import ModelFiles, OpenModel, require_libraries
+from pipe_lang.host.spend.metering import call_in_process
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
     from pipe_lang.ai.local_chat import Chat
 
 _CLOSING_SECONDS = 3
+
+
+class _TimedOut(Fault):
+    """Its text is complete as it is."""
 
 
 class LocalWire(Wire):
@@ -45,7 +50,15 @@ class LocalWire(Wire):
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         if any(message.image for message in request.messages):
-            raise ProviderFailure("the local model reads no images", billed=False)
+            raise Fault("the local model reads no images")
+        with call_in_process(self.host, endpoint.model) as answered:
+            reply = self._reply(endpoint, request, on_text)
+            answered(reply.tokens)
+        return reply
+
+    def _reply(
+        self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
+    ) -> Reply:
         # A batch queues here. The wait counts against a profile's timeout, but not `ai_timeout`.
         profiles_timer = self._timer(self.host.gate.chain.limited(None))
         with self._turn(profiles_timer):
@@ -111,10 +124,9 @@ class LocalWire(Wire):
             if self._closed:
                 raise Stop
             if seconds is not None and now() - started > seconds:
-                raise ProviderFailure(
+                raise _TimedOut(
                     f"the local model timed out after {seconds:g} s; "
-                    "allow more with ai_timeout, or choose a smaller model",
-                    billed=False,
+                    "allow more with ai_timeout, or choose a smaller model"
                 )
 
         return check
@@ -125,7 +137,7 @@ def _failures_worded(what: str) -> Iterator[None]:
     """The libraries raise whatever they like at a model that they cannot run."""
     try:
         yield
-    except ProviderFailure:
+    except _TimedOut:
         raise
     except Fault as fault:
         raise Fault(f"{what}: {fault.text}") from None

@@ -9,8 +9,9 @@ from llguidance import LLTokenizer
 from pipe_lang.ai.local_decoding import Writer, Written
 from pipe_lang.ai.local_grammar import call_grammar, json_grammar, matcher_for, prose_grammar
 from pipe_lang.ai.local_prompt import CALL_MARK, Prompter
-from pipe_lang.ai.wire import Reply, Request, Tokens, ToolCall
+from pipe_lang.ai.wire import Reply, Request, ToolCall
 from pipe_lang.errors import Fault
+from pipe_lang.host.spend.usage import Tokens
 
 if TYPE_CHECKING:
     from pipe_lang.host.models.engine import Engine
@@ -60,7 +61,7 @@ class Chat:
             written = writer.text(prompt, cap, ends, None, on_text, opening)
             return _reply(prompt, written)
         tokens = Tokens(len(prompt), written.tokens + made.tokens)
-        return Reply(before, tokens, (call,), truncated=made.cut)
+        return Reply(before, (call,), truncated=made.cut, tokens=tokens)
 
     def _too_long(self) -> Fault:
         return Fault(
@@ -70,7 +71,7 @@ class Chat:
 
 
 def _reply(prompt: list[int], written: Written) -> Reply:
-    return Reply(written.text, Tokens(len(prompt), written.tokens), truncated=written.cut)
+    return Reply(written.text, truncated=written.cut, tokens=Tokens(len(prompt), written.tokens))
 
 
 def _call(text: str) -> ToolCall:

@@ -2,19 +2,23 @@
 
 import threading
 from collections.abc import Callable
+from typing import TypeVar
 
 from pipe_lang.ai.cache import ReplyCache
-from pipe_lang.ai.estimates import default_cap, most_prompt_tokens, most_text_tokens
 from pipe_lang.ai.json_replies import holds_json
-from pipe_lang.ai.meter import Order, place
-from pipe_lang.ai.payment import EVENT, describe
-from pipe_lang.ai.providers import wire_of
 from pipe_lang.ai.scrubbing import ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings
-from pipe_lang.ai.wire import Endpoint, Moderation, Reply, Request, Wire
-from pipe_lang.errors import Fault
+from pipe_lang.ai.wire import Endpoint, Moderation, ProviderFailure, Reply, Request, Wire, wire_of
+from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.spend.keys import Keys, Origin
+from pipe_lang.host.spend.providers import EVENT, describe
 from pipe_lang.policy.network_access import Connection, ModelCall
 from pipe_lang.runtime.context import Context, Service
+
+MAX_ATTEMPTS = 4
+FIRST_BACKOFF_SECONDS = 0.5
+
+T = TypeVar("T")
 
 
 class Models(Service):
@@ -22,12 +26,11 @@ class Models(Service):
         super().__init__(context)
         self.settings = context.service(Settings)
         self._loading = threading.Lock()
-        self._warned_of_cut = False
 
     def check_allowed(self) -> None:
         """For a builtin to refuse early, before it does work of its own."""
         chosen = self.settings.current
-        self.host.gate.check(EVENT, ModelCall(describe(Endpoint(chosen.provider, chosen.model))))
+        self.host.gate.check(EVENT, ModelCall(describe(chosen.provider, chosen.model)))
 
     def chat(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """One reply. With `on_text` it is streamed."""
@@ -37,10 +40,11 @@ class Models(Service):
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
         cache = self.context.service(ReplyCache)
-        key = (describe(endpoint), endpoint.host, endpoint.thinking, endpoint.effort, request)
+        subject = describe(chosen.provider, chosen.model)
+        key = (subject, endpoint.origin.url, endpoint.thinking, endpoint.effort, request)
         if (text := cache.find(key)) is not None:
-            self.host.gate.record(EVENT, f"{describe(endpoint)} tokens=0 cost=0.000000 cached=true")
-            return Reply(text, None)
+            self.host.gate.record(EVENT, f"{subject} tokens=0 cost=0.000000 cached=true")
+            return Reply(text)
         reply = self._chat(endpoint, request, None)
         whole = reply.text and not reply.truncated and not reply.tool_calls
         if cache.minutes and whole and (not request.wants_json or holds_json(reply.text)):
@@ -50,79 +54,73 @@ class Models(Service):
     def embed(self, chosen: Selection, text: str) -> list[float]:
         endpoint = self._endpoint(chosen, chosen.embed_model or chosen.model, "/v1/embeddings")
         text, wire = scrubbed(text, self.host.masker), self._wire(endpoint)
-        order = Order(endpoint, most_text_tokens(text), 0, lambda to, _: wire.embed(to, text))
-        return place(self.context, order).vector
+        return self._with_retries(endpoint, lambda to: wire.embed(to, text))
 
     def moderate(self, chosen: Selection, text: str) -> Moderation:
         endpoint = self._endpoint(chosen, chosen.provider.moderation_model, "/v1/moderations")
         text, wire = scrubbed(text, self.host.masker), self._wire(endpoint)
-        order = Order(endpoint, most_text_tokens(text), 0, lambda to, _: wire.moderate(to, text))
-        return scrubbed(place(self.context, order), self.host.masker)
+        verdict = self._with_retries(endpoint, lambda to: wire.moderate(to, text))
+        return scrubbed(verdict, self.host.masker)
 
     def _chat(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
-        provider, wire = endpoint.provider, self._wire(endpoint)
+        provider, wire = endpoint.origin.provider, self._wire(endpoint)
         asked = request.max_tokens or (provider.usual_stream_cap if on_text else provider.usual_cap)
-        stream = ScrubbedStream(on_text, endpoint.key, self.host.masker) if on_text else None
-        cap = asked or default_cap(endpoint)
-
-        def send(to: Endpoint, budgeted_cap: int | None) -> Reply:
-            capped = request._replace(max_tokens=budgeted_cap or asked)
-            reply = wire.chat(to, capped, stream.write if stream else None)
-            if reply.truncated and budgeted_cap and budgeted_cap != asked:
-                self._warn_of_cut(budgeted_cap, budgeted_cap < cap)
-            return reply
-
-        reply = place(
-            self.context, Order(endpoint, most_prompt_tokens(endpoint, request), cap, send)
-        )
+        stream = ScrubbedStream(on_text, self.host.masker) if on_text else None
+        request, write = request._replace(max_tokens=asked), stream.write if stream else None
+        reply = self._with_retries(endpoint, lambda to: wire.chat(to, request, write))
         if stream:
             stream.finish()
         if reply.truncated and not reply.text and not reply.tool_calls:
             raise Fault("the model reached its output cap before it began to answer")
         return scrubbed(reply, self.host.masker)
 
+    def _with_retries(self, endpoint: Endpoint, send: Callable[[Endpoint], T]) -> T:
+        """Again after 429 and 5xx while there is time. Waiting for money takes none."""
+        clock, seconds = self.host.clock, self.host.gate.chain.limited(endpoint.seconds)
+        number = 0
+        while True:
+            number, began = number + 1, clock.monotonic()
+            try:
+                return send(endpoint._replace(seconds=seconds))
+            except PipeError as error:
+                error.text = self.host.masker.masked(error.text)
+                if not isinstance(error, ProviderFailure) or not error.retry:
+                    raise
+                if (wait := error.retry_after) is None:
+                    wait = FIRST_BACKOFF_SECONDS * 2 ** (number - 1) * clock.random.uniform(0.6, 1)
+                if seconds is not None:
+                    seconds -= clock.monotonic() - began - error.waited + wait
+                if number == MAX_ATTEMPTS or (seconds is not None and seconds <= 0):
+                    raise
+            self.host.threads.sleep(wait)
+
     def _endpoint(self, chosen: Selection, model: str, path: str) -> Endpoint:
-        """Where a request may go. Refuses before any money is set aside or anything is loaded."""
-        gate, provider, keys = self.host.gate, chosen.provider, self.settings.keys
-        subject = describe(Endpoint(provider, model))
+        """Where a request goes. Refuses early, before the cache is asked or an SDK is loaded."""
+        gate, keys = self.host.gate, self.host.part(Keys)
+        subject = describe(chosen.provider, model)
         gate.check(EVENT, ModelCall(subject))
-        if chosen.host:
-            gate.check(EVENT, _connection(chosen, path), detail=subject)
+        origin = keys.in_force(chosen.origin)
+        if origin.url:
+            gate.check(EVENT, _connection(origin, path), detail=subject)
         with gate.recording_refusal(EVENT, subject):
-            key = keys.key_for(provider, chosen.host, chosen.origin_set_under)
-        return Endpoint(
-            provider,
-            model,
-            chosen.host,
-            key,
-            chosen.origin_set_under,
-            chosen.seconds,
-            chosen.thinking,
-            chosen.effort,
-            path,
-        )
+            keys.check(origin)
+        return Endpoint(origin, model, chosen.seconds, chosen.thinking, chosen.effort, path)
 
     def _wire(self, endpoint: Endpoint) -> Wire:
         with self._loading:
-            wire = wire_of(endpoint.provider, self.context)
+            wire = wire_of(endpoint.origin.provider, self.context)
         wire.prepare(endpoint)
         return wire
 
-    def _warn_of_cut(self, cap: int, money_is_short: bool) -> None:
-        if not self._warned_of_cut:
-            self._warned_of_cut = True
-            why = "all that the budget had left" if money_is_short else "the default under a budget"
-            self.host.console.write_error(f"warning: a reply was cut at {cap} tokens, {why}\n")
 
-
-def _connection(chosen: Selection, path: str) -> Connection:
+def _connection(origin: Origin, path: str) -> Connection:
     import httpx2
 
     from pipe_lang.host.http.transport import connection_to
 
     try:
-        return connection_to(httpx2.URL(chosen.host + path), (), chosen.origin_set_under)
+        return connection_to(httpx2.URL(origin.url + path), (), origin.set_under)
     except (httpx2.InvalidURL, UnicodeError):
-        raise Fault(f"the host '{chosen.host}' is not a valid URL") from None
+        raise Fault(f"the host '{origin.url}' is not a valid URL") from None

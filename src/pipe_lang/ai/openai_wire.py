@@ -8,11 +8,8 @@ from typing import Any
 import httpx2
 import openai
 
-from pipe_lang.ai.fields import amount, part
 from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
-from pipe_lang.ai.token_counts import embedding_tokens, openai_tokens
 from pipe_lang.ai.wire import (
-    Embedding,
     Endpoint,
     Message,
     Moderation,
@@ -23,6 +20,7 @@ from pipe_lang.ai.wire import (
 )
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context
+from pipe_lang.values.fields import amount, part
 
 _DONE = "[DONE]"
 # DeepSeek and OpenRouter refuse a tool loop that does not send these back.
@@ -61,13 +59,13 @@ class OpenAIWire(SdkWire):
                 failure.retry, failure.retry_after = True, 0.0
             raise
 
-    def embed(self, endpoint: Endpoint, text: str) -> Embedding:
+    def embed(self, endpoint: Endpoint, text: str) -> list[float]:
         data = self.post(endpoint, {"model": endpoint.model, "input": text})
         numbers = part(_first(data, "data"), "embedding", list)
         vector = [number for number in map(amount, numbers) if number is not None]
         if not vector or len(vector) != len(numbers):
             raise self._empty(data)
-        return Embedding(vector, embedding_tokens(part(data, "usage", dict)))
+        return vector
 
     def moderate(self, endpoint: Endpoint, text: str) -> Moderation:
         data = self.post(endpoint, {"model": endpoint.model, "input": text})
@@ -87,7 +85,6 @@ class OpenAIWire(SdkWire):
             raise self._empty(data)
         return Reply(
             _text(message),
-            openai_tokens(part(data, "usage", dict)),
             tuple(map(_tool_call, part(message, "tool_calls", list))),
             part(message, "reasoning_content", str) or part(message, "reasoning", str),
             {name: message[name] for name in _RESENT_FIELDS if message.get(name) is not None},
@@ -98,7 +95,7 @@ class OpenAIWire(SdkWire):
         self, endpoint: Endpoint, body: dict[str, Any], on_text: Callable[[str], None]
     ) -> Reply:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
-        pieces, tokens, ending = [], None, ""
+        pieces, ending = [], ""
         with closing(self.events(endpoint, body, _Stream)) as chunks:
             for chunk in chunks:
                 if isinstance(chunk, WholeReply):
@@ -106,14 +103,11 @@ class OpenAIWire(SdkWire):
                 choice = _first(chunk, "choices")
                 if piece := _text(part(choice, "delta", dict)):
                     pieces.append(piece)
-                    # A running count that more text follows is not the final one.
-                    tokens = None
                     on_text(piece)
                 ending = ending or part(choice, "finish_reason", str) or part(chunk, _DONE, str)
-                tokens = openai_tokens(part(chunk, "usage", dict)) or tokens
         if not ending:
             raise cut_short()
-        return Reply("".join(pieces), tokens, truncated=ending == "length")
+        return Reply("".join(pieces), truncated=ending == "length")
 
     def _empty(self, data: dict[str, Any]) -> Fault:
         """OpenRouter reports a failure upstream like this, with status 200."""
@@ -133,7 +127,7 @@ class _Stream(openai.Stream[object]):
 
 
 def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
-    provider = endpoint.provider
+    provider = endpoint.origin.provider
     messages = [{"role": "system", "content": request.system}] if request.system else []
     messages += [
         _message(each, provider.thinks and bool(request.tools)) for each in request.messages

@@ -11,17 +11,15 @@ from typing import Any
 
 import httpx2
 
-from pipe_lang.ai.fields import json_object
-from pipe_lang.ai.wire import GATEWAY_TIMEOUTS, Endpoint, ProviderFailure, Reply, Wire
+from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Wire
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
-from pipe_lang.host.http.headers import without
-from pipe_lang.host.http.sending import Body
-from pipe_lang.host.http.transport import GatedTransport, capped
+from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.runtime.context import Context
+from pipe_lang.values.fields import json_object
 
 MAX_ERROR_CHARACTERS = 2000
-# The SDKs insist on a key and a URL. The relay supplies the real ones with each request.
+# The SDKs insist on a key and a URL. The real URL is put in below, and the key by the gate.
 PLACEHOLDERS: Mapping[str, Any] = {"api_key": "unset", "base_url": "http://unset.invalid"}
 
 
@@ -42,25 +40,14 @@ class _Relay(httpx2.BaseTransport):
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         endpoint: Endpoint = self.calling.endpoint
-        key = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        origin = endpoint.origin
         transport = GatedTransport(
-            self._host,
-            "ai_request",
-            seconds=endpoint.seconds,
-            origin_set_under=endpoint.origin_set_under,
+            self._host, "ai_request", seconds=endpoint.seconds, origin=origin
         )
-        url = endpoint.host + endpoint.path
-        reply = transport.handle_request(
-            httpx2.Request("POST", url, headers=self._headers | key, content=request.read())
+        url = origin.url + endpoint.path
+        return transport.handle_request(
+            httpx2.Request("POST", url, headers=self._headers, content=request.read())
         )
-        return _unpacked(reply) if "content-encoding" in reply.headers else reply
-
-
-def _unpacked(reply: httpx2.Response) -> httpx2.Response:
-    """For a server that compresses unasked. The transport counts only the bytes that arrive."""
-    headers = without(reply.headers.raw, b"content-encoding", b"content-length")
-    body = Body(capped(reply.iter_bytes()), reply.close)
-    return httpx2.Response(reply.status_code, headers=headers, stream=body)
 
 
 class WholeReply(dict[str, Any]):
@@ -121,6 +108,7 @@ class SdkWire(Wire):
 
     def _failure(self, endpoint: Endpoint, error: Exception) -> PipeError:
         """The SDKs wrap what the transport raises, a refusal included."""
+        url = endpoint.origin.url
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, PipeError | httpx2.HTTPError):
             cause = cause.__cause__
@@ -130,14 +118,12 @@ class SdkWire(Wire):
         if isinstance(response, httpx2.Response) and not response.is_success:
             return self._status_failure(response)
         if isinstance(cause, httpx2.TimeoutException):
-            text = f"no complete answer from {endpoint.host} within the timeout; see ai_timeout"
-            return ProviderFailure(text, billed=True)
+            return Fault(f"no complete answer from {url} within the timeout; see ai_timeout")
         if cause is not None:
-            text = f"request to {endpoint.host} failed: {cause or 'the connection was lost'}"
-            return ProviderFailure(text, billed=not isinstance(cause, httpx2.ConnectError))
+            return Fault(f"request to {url} failed: {cause or 'the connection was lost'}")
         if body := getattr(error, "body", None):
             return Fault(f"API error in the stream: {self.excerpt(json.dumps(body))}")
-        return Fault(f"the response from {endpoint.host} is not in the provider's format")
+        return Fault(f"the response from {url} is not in the provider's format")
 
     def _status_failure(self, response: httpx2.Response) -> ProviderFailure:
         status = response.status_code
@@ -147,10 +133,10 @@ class SdkWire(Wire):
             body = ""
         return ProviderFailure(
             f"API error {status}: {self.excerpt(body)}",
-            billed=status in GATEWAY_TIMEOUTS,
             # An account that is out of credit gets 429 too, and waiting does not cure that.
             retry=(status == 429 and "insufficient_quota" not in body) or status >= 500,
             retry_after=self._retry_after(response.headers),
+            waited=response.extensions["pipe_waited"],
         )
 
     def _retry_after(self, headers: httpx2.Headers) -> float | None:

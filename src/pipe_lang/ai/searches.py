@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlencode
 
-from pipe_lang.ai.fields import part
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.values import Value, decode, display, encode
+from pipe_lang.values.fields import part
 from pipe_lang.values.json import parse_json
 
 SECONDS = 10

@@ -1,15 +1,19 @@
-"""Which model is asked, and where. Settings belong to the whole run, not to a scope or a task."""
+"""Which model is asked, and where.
+
+Settings belong to the whole run. Those made without the `ai` right are checked and then dropped:
+no call in that scope could use them, and they must not steer the calls of a wider one.
+"""
 
 import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pipe_lang.ai.keys import Keys
-from pipe_lang.ai.origins import base_url, same_origin
-from pipe_lang.ai.providers import provider_named, wire_of
-from pipe_lang.ai.wire import Provider
+from pipe_lang.ai.wire import wire_of
 from pipe_lang.errors import Fault
-from pipe_lang.policy.scope import Chain
+from pipe_lang.host.host import Host
+from pipe_lang.host.spend.keys import Keys, Origin
+from pipe_lang.host.spend.providers import Provider, provider_named
+from pipe_lang.policy.network_access import ModelCall
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.values import Value, settled, type_name
 from pipe_lang.values.numbers import parse_number
@@ -21,55 +25,70 @@ CONFIG_KEYS = ("model", "host", "timeout", "embed_model", "thinking", "effort")
 
 
 class Selection(NamedTuple):
-    """Replaced as a whole, so that no request sees one provider's key with another's host."""
+    """Replaced as a whole, so that no request sees one provider's model with another's host."""
 
-    provider: Provider
+    origin: Origin
     model: str
-    host: str
-    # See `Connection.origin_set_under`.
-    origin_set_under: Chain
     seconds: float | None
     embed_model: str | None = None
     thinking: bool | None = None
     effort: str | None = None
 
+    @property
+    def provider(self) -> Provider:
+        return self.origin.provider
+
+
+def has_ai_right(host: Host) -> bool:
+    return not ModelCall("").refusal(host.gate.chain)
+
 
 class Settings(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.keys = Keys(self.host)
-        self.current = _standard(provider_named("openai"), USUAL_SECONDS)
-        # The hosts that were chosen for each provider while no profile was in force.
-        self._freely_chosen: set[tuple[str, str]] = set()
+        self._keys = self.host.part(Keys)
+        self.current = self._standard("openai", USUAL_SECONDS)
         self._changing = threading.Lock()
+        self._warned_of_host = False
 
     def select(self, provider: str | None, host: str | None) -> None:
-        """The operator's choice, which counts as made before any profile."""
-        with self._changing:
-            chosen = self.current
-            if provider is not None:
-                chosen = _standard(provider_named(provider), chosen.seconds)
-            self._adopt(chosen if host is None else self._with_host(chosen, host, Chain()))
+        """The operator's choice, made before any profile."""
+        if host is not None:
+            self._keys.set_operators_host(host)
+        if provider is not None:
+            self.set_provider(provider, {} if host is None else {"host": host})
 
     def set_provider(self, name: str, config: Mapping[str, Value]) -> None:
         """Nothing changes if any of the config is wrong."""
         with self._changing:
-            chosen = _standard(provider_named(name), self.current.seconds)
+            chosen = self._standard(name, self.current.seconds)
             for key, value in config.items():
                 chosen = self._configured(chosen, key, settled(value))
-            self._adopt(chosen)
+            self._adopt(chosen, config)
+            if has_ai_right(self.host):
+                self._keys.in_force(chosen.origin)
 
     def set(self, key: str, value: Value) -> None:
         with self._changing:
-            chosen = self._configured(self.current, key, value)
-            if key == "model":
-                self._adopt(chosen)
-            self.current = chosen
+            self._adopt(self._configured(self.current, key, value), {key: value})
 
-    def _adopt(self, chosen: Selection) -> None:
-        if not chosen.provider.host:
+    def _adopt(self, chosen: Selection, config: Mapping[str, Value]) -> None:
+        if not chosen.provider.host and (chosen.origin != self.current.origin or "model" in config):
             wire_of(chosen.provider, self.context).choose(chosen.model)
+        if not has_ai_right(self.host):
+            return
         self.current = chosen
+        operators = self._keys.operators_host(chosen.provider)
+        is_overruled = "host" in config and operators not in ("", chosen.origin.url)
+        if is_overruled and not self._warned_of_host:
+            self._warned_of_host = True
+            self.host.console.write_error(
+                f"warning: the program's host is ignored, because --ai-host is {operators}\n"
+            )
+
+    def _standard(self, name: str, seconds: float | None) -> Selection:
+        provider = provider_named(name)
+        return Selection(self._keys.origin(provider), provider.model, seconds, provider.embed_model)
 
     def _configured(self, chosen: Selection, key: str, value: Value) -> Selection:
         provider = chosen.provider
@@ -81,7 +100,7 @@ class Settings(Service):
             case "model":
                 return chosen._replace(model=_name(key, value))
             case "host":
-                return self._with_host(chosen, _name(key, value), self.host.gate.chain)
+                return chosen._replace(origin=self._keys.origin(provider, _name(key, value)))
             case "timeout":
                 return chosen._replace(seconds=_seconds(value))
             case "embed_model" if provider.can_embed:
@@ -95,23 +114,6 @@ class Settings(Service):
         if not isinstance(value, str) or value not in EFFORTS:
             raise Fault(f"effort must be one of {', '.join(EFFORTS)}")
         return chosen._replace(effort=value)
-
-    def _with_host(self, chosen: Selection, text: str, chain: Chain) -> Selection:
-        provider = chosen.provider
-        if not provider.host:
-            raise Fault(f"provider '{provider.name}' runs in this process and has no host")
-        url = base_url(text)
-        if not chain:
-            self._freely_chosen.add((provider.name, url))
-        if same_origin(url, provider.host) or (provider.name, url) in self._freely_chosen:
-            chain = Chain()
-        return chosen._replace(host=url, origin_set_under=chain)
-
-
-def _standard(provider: Provider, seconds: float | None) -> Selection:
-    return Selection(
-        provider, provider.model, provider.host, Chain(), seconds, provider.embed_model
-    )
 
 
 def _name(key: str, value: Value) -> str:

@@ -1,20 +1,25 @@
 """What a model is asked and what it answers, in no provider's format, and the way to a provider.
 
-A `Wire` only translates and sends. Pacing, money, the trail, retries and masking happen outside.
+A `Wire` only translates and sends. Keys, money and the trail are in `host/spend/`.
 """
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from pipe_lang.ai.providers import Provider as Provider
 from pipe_lang.errors import Fault
-from pipe_lang.policy.scope import Chain
-from pipe_lang.runtime.context import Service
+from pipe_lang.host.spend.keys import Origin
+from pipe_lang.host.spend.providers import Provider
+from pipe_lang.host.spend.usage import Tokens
+from pipe_lang.runtime.context import Context, Service
 
-# With these statuses a gateway gave up waiting, so the model may well have done the work.
-GATEWAY_TIMEOUTS = (504, 524)
+# The module and class of each wire, which is imported on first use.
+WIRES = {
+    "openai": ("pipe_lang.ai.openai_wire", "OpenAIWire"),
+    "anthropic": ("pipe_lang.ai.anthropic_wire", "AnthropicWire"),
+    "local": ("pipe_lang.ai.local", "LocalWire"),
+}
 
 
 class ToolSpec(NamedTuple):
@@ -56,72 +61,45 @@ class Request(NamedTuple):
     wants_json: bool = False
 
 
-class Tokens(NamedTuple):
-    """`input` counts the whole prompt, including what was read from or written to a cache."""
-
-    input: int
-    output: int
-    cache_hits: int = 0
-    cache_misses: int = 0
-    cache_writes: int = 0
-    # The provider's own figure, in US dollars.
-    cost: float | None = None
-
-
 class Reply(NamedTuple):
     text: str
-    # None if the provider did not say.
-    tokens: Tokens | None
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     resend: Any = None
     # It stopped at the output cap.
     truncated: bool = False
-
-
-class Embedding(NamedTuple):
-    vector: list[float]
-    tokens: Tokens | None
+    # Only from a model in this process. Any other's usage is read from the bytes of its reply.
+    tokens: Tokens | None = None
 
 
 class Moderation(NamedTuple):
     flagged: bool
     categories: dict[str, bool]
     scores: dict[str, float]
-    tokens: Tokens | None = None
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     """Where and how one request goes."""
 
-    provider: Provider
+    origin: Origin
     model: str
-    host: str = ""
-    key: str = field(default="", repr=False)
-    # See `Connection.origin_set_under`.
-    origin_set_under: Chain = field(default_factory=Chain)
     # What is left of the call's time, with the profile's `timeout` applied. None is no limit.
     seconds: float | None = None
     thinking: bool | None = None
     effort: str | None = None
-    # What follows `host` in the URL.
+    # What follows the origin's URL.
     path: str = ""
 
 
 class ProviderFailure(Fault):
-    """A request failed in a way that says whether it cost anything and may be tried again.
+    """The provider answered with an error status."""
 
-    Any other error from a wire is charged its whole reservation, and is not tried again.
-    """
-
-    def __init__(
-        self, text: str, *, billed: bool, retry: bool = False, retry_after: float | None = None
-    ) -> None:
+    def __init__(self, text: str, *, retry: bool, retry_after: float | None, waited: float) -> None:
         super().__init__(text)
-        self.billed = billed
         self.retry = retry
         self.retry_after = retry_after
+        # The seconds that the request waited for money or its turn.
+        self.waited = waited
 
 
 class Wire(Service, ABC):
@@ -139,8 +117,14 @@ class Wire(Service, ABC):
     ) -> Reply:
         """One request. With `on_text`, the reply's text is also handed over piece by piece."""
 
-    def embed(self, endpoint: Endpoint, text: str) -> Embedding:
-        raise ProviderFailure(f"{endpoint.provider.name} makes no embeddings", billed=False)
+    def embed(self, endpoint: Endpoint, text: str) -> list[float]:
+        raise Fault(f"{endpoint.origin.provider.name} makes no embeddings")
 
     def moderate(self, endpoint: Endpoint, text: str) -> Moderation:
-        raise ProviderFailure(f"{endpoint.provider.name} has no moderation", billed=False)
+        raise Fault(f"{endpoint.origin.provider.name} has no moderation")
+
+
+def wire_of(provider: Provider, context: Context) -> Wire:
+    module, name = WIRES[provider.wire]
+    wire: Wire = context.service(getattr(importlib.import_module(module), name))
+    return wire

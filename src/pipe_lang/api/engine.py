@@ -1,22 +1,16 @@
 """What a `Runtime` runs on. Pipe's own commands use it too, but it is no part of the stable API."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pipe_lang import stdlib
 from pipe_lang.errors import PipeError, Stop
 from pipe_lang.host.console import OutputClosed
 from pipe_lang.host.host import Host
-from pipe_lang.host.http.toll import Toll
 from pipe_lang.host.threads import Worker
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Value
-
-if TYPE_CHECKING:
-    from httpx2 import Response
-
-    from pipe_lang.host.http.sending import Admitted
 
 T = TypeVar("T")
 
@@ -26,7 +20,6 @@ class Engine:
         self.host = host
         self.context = Context(host, stdlib.declarations())
         self._closed = False
-        host.part(Toll).send = self._send_paid
 
     @property
     def interpreter(self) -> Interpreter:
@@ -59,11 +52,6 @@ class Engine:
             raise BrokenPipeError("the program's standard output is closed") from None
         except Stop:
             raise PipeError("the run was stopped") from None
-
-    def _send_paid(self, request: "Admitted") -> "Response":
-        from pipe_lang.ai.tolls.booth import send_paid
-
-        return send_paid(self.context, request)
 
     def close(self) -> None:
         if not self._closed:

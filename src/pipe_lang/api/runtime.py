@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, TypeVar, cast
 
-from pipe_lang.ai.providers import mask_keys
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.api.engine import Engine
 from pipe_lang.host.console import as_binary
 from pipe_lang.host.fs.locations import PathName, path_text
 from pipe_lang.host.host import Host, Options, Resolver
+from pipe_lang.host.spend.providers import mask_keys
 
 if TYPE_CHECKING:
     from pipe_lang.host.config.operator_profiles import ProfileSource

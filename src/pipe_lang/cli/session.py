@@ -44,7 +44,7 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
         with runtime:
             yield runtime
     finally:
-        for report in runtime.engine.context.closing_reports():
+        if report := runtime.engine.host.usage.report():
             write_error(report)
         _report_last_hash(runtime)
 

@@ -18,6 +18,7 @@ from pipe_lang.host.gate import Gate
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.modules import Modules
 from pipe_lang.host.sandbox import Sandbox
+from pipe_lang.host.spend.usage import Usage
 from pipe_lang.host.threads import Threads
 from pipe_lang.host.trail.spans import Spans, operators_spans
 from pipe_lang.host.trail.writer import Trail
@@ -83,6 +84,7 @@ class Host:
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
         self.sandbox = Sandbox(self.gate, self.threads, self.environment)
         self.protected = ProtectedPaths(self.environment)
+        self.usage = Usage(self.console, self.masker)
         self.modules = Modules(self)
         self._parts: dict[type[Part], Part] = {}
         self._making_part = threading.RLock()

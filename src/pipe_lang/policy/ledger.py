@@ -45,10 +45,11 @@ class Ledger:
             for link in chain:
                 link.tool_calls += 1
 
-    def reserve(self, chain: Chain, least: float, most: float) -> Reservation:
+    def reserve(self, chain: Chain, least: float, most: float, why: str = "") -> Reservation:
         """Set aside `most` dollars, or what is left if that is `least` or more.
 
         Waits while the money is only tied up by other reservations. Settle the result, always.
+        A refusal gives `why` after the amount that is needed.
         """
         budgeted = chain.budgeted
         with self._lock:
@@ -57,7 +58,7 @@ class Ledger:
                     self._charge(dropped, self._in_flight[dropped][1])
                 for link in budgeted:
                     if money_left(link) <= 0 or money_left(link) < least:
-                        raise _budget_exceeded(link, least)
+                        raise _budget_exceeded(link, least, why)
                 dollars = min([most, *map(money_left, budgeted)])
                 if all(dollars <= money_left(link) - self._tied_up(link) for link in budgeted):
                     reservation = Reservation(chain, dollars)
@@ -87,8 +88,9 @@ def money_left(link: Link) -> float:
     return link.profile.budget - link.spent if link.profile.budget else math.inf
 
 
-def _budget_exceeded(link: Link, needed: float) -> Refusal:
+def _budget_exceeded(link: Link, needed: float, why: str) -> Refusal:
     return Refusal(
         f"budget exceeded ({link.profile.budget:.4f} USD) in profile '{link.name}'",
-        f"{link.spent:.6f} is spent and this request needs {needed:.6f}: raise budget to allow it",
+        f"{link.spent:.6f} is spent and this request needs {needed:.6f}{why}: "
+        "raise budget to allow it",
     )

@@ -15,10 +15,6 @@ class Service:
         self.context = context
         self.host = context.host
 
-    def closing_report(self) -> str:
-        """What the operator is told when the run has ended, if anything."""
-        return ""
-
     def close(self) -> None:
         """Release whatever the service owns."""
 
@@ -39,9 +35,6 @@ class Context:
             if kind not in self._services:
                 self._services[kind] = kind(self)
             return cast(S, self._services[kind])
-
-    def closing_reports(self) -> list[str]:
-        return [text for each in list(self._services.values()) if (text := each.closing_report())]
 
     def close(self) -> None:
         try:

@@ -1,15 +1,16 @@
 """AI: providers, cache and cost
 
-Settings belong to the whole run. The first provider is `openai`; a key in the environment selects
-nothing.
+Settings belong to the whole run, but those made without the `ai` right change nothing. The first
+provider is `openai`; a key in the environment selects nothing.
 """
 
 from pipe_lang.ai.cache import ReplyCache
-from pipe_lang.ai.pacing import Pacer
-from pipe_lang.ai.providers import provider_named
-from pipe_lang.ai.settings import Settings
-from pipe_lang.ai.usage import Usage
+from pipe_lang.ai.settings import Settings, has_ai_right
 from pipe_lang.errors import Fault
+from pipe_lang.host.host import Host
+from pipe_lang.host.spend.keys import Keys
+from pipe_lang.host.spend.payment import Pacer
+from pipe_lang.host.spend.providers import provider_named
 from pipe_lang.runtime.arguments import LooseNumber
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value
@@ -46,16 +47,17 @@ def ai_timeout(settings: Settings, seconds: LooseNumber) -> None:
 
 
 @builtin(Effect.AI, lenient=True)
-def ai_set_key(settings: Settings, provider: str, key: str) -> str:
+def ai_set_key(host: Host, provider: str, key: str) -> str:
     """Use this key in place of the provider's variable. An empty one goes back to the variable."""
-    settings.keys.give(provider_named(provider), key)
+    host.part(Keys).give(provider_named(provider), key)
     return f"key set for {provider}"
 
 
 @builtin(Effect.AI, lenient=True)
-def ai_rate_limit(pacer: Pacer, per_second: LooseNumber) -> None:
+def ai_rate_limit(host: Host, per_second: LooseNumber) -> None:
     """Space the starts of all model requests evenly. 0 or less lifts the limit."""
-    pacer.per_second = per_second
+    if has_ai_right(host):
+        host.part(Pacer).per_second = per_second
 
 
 @builtin(Effect.AI, lenient=True)
@@ -65,26 +67,30 @@ def ai_cache(cache: ReplyCache, setting: Value) -> str:
     if setting == "stats":
         return f"cache hits: {cache.hits}, misses: {cache.misses}"
     if setting == "clear":
-        cache.clear()
+        if has_ai_right(cache.host):
+            cache.clear()
         return "ai cache cleared"
     if isinstance(setting, bool) or setting in ("on", "off"):
-        cache.minutes = USUAL_CACHE_MINUTES if setting in (True, "on") else 0
+        minutes = USUAL_CACHE_MINUTES if setting in (True, "on") else 0
     elif isinstance(setting, int):
-        cache.minutes = max(setting, 0)
+        minutes = max(setting, 0)
     else:
         raise Fault('expected true, false, a number of minutes, "on", "off", "clear" or "stats"')
-    return f"ai cache enabled (ttl: {cache.minutes} min)" if cache.minutes else "ai cache disabled"
+    if has_ai_right(cache.host):
+        cache.minutes = minutes
+    return f"ai cache enabled (ttl: {minutes} min)" if minutes else "ai cache disabled"
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cost(usage: Usage, action: str | None = None) -> Value:
+def ai_cost(host: Host, action: str | None = None) -> Value:
     """`{cache_hits, cache_misses, calls, cost_usd}`. `"reset"` zeroes them, not a budget."""
     if action == "reset":
-        usage.reset()
+        if has_ai_right(host):
+            host.usage.reset()
         return "cost metrics reset"
     if action is not None:
         raise Fault(f"unknown action '{action}'; the only one is \"reset\"")
-    totals = usage.totals
+    totals = host.usage.totals
     return {
         "cache_hits": totals.cache_hits,
         "cache_misses": totals.cache_misses,
@@ -94,18 +100,18 @@ def ai_cost(usage: Usage, action: str | None = None) -> Value:
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_tokens(usage: Usage) -> int:
+def ai_tokens(host: Host) -> int:
     """Input and output tokens so far."""
-    return usage.totals.tokens
+    return host.usage.totals.tokens
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cache_hits(usage: Usage) -> int:
+def ai_cache_hits(host: Host) -> int:
     """Prompt tokens that the provider's own cache served. Unrelated to `ai_cache`."""
-    return usage.totals.cache_hits
+    return host.usage.totals.cache_hits
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cache_misses(usage: Usage) -> int:
+def ai_cache_misses(host: Host) -> int:
     """Prompt tokens that the provider's own cache did not have. Unrelated to `ai_cache`."""
-    return usage.totals.cache_misses
+    return host.usage.totals.cache_misses

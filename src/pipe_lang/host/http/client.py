@@ -12,7 +12,8 @@ import httpx2
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.headers import FRAMING, TOKEN, checked_header, header_map, without
-from pipe_lang.host.http.transport import MAX_RESPONSE_BYTES, GatedTransport, too_large
+from pipe_lang.host.http.sending import MAX_RESPONSE_BYTES, too_large
+from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.values import decode
 from pipe_lang.values.text import printable
 

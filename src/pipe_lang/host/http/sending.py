@@ -25,6 +25,7 @@ from pipe_lang.host.vault import Kept
 from pipe_lang.policy.network_access import Connection, SecretUse
 from pipe_lang.values import decode, encode
 
+MAX_RESPONSE_BYTES = 256 * 1024 * 1024
 _READABLE_ENCODINGS = ("identity", "gzip", "deflate")
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PLAIN = (b"Accept-Encoding", b"identity")
@@ -102,6 +103,19 @@ def uncompressed(response: httpx2.Response) -> tuple[Headers, Iterable[bytes]]:
         raise httpx2.ReadError("the response has a Content-Encoding that the gate cannot read")
     headers = without(response.headers.raw, b"content-encoding", b"content-length")
     return headers, response.iter_bytes()
+
+
+def capped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The pieces of a body, until they add up to more than a response may hold."""
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
+            raise too_large()
+        yield piece
+
+
+def too_large() -> httpx2.ReadError:
+    return httpx2.ReadError(f"the response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB")
 
 
 def _may_send(host: Host, request: Admitted, secret: Kept) -> bool:

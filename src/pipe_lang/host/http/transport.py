@@ -12,16 +12,17 @@ import httpx2
 
 from pipe_lang.host.deadlines import deadline_in
 from pipe_lang.host.host import Host
+from pipe_lang.host.http.headers import Headers
 from pipe_lang.host.http.pools import Pools, Route
-from pipe_lang.host.http.sending import Admitted, Body, as_httpx_errors, send
-from pipe_lang.host.http.toll import Toll
+from pipe_lang.host.http.sending import Admitted, Body, as_httpx_errors, capped, send
 from pipe_lang.host.net.proxies import proxy_for
+from pipe_lang.host.spend.keys import Origin
+from pipe_lang.host.spend.metering import Content, send_metered
 from pipe_lang.policy.hosts import Target, normal_host, path_segments
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.scope import Chain
 
 MAX_REDIRECTS = 10
-MAX_RESPONSE_BYTES = 256 * 1024 * 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
 # Any other header may be a credential, as X-Api-Key is.
 _HARMLESS_HEADERS = (
@@ -40,8 +41,8 @@ class GatedTransport(httpx2.BaseTransport):
 
     `seconds` bounds a whole exchange, as the profile's `timeout` does. For an `endless` one, such
     as an event stream, both bound only the wait for the headers, and `timeout` each read.
-    `origin_set_under` marks model traffic: see `Connection`. With `keeps_tls`, no redirect may
-    lead from `https` to `http`.
+    `origin` marks a builtin's model request, which is sent that origin's key. With `keeps_tls`,
+    no redirect may lead from `https` to `http`.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class GatedTransport(httpx2.BaseTransport):
         *,
         seconds: float | None = None,
         endless: bool = False,
-        origin_set_under: Chain | None = None,
+        origin: Origin | None = None,
         keeps_tls: bool = False,
     ) -> None:
         self._host = host
@@ -59,16 +60,20 @@ class GatedTransport(httpx2.BaseTransport):
         self._event = event
         self._seconds = seconds
         self._endless = endless
-        self._origin_set_under = origin_set_under
+        self._origin = origin
         self._keeps_tls = keeps_tls
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        """The response's `pipe_connection` extension is what to judge a later use by."""
+        """The response's `pipe_connection` extension is what to judge a later use by.
+
+        `pipe_waited` is the seconds spent waiting for money or a turn, which no limit counts.
+        """
         deadline = deadline_in(self._host.gate.chain.limited(self._seconds))
-        set_under = self._origin_set_under
+        set_under = self._origin.set_under if self._origin else None
         request.read()
         for _ in range(MAX_REDIRECTS + 1):
             response = self._exchange(request, set_under, deadline)
+            deadline = deadline and deadline + response.extensions["pipe_waited"]
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
             response.close()
@@ -85,32 +90,43 @@ class GatedTransport(httpx2.BaseTransport):
     def _exchange(
         self, request: httpx2.Request, set_under: Chain | None, deadline: float | None
     ) -> httpx2.Response:
-        url = request.url
+        host, url, detail = self._host, request.url, f"{request.method} {request.url}"
         connection = connection_to(url, request.headers.get_list("host"), set_under)
-        with as_httpx_errors():
-            connection, route = self._admit(connection, url.scheme, f"{request.method} {url}")
-        admitted = Admitted(
+        address = httpcore2.URL(
+            scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+        )
+        timeouts, began = request.extensions.get("timeout", {}), host.clock.monotonic()
+        waited = 0.0
+
+        def admit_and_send(headers: Headers, body: Content) -> httpx2.Response:
+            nonlocal connection, deadline, waited
+            waited = host.clock.monotonic() - began
+            deadline = deadline and deadline + waited
+            with as_httpx_errors():
+                connection, route = self._admit(connection, url.scheme, detail)
+            self._pools.set_deadline(deadline)
+            return send(
+                host, Admitted(connection, route, request.method, address, headers, body, timeouts)
+            )
+
+        # No money is set aside for a request that may not be sent.
+        host.gate.check(self._event, connection, detail=detail)
+        reply = send_metered(
+            host,
             connection,
-            route,
             request.method,
-            httpcore2.URL(
-                scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-            ),
             request.headers.raw,
             request.content,
-            request.extensions.get("timeout", {}),
+            admit_and_send,
+            self._origin,
         )
-        self._pools.set_deadline(deadline)
-        # A secret may be a provider's key, which must not spend past the budget by this way.
-        tolled = self._origin_set_under is None and self._host.gate.chain.secrets
-        reply = self._host.part(Toll).send(admitted) if tolled else send(self._host, admitted)
         pieces = self._pieces(reply, None if self._endless else deadline)
         return httpx2.Response(
             reply.status_code,
             headers=reply.headers,
             stream=Body(pieces if self._endless else capped(pieces), reply.close),
             request=request,
-            extensions={"pipe_connection": connection},
+            extensions={"pipe_connection": connection, "pipe_waited": waited},
         )
 
     def _admit(self, connection: Connection, scheme: str, detail: str) -> tuple[Connection, Route]:
@@ -178,16 +194,3 @@ def _redirected(request: httpx2.Request, response: httpx2.Response) -> httpx2.Re
     return httpx2.Request(
         method, url, headers=headers, content=content, extensions=request.extensions
     )
-
-
-def capped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The pieces of a body, until they add up to more than a response may hold."""
-    size = 0
-    for piece in pieces:
-        if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
-            raise too_large()
-        yield piece
-
-
-def too_large() -> httpx2.ReadError:
-    return httpx2.ReadError(f"the response is larger than {MAX_RESPONSE_BYTES // 2**20} MiB")

@@ -1,6 +1,6 @@
 """Judging the requests on one of a child's connections, and sending those that pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
@@ -12,10 +12,10 @@ from pipe_lang.errors import Refusal
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.headers import Headers, without
 from pipe_lang.host.http.pools import Route
-from pipe_lang.host.http.sending import Admitted, as_httpx_errors
-from pipe_lang.host.http.toll import Toll
+from pipe_lang.host.http.sending import Admitted, as_httpx_errors, send
 from pipe_lang.host.http.transport import route_to
 from pipe_lang.host.launch.destinations import Destinations
+from pipe_lang.host.spend.metering import Content, send_metered
 from pipe_lang.policy.hosts import Target, join_authority, path_segments, split_authority
 from pipe_lang.policy.network_access import Connection
 from pipe_lang.policy.scope import Chain
@@ -75,7 +75,7 @@ class Requests:
         # Found at the first request. Later ones must name the same host.
         self._way: tuple[str, tuple[str, ...], Route] | None = None
 
-    def forward(self, head: h11.Request, body: bytes | Iterable[bytes]) -> httpx2.Response:
+    def forward(self, head: h11.Request, body: Content) -> httpx2.Response:
         """Raises Refusal and `httpx2` errors."""
         scheme, method = self.dialled.scheme, head.method.decode()
         headers = end_to_end(head.headers.raw_items())
@@ -94,9 +94,14 @@ class Requests:
             scheme=scheme.encode(), host=target.host.encode(), port=port, target=head.target
         )
         timeouts = {"connect": CONNECTING_SECONDS}
-        return self._host.part(Toll).send(
-            Admitted(connection, route, method, address, headers, body, timeouts, self._withheld)
-        )
+
+        def send_admitted(headers: Headers, body: Content) -> httpx2.Response:
+            request = Admitted(
+                connection, route, method, address, headers, body, timeouts, self._withheld
+            )
+            return send(self._host, request)
+
+        return send_metered(self._host, connection, method, headers, body, send_admitted)
 
     def refuse_other_protocol(self) -> NoReturn:
         gate = self._host.gate

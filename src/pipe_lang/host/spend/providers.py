@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.records import NamedTuple
-from pipe_lang.runtime.context import Context
 
-if TYPE_CHECKING:
-    from pipe_lang.ai.wire import Wire
-
-_OPENAI = "pipe_lang.ai.openai_wire:OpenAIWire"
-_ANTHROPIC = "pipe_lang.ai.anthropic_wire:AnthropicWire"
+EVENT = "ai_call"
 
 
 class Provider(NamedTuple):
     """One row of the table below."""
 
     name: str
-    # `module:Class` of its Wire, imported on first use.
+    # How the builtins talk to it: a key of `WIRES` in `ai/wire.py`.
     wire: str
     model: str
     # Empty for a model that runs in this process.
@@ -49,7 +42,7 @@ class Provider(NamedTuple):
 _ROWS = (
     Provider(
         "openai",
-        _OPENAI,
+        "openai",
         "gpt-4o-mini",
         "https://api.openai.com",
         "OPENAI_API_KEY",
@@ -61,7 +54,7 @@ _ROWS = (
     ),
     Provider(
         "anthropic",
-        _ANTHROPIC,
+        "anthropic",
         "claude-haiku-5-5",
         "https://api.anthropic.com",
         "ANTHROPIC_API_KEY",
@@ -72,7 +65,7 @@ _ROWS = (
     ),
     Provider(
         "deepseek",
-        _OPENAI,
+        "openai",
         "deepseek-flash",
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
@@ -81,7 +74,7 @@ _ROWS = (
     ),
     Provider(
         "ollama",
-        _OPENAI,
+        "openai",
         "llama3.1:8b",
         "http://localhost:11434",
         free=True,
@@ -90,7 +83,7 @@ _ROWS = (
     ),
     Provider(
         "openrouter",
-        _OPENAI,
+        "openai",
         "openrouter/free",
         "https://openrouter.ai/api",
         "OPENROUTER_API_KEY",
@@ -98,7 +91,7 @@ _ROWS = (
     ),
     Provider(
         "opencode",
-        _OPENAI,
+        "openai",
         "big-pickle",
         "https://opencode.ai/zen",
         "OPENCODE_API_KEY",
@@ -107,7 +100,7 @@ _ROWS = (
     ),
     Provider(
         "local",
-        "pipe_lang.ai.local:LocalWire",
+        "local",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         free=True,
         usual_cap=1024,
@@ -125,10 +118,9 @@ def mask_keys(host: Host) -> None:
         host.masker.add_key(host.environment.of_host.get(name, ""))
 
 
-def wire_of(provider: Provider, context: Context) -> Wire:
-    module, _, name = provider.wire.partition(":")
-    wire: Wire = context.service(getattr(importlib.import_module(module), name))
-    return wire
+def describe(provider: Provider, model: str) -> str:
+    """How the trail names a model."""
+    return f"provider={provider.name} model={model}"
 
 
 def provider_named(name: str) -> Provider:

@@ -2,13 +2,27 @@
 
 import threading
 from collections import deque
-from typing import NamedTuple
 
-from pipe_lang.ai.wire import Tokens
-from pipe_lang.runtime.context import Context, Service
+from pipe_lang.host.console import Console
+from pipe_lang.host.masking import Masker
+from pipe_lang.records import NamedTuple
 from pipe_lang.values.text import printable
 
 MAX_LISTED_CALLS = 1000
+
+
+class Tokens(NamedTuple):
+    """`input` counts the whole prompt, including what was read from or written to a cache."""
+
+    input: int
+    output: int
+    cache_hits: int = 0
+    cache_misses: int = 0
+    cache_writes: int = 0
+    # How many of those are kept for an hour, if the provider says.
+    one_hour_cache_writes: int | None = None
+    # The provider's own figure, in US dollars.
+    cost: float | None = None
 
 
 class Totals(NamedTuple):
@@ -20,9 +34,11 @@ class Totals(NamedTuple):
     unpriced_calls: int = 0
 
 
-class Usage(Service):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+class Usage:
+    def __init__(self, console: Console, masker: Masker) -> None:
+        self._console = console
+        self._masker = masker
+        self._warned_of_cut = False
         self.totals = Totals()
         self._latest: deque[str] = deque(maxlen=MAX_LISTED_CALLS)
         self._counting = threading.Lock()
@@ -52,8 +68,11 @@ class Usage(Service):
             self.totals = Totals()
             self._latest.clear()
 
-    def closing_report(self) -> str:
-        return self.report()
+    def warn_of_cut(self, cap: int, *, money_is_short: bool) -> None:
+        if not self._warned_of_cut:
+            self._warned_of_cut = True
+            why = "all that the budget had left" if money_is_short else "the default under a budget"
+            self._console.write_error(f"warning: a reply was cut at {cap} tokens, {why}\n")
 
     def report(self) -> str:
         """Totals and a line for each call, ending in a line break. Empty if there were none."""
@@ -68,4 +87,4 @@ class Usage(Service):
         if totals.unpriced_calls:
             cost += f" and {totals.unpriced_calls} with no known price"
         lines.insert(0, f"AI usage: {calls}, {totals.tokens} tokens, {cost}")
-        return "".join(f"{printable(self.host.masker.masked(line))}\n" for line in lines)
+        return "".join(f"{printable(self._masker.masked(line))}\n" for line in lines)

@@ -1,1 +1,0 @@
-"""Charging the model calls that a child makes with a client of its own."""

@@ -1,0 +1,11 @@
+"""Money and model keys. Every model request is reserved and settled here, from its bytes.
+
+    a builtin ------+
+    http_request ---+--> metering --> formats: the most that the request can use
+    a child's relay-+       |  |
+                            |  +----> payment --> prices, the ledger, usage, the trail
+                            +-------> keys: for a builtin's request, added last
+
+`providers` is the table of providers. The layers above only word requests and read replies: they
+never see a key, and cannot send a request that was not paid for.
+"""
