@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from pipe_lang.host.masking import Masker, alphabet, map_texts, spellings
+from pipe_lang.host.masking import Masker, map_texts
 from pipe_lang.values import decode, encode
 
 T = TypeVar("T")
@@ -22,9 +22,9 @@ def _valid(text: str) -> str:
 class ScrubbedStream:
     """Passes pieces on. An unfinished word waits, since it may be the provider's key."""
 
-    def __init__(self, on_text: Callable[[str], None], key: str, masker: Masker) -> None:
+    def __init__(self, on_text: Callable[[str], None], masker: Masker) -> None:
         self._on_text = on_text
-        self._letters = alphabet(map(encode, spellings(key))) if key else b""
+        self._letters = masker.key_alphabet()
         self._masker = masker
         self._held = ""
 

@@ -105,6 +105,11 @@ class Masker:
     def without_variables(self, text: str) -> str:
         return self._variables.applied(text)
 
+    def key_alphabet(self) -> bytes:
+        """What a stream must hold back at its end, so that `without_keys` sees a key whole."""
+        spelled = [encode(each) for key in self._keys.values for each in spellings(key)]
+        return alphabet(spelled) if spelled else b""
+
     def without_keys(self, text: str) -> str:
         """For text that is content, such as a prompt: only our own keys are taken out."""
         return self._keys.applied(text)

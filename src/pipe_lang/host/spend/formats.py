@@ -180,6 +180,8 @@ _TEXT_PARTS = (
     *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
 )
 
+# This much of a message's JSON reaches no model. The rest, with its role, covers the template's.
+_TURN_SYNTAX = len('"role":"","content":""')
 # Providers explain tool use to the model in a prompt of their own, and bill it.
 _TOOL_INSTRUCTIONS = 800
 # Providers scale an image down, so the bound is the model's, whatever the file's size.
@@ -240,7 +242,13 @@ class ModelRequest:
             for kind, each in self._parts()
             if kind in _IMAGE_PARTS
         ]
-        text = len(self._text) - sum(len(_compact(image)) for image in images)
+        unread = {
+            name: self._body[name] for name in ("model", *self.format.caps) if name in self._body
+        }
+        turns = sum("role" in each and "content" in each for _, each in self._parts())
+        text = (
+            len(self._text) - sum(map(len, map(_compact, [unread, *images]))) - turns * _TURN_SYNTAX
+        )
         tools = _TOOL_INSTRUCTIONS if self._body.get("tools") or self._body.get("functions") else 0
         per_image = next(most for name, most in _PER_IMAGE if re.search(name, self.model))
         prompts = max(1, len(part(self._body, "prompt", list)))
