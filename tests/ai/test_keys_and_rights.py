@@ -168,3 +168,71 @@ def test_a_missing_or_mangled_key_is_named_but_not_shown(new_session, provider):
     assert bearer(provider.requests[0]) == f"Bearer {KEY}"
     text = ai.fails('ai_set_key "deepseek" "ab\\nX-Y: z"\nask "q"')
     assert "holds a character that no key has" in text and "X-Y" not in text
+
+
+def test_settings_made_without_the_ai_right_reach_no_wider_call(ai, provider, web, monkeypatch):
+    sleeps = []
+    monkeypatch.setattr("pipe_lang.host.threads.Threads.sleep", lambda _, s: sleeps.append(s))
+    settings = [
+        'ai_provider "deepseek"',
+        'ai_model "gpt-4o"',
+        f'ai_host "{web.url}"',
+        "ai_timeout 0.000001",
+        'ai_set_key "openai" "do not delete"',
+        "ai_rate_limit 0.001",
+        'ai_cache "clear"',
+        "ai_cache false",
+        'ai_cost "reset"',
+    ]
+    ai('ai_cache true\nask "q"')
+    for setting in settings:
+        ai(f'with_sandbox "isolated" (fn x: {setting})')
+    ai('ask "q"\nask "do not delete"')
+    first, second = provider.requests
+    assert (second.body["model"], second.user) == ("gpt-4o-mini", "do not delete")
+    assert bearer(second) == bearer(first)
+    assert (ai("ai_cost")["calls"], sleeps, web.requests) == (2, [], [])
+    ai('with_sandbox "networked" (fn x: ai_model "gpt-4o")\nask "q"')
+    assert provider.requests[2].body["model"] == "gpt-4o"
+
+
+def test_narrower_code_cannot_replace_an_agent(ai, provider):
+    ai('agent "a" "mine"\nswarm_agent "m" {system: "mine"}')
+    for profile, change in [
+        ("networked", 'agent "a" "forged"'),
+        ("isolated", 'agent_clear "a"'),
+        ("isolated", 'swarm_agent "m" {system: "forged"}'),
+    ]:
+        text = ai.fails(f'with_sandbox "{profile}" (fn x: {change})')
+        assert f"was registered outside profile '{profile}'" in text
+    for _ in range(2):
+        ai('with_sandbox "isolated" (fn x: swarm_agent "own" {system: "s", tools: ["none"]})')
+    ai('agent_ask "a" "q"\nai_swarm "t" "m"')
+    ai.enter("budget: 1")
+    ai('agent "a" "new"\nagent_ask "a" "q"')
+    assert [seen.system[:4] for seen in provider.requests] == ["mine", "mine", "new"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "source"),
+    [
+        (None, 'ai_provider "deepseek"'),
+        (None, 'ai_provider "deepseek"\nai_provider "openai"\nai_provider "deepseek"'),
+        (None, 'with_sandbox "isolated" (fn x: ai_provider "openai")\nai_provider "deepseek"'),
+        (None, 'ai_provider "deepseek" {host: "http://elsewhere.test"}'),
+        ("deepseek", 'ai_provider "openai"\nai_provider "deepseek"'),
+    ],
+)
+def test_the_operators_host_stays_with_its_provider(new_session, provider, flag, source):
+    ai = new_session(ENV | {"DEEPSEEK_API_KEY": "its-key"}, ai_provider=flag, ai_host=provider.url)
+    assert ai(f'{source}\nask "q"') == "ok"
+    assert ("the program's host is ignored" in ai.stderr) is ("elsewhere" in source)
+    assert "request to https://api.openai.com failed" in ai.fails('ai_provider "openai"\nask "q"')
+    assert [bearer(seen) for seen in provider.requests] == ["Bearer its-key"]
+
+
+def test_the_first_call_claims_the_operators_host(new_session, provider):
+    ai = new_session(ENV, ai_host=provider.url)
+    assert ai('ask "q"') == "ok"
+    assert "https://api.anthropic.com failed" in ai.fails('ai_provider "anthropic"\nask "q"')
+    assert ai('ai_provider "openai"\nask "q"') == "ok"

@@ -232,7 +232,9 @@ def test_masking_does_not_depend_on_where_a_stream_is_cut(before, after, size, w
 def test_where_a_stream_is_cut_does_not_tell_a_near_guess_from_a_far_one(before):
     def cuts(guess):
         pieces, said = [before + guess, "!"], []
-        model = ScrubbedStream(said.append, TOKEN, Masker())
+        masker = Masker()
+        masker.add_key(TOKEN)
+        model = ScrubbedStream(said.append, masker)
         for piece in pieces:
             model.write(piece)
         sent = Echoes([TOKEN]).masked_stream(piece.encode() for piece in pieces)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
 
+from pipe_lang.ai.agents import Members
 from pipe_lang.ai.models import Models
-from pipe_lang.ai.swarm_members import Members
 from pipe_lang.ai.tool_offers import Call, Offer, failure
 from pipe_lang.ai.wire import Message, Request, ToolSpec
 from pipe_lang.errors import Fault
@@ -33,7 +33,8 @@ class Swarm:
     ) -> None:
         self._models = models
         self._toolbox = models.context.service(Toolbox)
-        self._members = models.context.service(Members).by_name.copy()
+        members = models.context.service(Members)
+        self._own_members, self._members = members.names_in_scope(), members.by_name.copy()
         self._max_rounds = rounds
         self._on_progress = on_progress
         self._round_check = round_check
@@ -60,7 +61,11 @@ class Swarm:
     def _check_names(self) -> None:
         if self._path[0] not in self._members:
             raise Fault(f"unknown agent '{self._path[0]}'; define it with swarm_agent")
-        for name, member in self._members.items():
+        # A member from narrower code must not break a swarm that cannot reach it.
+        reached = [self._path[0], *filter(self._members.__contains__, self._own_members)]
+        for name in reached:
+            member = self._members[name]
+            reached += [to for to in member.handoff if to in self._members and to not in reached]
             for tool in member.tools:
                 if not self._toolbox.find(tool):
                     raise Fault(f"agent '{name}' names the unknown tool '{tool}'; see ai_tool")

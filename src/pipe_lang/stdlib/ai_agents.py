@@ -3,9 +3,8 @@
 A round is one model request. The default is 5, also for a limit of 0 or less.
 """
 
-from pipe_lang.ai.agents import Agents
+from pipe_lang.ai.agents import Agents, Members
 from pipe_lang.ai.models import Models
-from pipe_lang.ai.swarm_members import Members
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import Callback, LooseInt, Mismatch, loose_int
 from pipe_lang.runtime.declaration import Effect, builtin
@@ -16,7 +15,8 @@ USUAL_ROUNDS = 5
 
 @builtin(Effect.AI, lenient=True)
 def agent(agents: Agents, name: str, system: str) -> str:
-    """Create an agent that remembers its conversation, in place of any namesake."""
+    """Create an agent that remembers its conversation, in place of a namesake that no wider
+    scope created."""
     agents.create(name, system)
     return f"agent '{name}' created"
 

@@ -46,6 +46,11 @@ class Launcher:
             order = self._preparation.order(launch, chain, self.back_end)
             if order.plan and (chain.audited or self._host.trail.always_on):
                 order = order._replace(plan=order.plan._replace(logged=True))
+            if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
+                self._warn(
+                    f"the budget of profile '{chain.budgeted[0].name}' does not bind children, "
+                    "whose traffic nothing inspects; add inspect_tls: true, or network: false"
+                )
             try:
                 if rights and rights.deny and rights not in self._histories_checked:
                     self._histories_checked.add(rights)

@@ -17,7 +17,7 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.net.sockets import secured
 from pipe_lang.host.streams import is_ready
 from pipe_lang.policy.hosts import ListenRule, Target, join_authority
-from pipe_lang.policy.network_access import Connection, Listening
+from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.values import Handle
 
 T = TypeVar("T")
@@ -61,6 +61,7 @@ class TcpConnection(Endpoint):
 
 class Tcp:
     def __init__(self, host: Host) -> None:
+        self._host = host
         self._gate = host.gate
         self._connector = host.connector
         self._numbers = itertools.count(1)
@@ -143,6 +144,11 @@ class Tcp:
     def _dial(
         self, event: str, request: Connection, deadline: float | None
     ) -> tuple[socket.socket, Connection]:
+        if (chain := self._gate.chain).budgeted or ModelCall("").refusal(chain):
+            from pipe_lang.host.spend.metering import check_raw_connection
+
+            self._gate.check(event, request)
+            check_raw_connection(self._host, request)
         with reported("dial", request.detail):
             admitted = self._connector.admit(event, replace(request, raw_to=(request.target.host,)))
             return self._connector.dial(admitted.addresses, request.target.port, deadline), admitted

@@ -1,0 +1,146 @@
+"""A model request is paid for from its bytes, whoever sends it and whatever fields it has."""
+
+import json
+
+import httpx2
+import pytest
+from support.provider import KEY, Answer, error
+
+from pipe_lang.errors import Refusal
+from pipe_lang.host.http.transport import GatedTransport
+from pipe_lang.host.spend.keys import Keys, Origin
+from pipe_lang.host.spend.providers import PROVIDERS
+from pipe_lang.policy.scope import Chain
+
+CHAT = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
+CLAUDE = CHAT | {"model": "claude-haiku-5-5", "max_tokens": 100}
+RESPONSE = {"model": "gpt-4o-mini", "input": "hi"}
+EXCEEDED = "E_SANDBOX: budget exceeded"
+JSON = {"Content-Type": "application/json"}
+
+
+def post(url, body):
+    headers = f'{{"Authorization": "Bearer {KEY}", "Content-Type": "application/json"}}'
+    return f'http_request "POST" "{url}" {headers} {json.dumps(json.dumps(body))}'
+
+
+def test_the_programs_own_requests_stay_within_the_budget(new_session, provider):
+    ai, provider.default = new_session(), Answer(output_tokens=3000)
+    loop = f"for i in range 5\n    {post(provider.url + '/v1/chat/completions', CHAT)}"
+    ai('sandbox_profile "p" {budget: 0.005}\nfn spend x\n    ' + loop.replace("\n", "\n    "))
+    assert EXCEEDED in ai.fails('with_sandbox "p" spend')
+    assert 0.004 < provider.bill <= 0.005
+    ai(loop)
+    assert ai("budget_spent") == pytest.approx(provider.bill) and provider.bill > 0.01
+    ai.enter("ai: false")
+    assert "AI calls blocked" in ai.fails(loop)
+
+
+def test_another_services_request_is_left_alone(new_session, web):
+    ai, body = new_session(), {"model": "Civic", "text": "for sale"}
+    ai.enter("ai: false, budget: 0.001")
+    assert ai(post(f"{web.url}/v1/messages", body))["status"] == 200
+    assert json.loads(web.requests[0].body) == body
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("messages", CLAUDE | {"thread": {"type": "continue"}}, "thread"),
+        ("messages", CLAUDE | {"next_years_field": 0}, "next_years_field"),
+        ("responses", RESPONSE | {"previous_response_id": "r"}, "previous_response_id"),
+        ("responses", RESPONSE | {"input": [{"id": "msg_1"}]}, "item_reference"),
+        ("responses", RESPONSE | {"input": [{"type": "reasoning", "id": "r"}]}, "reasoning"),
+        ("responses", RESPONSE | {"input": [{"type": "input_file"}]}, "input_file"),
+    ],
+)
+def test_what_we_cannot_measure_reserves_the_whole_context(new_session, web, path, body, field):
+    usage = {"input_tokens": 100_000, "output_tokens": 1}
+    web.routes[f"/v1/{path}"] = (200, JSON, json.dumps({"usage": usage}).encode())
+    ai, request = new_session(), post(f"{web.url}/v1/{path}", body)
+    ai.enter("budget: 5")
+    ai(request)
+    assert ai("budget_spent") > 0.009
+    ai.enter("budget: 0.009", "small")
+    text = ai.fails(request)
+    assert EXCEEDED in text and f"'{field}' may fill the model's whole context" in text
+    assert len(web.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        CHAT | {"Max_Tokens": 99999},
+        CHAT | {"inference_geo": "us"},
+        CHAT | {"model": "house", "thread": "t"},
+    ],
+)
+def test_what_no_context_bounds_is_refused(new_session, web, body):
+    ai, url = new_session(), f"{web.url}/v1/chat/completions"
+    ai.enter("budget: 100, prices: {house: {input: 1, output: 1}}")
+    assert "has no known bound" in ai.fails(post(url, body))
+    assert web.requests == []
+    assert ai(post(url, CHAT | {"model": body["model"], "top_k": 5}))["status"] == 200
+
+
+@pytest.mark.parametrize("prices", ["", ', prices: {"claude-haiku-5-5": {input: 0.1, output: 0}}'])
+@pytest.mark.parametrize("split", [{}, {"cache_creation": {"ephemeral_1h_input_tokens": 10_000}}])
+def test_a_one_hour_cache_write_costs_twice_the_input(new_session, web, prices, split):
+    def request(ttl):
+        block = {"type": "text", "text": "x" * 10_000, "cache_control": {"ttl": ttl}}
+        return post(f"{web.url}/v1/messages", CLAUDE | {"system": [block]})
+
+    usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 10_000} | split
+    web.routes["/v1/messages"] = (200, JSON, json.dumps({"usage": usage}).encode())
+    ai = new_session()
+    ai.enter("budget: 0.0036" + prices)
+    ai(request("1h"))
+    assert ai("budget_spent") == pytest.approx(0.002)
+    assert EXCEEDED in ai.fails(request("1h"))
+    assert ai(request("5m"))["status"] == 200
+
+
+def test_a_key_that_is_named_like_a_count_hides_no_cost(ai, provider):
+    provider.script(Answer(usage={"input_tokens": 1, "cache_creation_input_tokens": 1000}))
+    ai(
+        provider.setup("anthropic")
+        + 'ai_set_key "anthropic" "cache_creation_input_tokens"\nask "q"'
+    )
+    assert ai("ai_tokens") > 1000
+
+
+def test_a_budget_admits_no_raw_connection_to_a_provider(new_session, web):
+    ai = new_session(resolver=lambda *_: ["127.0.0.1"])
+    ai(f'tcp_close (tcp_connect "api.openai.com" {web.port})')
+    ai.enter("budget: 1")
+    assert "a raw connection to openai" in ai.fails(f'tcp_connect "api.openai.com" {web.port}')
+    ai(f'tcp_close (tcp_connect "db.test" {web.port})')
+
+
+def test_a_faulty_wire_neither_sees_the_key_nor_sends_it_elsewhere(new_session, provider, web):
+    host = new_session({"OPENAI_API_KEY": KEY}).runtime.engine.host
+
+    def send(origin, url):
+        request = httpx2.Request("POST", f"{url}/v1/chat/completions", json=CHAT)
+        return GatedTransport(host, "ai_request", origin=origin).handle_request(request)
+
+    with host.threads.under(host.sandbox.root):
+        origin = host.part(Keys).origin(PROVIDERS["openai"], provider.url)
+        provider.script(error(401, f"bad key {KEY}", x_echo=KEY))
+        reply = send(origin, provider.url)
+        assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
+        assert KEY not in str([reply.read(), reply.headers.raw, reply.request.headers.raw])
+        send(origin, web.url).close()
+        with pytest.raises(Refusal, match="is not the host that was chosen"):
+            send(Origin(PROVIDERS["openai"], web.url, Chain()), web.url)
+    assert len(web.requests) == 1 and KEY not in str(web.requests[0].headers)
+
+
+@pytest.mark.parametrize(
+    ("keys", "warns"), [("", True), (", inspect_tls: true", False), (", network: false", False)]
+)
+def test_a_budget_that_children_can_pass_draws_one_warning(new_session, keys, warns):
+    ai = new_session()
+    ai.enter("budget: 1" + keys)
+    assert ai('exec "true"\n(exec "echo ran").output').strip() == "ran"
+    assert ai.stderr.count("the budget of profile 'cell' does not bind children") == warns
