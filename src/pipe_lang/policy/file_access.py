@@ -4,7 +4,7 @@ import posixpath
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.paths import first_match, within, within_any
-from pipe_lang.policy.protected import shows_process_secrets
+from pipe_lang.policy.protected import GIT_MARKERS, shows_process_secrets
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.records import Record
 
@@ -78,9 +78,10 @@ class FileAccess(Record):
             return "the file has several hard links; replace it with a copy"
         root = self.protected_root
         if self.write and root and not self._is_named(link, root):
-            return (
-                f'it decides the next run; add "{root}" to write in the first profile to allow it'
-            )
+            cause = "it decides the next run"
+            if posixpath.basename(root).lower() in GIT_MARKERS:
+                cause += " of git, by making or unmaking a repository"
+            return f'{cause}; add "{root}" to write in the first profile to allow it'
         return None
 
     def _is_named(self, link: Link, root: str) -> bool:

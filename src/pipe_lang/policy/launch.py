@@ -9,6 +9,7 @@ from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.keys.network import granted_hosts, granted_listening
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import PathGlob, outermost, within, within_any
+from pipe_lang.policy.protected import GitUser
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.policy.secrets import Secret
 
@@ -64,6 +65,7 @@ class Facts(NamedTuple):
     protected: Collection[str] = ()
     trails: Collection[str] = ()
     holds_repository: bool = False
+    git_user: GitUser = GitUser()
     own_repositories: frozenset[tuple[int, int]] = frozenset()
 
 
@@ -130,6 +132,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         first_grants=tuple(sorted(rights.first_grants)),
         trails=exposed(facts.trails),
         may_hold_repository=facts.holds_repository,
+        git_user=facts.git_user,
         own_repositories=facts.own_repositories,
         connect=connect,
         listen=_extent(rights.listen),

@@ -4,7 +4,7 @@ import posixpath
 from typing import NamedTuple
 
 from pipe_lang.policy.paths import PathGlob, first_match, within, within_any
-from pipe_lang.policy.protected import protected_root
+from pipe_lang.policy.protected import GitUser, protected_root
 
 SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", "/package.json")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -31,9 +31,10 @@ class Plan(NamedTuple):
     first_grants: tuple[str, ...]
     # The trails that meet a write grant. Nothing lifts their protection.
     trails: tuple[str, ...]
-    # Whether a write grant may hold a git repository, whose controls are known by name.
+    # Whether a write grant may hold a git repository or lie in one, whose controls need guarding.
     may_hold_repository: bool
-    # Device and inode of each `.git` folder that a child made in this run.
+    git_user: GitUser
+    # Device and inode of each git folder that a child made in this run.
     own_repositories: frozenset[tuple[int, int]]
     # Where it may connect and listen: "all", "listed" or "none". The gate judges each address.
     # `connect` may also be "inspected": then each connection ends in Pipe, which judges requests.
@@ -86,9 +87,11 @@ class Plan(NamedTuple):
         if trail := next((path for path in self.trails if within(real, path)), None):
             return trail
         root = protected_root(real, self.protected)
-        if root and any(within(each, root) and within(real, each) for each in self.first_grants):
-            return None
-        return root
+        return None if root and self.lifts(root, real) else root
+
+    def lifts(self, root: str, real: str) -> bool:
+        """Whether the first profile grants `real` by naming the protected `root`, or a part."""
+        return any(within(each, root) and within(real, each) for each in self.first_grants)
 
     def protected_below(self, real: str) -> str | None:
         """A protected path that would be diverted if `real` were replaced."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from pipe_lang.policy.paths import folded, within
+from pipe_lang.records import NamedTuple
 
 # What makes git run a program: hooks, config, and the files that say where those two are.
 _GIT_CONTROLS = (
@@ -11,11 +12,21 @@ _GIT_CONTROLS = (
     r"/(?:hooks|config|config\.worktree|commondir)(?=/|\Z))"
 )
 _GIT_REFS = r"/\.git/modules/.+/(?:refs|logs)/"
+# The entries by which git takes a folder for a repository, in lower case.
+GIT_MARKERS = ("head", "objects", "refs", "commondir")
 # A process's folder shows its environment and memory. These few entries show neither.
 _PROCESS_SECRETS = (
     r"/proc/(?:[0-9]+/(?!(?:status|stat|statm|limits|cgroup|mounts|mountinfo)\Z)|kcore\Z)"
     r"|/dev/k?mem\Z"
 )
+
+
+class GitUser(NamedTuple):
+    """What the user's own git config adds to each repository's."""
+
+    home: str = "/"
+    # Hook folders and programs that it names relative to a work tree.
+    programs: tuple[str, ...] = ()
 
 
 def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = False) -> str | None:

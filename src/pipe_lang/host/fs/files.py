@@ -14,6 +14,7 @@ from pipe_lang.host.console import Console
 from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
 from pipe_lang.host.fs import trees
+from pipe_lang.host.fs.alerts import Alerts
 from pipe_lang.host.fs.locations import holding_folder, is_stream_link, names_a_folder, status_of
 from pipe_lang.host.fs.requests import FileRequests
 from pipe_lang.host.gate import Gate
@@ -30,6 +31,7 @@ class Files:
     def __init__(
         self, gate: Gate, requests: FileRequests, console: Console, threads: Threads
     ) -> None:
+        self.alerts = Alerts(gate, console, requests.cwd)
         self._console = console
         self._gate = gate
         self._requests = requests
@@ -101,8 +103,9 @@ class Files:
             _refuse_dots(path)
             chain = self._gate.chain
             access = self._requests.of(path, chain, write=True, follow=False)
-            self._check_taking(event, access)
+            inside = self._check_taking(event, access)
             self._admit(event, access)
+            self.alerts.admitted(*inside)
             if names_a_folder(path) and not whole_tree:
                 _require_folder(access.real)
             with suppress(*[FileNotFoundError] if whole_tree else []):
@@ -115,13 +118,15 @@ class Files:
             chain = self._gate.chain
             old = self._requests.of(source, chain, write=True, follow=False)
             new = self._requests.of(target, chain, write=True, follow=False)
-            self._check_taking(event, old)
+            inside = self._check_taking(event, old)
             self._gate.check(event, new)
             for inner in self._requests.below(new, chain, like=old.real) if chain else ():
                 self._gate.check(event, inner)
+                inside += filter(self.alerts.concerns, [inner])
             for inner in self._requests.protected_below(new, chain):
                 self._gate.check(event, inner)
             self._admit(event, old, new)
+            self.alerts.admitted(*inside)
             # Or each file that is moved to a missing `archive/` would replace the one before.
             if names_a_folder(source) or names_a_folder(target):
                 _require_folder(old.real)
@@ -218,6 +223,7 @@ class Files:
 
     def _admit(self, event: str, *accesses: FileAccess) -> None:
         self._gate.admit(event, *accesses)
+        self.alerts.admitted(*accesses)
         chain = self._gate.chain
         for link in chain.temp_only[-1:]:
             folder = link.sandbox_folder
@@ -234,15 +240,21 @@ class Files:
                 if inner.real != file.real:
                     self._gate.check(event, replace(inner, given=file.given))
 
-    def _check_taking(self, event: str, top: FileAccess) -> None:
-        """A folder or link may leave its place only if all that it leads to may be written."""
+    def _check_taking(self, event: str, top: FileAccess) -> list[FileAccess]:
+        """A folder or link may leave its place only if all that it leads to may be written.
+
+        Gives the files in it whose change is to be reported.
+        """
         chain = self._gate.chain
         self._gate.check(event, top)
         for inner in self._requests.protected_below(top, chain):
             if os.path.lexists(inner.real):
                 self._gate.check(event, inner)
+        inside: list[FileAccess] = []
         for inner in self._requests.below(top, chain) if chain else ():
             self._gate.check(event, inner)
+            inside += filter(self.alerts.concerns, [inner])
+        return inside
 
 
 def _refuse_dots(path: str) -> None:

@@ -1,12 +1,19 @@
 """The paths on this machine that decide the next run."""
 
+from __future__ import annotations
+
 import os
 import sys
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pipe_lang.host.environment import FOLDS_CASE, Environment
 from pipe_lang.host.fs.locations import names_of, status_of
+
+if TYPE_CHECKING:
+    from pipe_lang.host.fs.git import Repositories
+    from pipe_lang.policy.protected import GitUser
 
 
 class ProtectedPaths:
@@ -21,13 +28,24 @@ class ProtectedPaths:
 
     @property
     def all(self) -> frozenset[str]:
-        """Apart from the hooks and config of other repositories, which are known by name."""
+        """Apart from the hooks and config of other repositories, which are found by path."""
         return self._standing.union(self._added)
 
-    def root_of(self, path: str) -> str | None:
+    def root_of(self, path: str, *, is_link: bool = False) -> str | None:
+        """The innermost protected file or folder that the program would change by writing here."""
+        from pipe_lang.host.fs.git import completing_entry
         from pipe_lang.policy.protected import protected_root
 
-        return protected_root(path, self.all, fold_case=FOLDS_CASE)
+        roots = (
+            protected_root(path, self.all, fold_case=FOLDS_CASE),
+            self._repositories.control(path, is_link=is_link),
+            completing_entry(path),
+        )
+        return max(filter(None, roots), key=len, default=None)
+
+    @property
+    def git_user(self) -> GitUser:
+        return self._git_settings[0]
 
     def hard_link_to(self, status: os.stat_result) -> str | None:
         """The protected file that `status` describes under another name."""
@@ -37,17 +55,33 @@ class ProtectedPaths:
         return None
 
     @cached_property
-    def _standing(self) -> frozenset[str]:
-        environment = self._environment
-        home, variables = environment.home, environment.of_host
-        paths = [
-            *_installation(),
-            *_repository_controls(environment.cwd),
-            environment.state_folder,
-            os.path.join(home, ".pipe"),
-            variables.get("GIT_CONFIG_GLOBAL") or os.path.join(home, ".gitconfig"),
+    def _repositories(self) -> Repositories:
+        from pipe_lang.host.fs.git import Repositories
+
+        return Repositories(self.git_user)
+
+    @cached_property
+    def _git_settings(self) -> tuple[GitUser, list[str]]:
+        from pipe_lang.host.fs.git import user_controls
+
+        home, variables = self._environment.home, self._environment.of_host
+        configs = [
+            *(variables.get(name, "") for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")),
+            os.path.join(home, ".gitconfig"),
             os.path.join(variables.get("XDG_CONFIG_HOME") or f"{home}/.config", "git/config"),
             "/etc/gitconfig",
+        ]
+        return user_controls(home, filter(os.path.isabs, configs))
+
+    @cached_property
+    def _standing(self) -> frozenset[str]:
+        environment = self._environment
+        paths = [
+            *_installation(),
+            *self._repositories.controls_around(environment.cwd),
+            *self._git_settings[1],
+            environment.state_folder,
+            os.path.join(environment.home, ".pipe"),
         ]
         return frozenset().union(*(names_of(path) for path in paths if os.path.isabs(path)))
 
@@ -85,50 +119,3 @@ def _installation() -> list[str]:
         sysconfig.get_path("scripts"),
         os.path.join(sys.prefix, "pyvenv.cfg"),
     ]
-
-
-def _repository_controls(folder: str) -> list[str]:
-    """The hooks and config of the repository that `folder` lies in, wherever they really are."""
-    while not os.path.lexists(git := os.path.join(folder, ".git")):
-        if folder == "/":
-            return []
-        folder = os.path.dirname(folder)
-    if pointer := _first_line(git).removeprefix("gitdir: "):
-        git = os.path.join(folder, pointer)
-    common = os.path.join(git, _first_line(os.path.join(git, "commondir")))
-    config = os.path.join(common, "config")
-    hooks = [os.path.join(common, "hooks")]
-    hooks += (os.path.join(folder, path) for path in _hooks_paths(config))
-    return [config, *hooks, *(link for each in hooks for link in _links_in(each))]
-
-
-def _links_in(folder: str) -> list[str]:
-    """A hook is often a link to a script in the work tree."""
-    try:
-        with os.scandir(folder) as entries:
-            return [entry.path for entry in entries if entry.is_symlink() and entry.is_file()]
-    except OSError:
-        return []
-
-
-def _hooks_paths(config: str) -> list[str]:
-    """`core.hooksPath`, by which tools such as husky move the hooks into the work tree."""
-    settings = (line.partition("=") for line in _lines(config))
-    paths = (
-        value.strip().strip('"') for key, _, value in settings if key.strip().lower() == "hookspath"
-    )
-    return [path for path in paths if path not in ("", ".", "/dev/null")]
-
-
-def _first_line(path: str) -> str:
-    return "".join(_lines(path)[:1]).strip()
-
-
-def _lines(path: str) -> list[str]:
-    try:
-        if not os.path.isfile(path):
-            return []
-        with open(path, encoding="utf-8", errors="surrogateescape") as file:
-            return file.read(1024 * 1024).splitlines()
-    except OSError:
-        return []

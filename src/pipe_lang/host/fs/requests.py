@@ -19,7 +19,7 @@ from pipe_lang.records import replace
 
 class FileRequests:
     def __init__(self, cwd: str, trail: Trail, protected: ProtectedPaths) -> None:
-        self._cwd = cwd
+        self.cwd = cwd
         self._trail = trail
         self._protected = protected
         self._hard_links = HardLinks()
@@ -30,10 +30,10 @@ class FileRequests:
         """Raises OSError for a path that can lead nowhere."""
         if not given:
             raise os_error(errno.ENOENT)
-        written = normalised(given, self._cwd)
-        real, via = resolve(os.path.join(self._cwd, given), follow=follow)
+        written = normalised(given, self.cwd)
+        real, via = resolve(os.path.join(self.cwd, given), follow=follow)
         aliases = [written, *via]
-        kept_at = mapped_path(chain, (written, real), self._cwd) if mapped else None
+        kept_at = mapped_path(chain, (written, real), self.cwd) if mapped else None
         if kept_at:
             aliases += [real, kept_at]
             real, via = resolve(kept_at, follow=follow)
@@ -91,10 +91,13 @@ class FileRequests:
         for link in chain.temp_only[-1:]:
             # A file in the sandbox folder stands for its twin in the working directory.
             if within(real, link.sandbox_folder):
-                twin = normalised(os.path.relpath(real, link.sandbox_folder), self._cwd)
+                twin = normalised(os.path.relpath(real, link.sandbox_folder), self.cwd)
                 access = replace(access, aliases=(*access.aliases, twin))
         if access.write:
-            roots = map(self._protected.root_of, (real, *links) if chain else ())
+            # A write outside the grants is refused anyway, and must not make us read git's config.
+            granted = chain and all(within_any(real, link.roots(write=True)) for link in chain)
+            names = dict.fromkeys((real, *links) if granted else ())
+            roots = (self._protected.root_of(name, is_link=access.is_link) for name in names)
             root = next(filter(None, roots), access.protected_root)
             access = replace(access, protected_root=root, is_trail=self._is_trail(real))
         status = status_of(real)

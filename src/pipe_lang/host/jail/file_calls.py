@@ -54,9 +54,10 @@ class FileCalls:
     def _create(self, caller: Caller, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
             raise failure(errno.ENOENT)
-        self._guard.check(place, write=True)
+        self._guard.check_new_file(place)
         folder, name = caller.folder_of(place)
         made = os.open(name, flags | _EXCLUSIVE, caller.masked(mode), dir_fd=folder)
+        self._guard.note_made(place)
         caller.hand_over(made, flags)
 
     def truncate(self, caller: Caller, path: int, size: int) -> None:
@@ -83,7 +84,7 @@ class FileCalls:
         self._guard.check_new_folder(place)
         folder, name = caller.folder_of(place)
         os.mkdir(name, caller.masked(mode), dir_fd=folder)
-        self._guard.note_new_folder(place)
+        self._guard.note_made(place)
         caller.succeed()
 
     def mknod(self, caller: Caller, path: int, mode: int, device: int) -> None:

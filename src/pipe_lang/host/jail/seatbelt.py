@@ -8,6 +8,7 @@ from pipe_lang.policy.launch_plan import SOURCE_SUFFIXES, Plan
 from pipe_lang.policy.paths import PathGlob
 
 _GIT_CONTROLS = r"/\.git(/modules/.+|/worktrees/[^/]+)?/(hooks|config|config\.worktree|commondir)"
+_GIT_FOLDERS = r"/\.git(/objects|/refs)?$"
 
 
 def rules(plan: Plan) -> Iterator[str]:
@@ -27,6 +28,7 @@ def rules(plan: Plan) -> Iterator[str]:
     yield from _parent_rules(fixed, plan.protect)
     if plan.may_hold_repository:
         yield f"(deny file-write* (regex {_quoted(_GIT_CONTROLS + '(/|$)')}))"
+        yield f"(deny file-write-unlink file-write-mode (regex {_quoted(_GIT_FOLDERS)}))"
     for path in plan.private:
         yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
     for glob in plan.deny:

@@ -73,7 +73,16 @@ class Launcher:
     def _carry_out(
         self, order: Order, launch: Launch, chain: Chain, one_output: bool, *, confined: bool
     ) -> Child:
-        overseer = Overseer(self._host, self._shared, chain, order.plan, _name(order), order.cwd)
+        supervised = confined and order.back_end == "supervised"
+        overseer = Overseer(
+            self._host,
+            self._shared,
+            chain,
+            order.plan,
+            _name(order),
+            order.cwd,
+            supervised=supervised,
+        )
         overseer.confined &= confined
         with ExitStack() as always, ExitStack() as on_failure:
             child, streams = _plumbing(has_input=launch.is_server, one_output=one_output)

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +15,13 @@ from pipe_lang.host.gate import Request
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch import complaints
 from pipe_lang.host.launch.destinations import Destinations
-from pipe_lang.host.launch.tampering import Snapshot
+from pipe_lang.host.launch.tampering import MadeRepositories, Tampering
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.hosts import ListenRule, Target, address_of, normal_host
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.learn_needs import ChildFile
 from pipe_lang.policy.network_access import Connection, Listening
 from pipe_lang.policy.scope import Chain, Scope
-from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
     from pipe_lang.host.relay.relay import Relay
@@ -36,21 +35,31 @@ class Shared:
     """What the children of one run have in common."""
 
     hard_links: HardLinks = field(default_factory=HardLinks)
-    own_repositories: set[tuple[int, int]] = field(default_factory=set)
+    made: MadeRepositories = field(default_factory=MadeRepositories)
     # The Unix sockets that children have bound, by the private folders that those share.
     own_sockets: dict[tuple[str, ...], set[tuple[int, ...]]] = field(default_factory=dict)
 
 
 class Overseer:
     def __init__(
-        self, host: Host, shared: Shared, chain: Chain, plan: Plan | None, name: str, cwd: str
+        self,
+        host: Host,
+        shared: Shared,
+        chain: Chain,
+        plan: Plan | None,
+        name: str,
+        cwd: str,
+        *,
+        supervised: bool,
     ) -> None:
         """`plan` is what the chain calls for, even if nothing enforces it."""
         self.chain = chain
         self.confined = plan is not None
         self._host, self._shared, self._plan = host, shared, plan
-        self._name, self._cwd = name, cwd
-        self._protected = Snapshot(plan)
+        self._cwd = cwd
+        self._tampering = plan and Tampering(
+            host, shared.made, chain, plan, name, sees_writes=supervised and plan.checks_writes
+        )
         self._own_sockets = shared.own_sockets.setdefault(plan.private if plan else (), set())
         inspected = plan is not None and plan.connect == "inspected"
         self._destinations = Destinations(host, chain, inspected=inspected)
@@ -72,8 +81,6 @@ class Overseer:
             "addresses_of": self._addresses_of,
             "file_refused": lambda *facts: self._admit_file(self._access(*facts)),
             "file_used": lambda *facts: self._host.gate.show("child_file", ChildFile(*facts)),
-            "made_repository": lambda *identity: self._shared.own_repositories.add(identity),
-            "nested_repository": self._nested_repository,
             "bound_socket": lambda *identity: self._own_sockets.add(identity),
             "is_own_socket": lambda *identity: identity in self._own_sockets,
             "socket_refused": self._socket_refused,
@@ -82,24 +89,21 @@ class Overseer:
             "may_listen": self._may_listen,
             "may_use_link": self._may_use_link,
         }
+        if tampering := self._tampering:
+            answers |= {
+                "changed_autorun": tampering.changed_autorun,
+                "made_repository": tampering.made_repository,
+                "replaced_head": tampering.replaced_head,
+            }
         try:
             return answers[question](*details)
         except (PipeError, Stop, OSError, ValueError):
             return []
 
     def compare_protected(self) -> None:
-        for path in self._protected.changes():
-            change = f"the protected path '{path}' changed while '{self._name}' ran"
-            self._report(change, "check it before the next run")
-
-    def _nested_repository(self, git: str, outer: str) -> None:
-        change = f"'{self._name}' made the repository '{git}' inside '{outer}'"
-        self._report(change, "git may obey its hooks and config, so check them before you run git")
-
-    def _report(self, change: str, advice: str) -> None:
-        with suppress(PipeError, Stop), self.acting():
-            self._host.console.write_error(printable(f"pipe: WARNING: {change}; {advice}") + "\n")
-            self._host.gate.record_outcome("protected_path_changed", change, self.chain)
+        if self._tampering:
+            with self.acting():
+                self._tampering.compare()
 
     def explain(self, text: str) -> str:
         if self._plan is None or not self.confined:

@@ -7,6 +7,7 @@ import threading
 from dataclasses import replace
 
 from pipe_lang.errors import Refusal
+from pipe_lang.host.fs.git import Repositories
 from pipe_lang.host.host import Host
 from pipe_lang.host.jail.wire import Order
 from pipe_lang.host.launch import command_line, needs, packages, repositories, variables
@@ -31,7 +32,7 @@ class Preparation:
         self._system: list[str] = []
         self._folders_of_commands: dict[Rights, str] = {}
         # Asked once: a repository that turns up later in the run is a child's own.
-        self._may_hold_repository = functools.cache(repositories.may_hold_repository)
+        self._may_hold_repository = functools.cache(self._find_repositories)
         self._making_folder = threading.Lock()
         host.protected.add(run_folder)
 
@@ -81,6 +82,14 @@ class Preparation:
             return order
         files = (f"{order.plan.private[0]}/{name}" for name in (_CERTIFICATE, _WGETRC))
         return order._replace(variables=variables.for_inspection(order.variables, *files))
+
+    def _find_repositories(self, grant: str) -> bool:
+        """Protect those around a write grant now: the supervisor may be unable to read them."""
+        protected = self._host.protected
+        known = Repositories(protected.git_user, self._shared.made.identities)
+        for path in known.controls_around(grant):
+            protected.add(path)
+        return repositories.may_hold_repository(grant)
 
     def _from_anywhere(self, launch: Launch) -> tuple[str, ...]:
         """Its words, with a server's script named in full, since it starts in another folder."""
@@ -140,6 +149,7 @@ class Preparation:
             for path in repositories.controls(repository):
                 self._host.protected.add(path)
         granted = rights.read | rights.write
+        with_repositories = list(filter(self._may_hold_repository, rights.write))
         return Facts(
             cwd=cwd,
             needs=[*needed, *(cache.needs if cache else ())],
@@ -150,8 +160,9 @@ class Preparation:
             work_trees=work_trees,
             protected=self._host.protected.all,
             trails=self._host.trail.names,
-            holds_repository=any(map(self._may_hold_repository, rights.write)),
-            own_repositories=frozenset(self._shared.own_repositories),
+            holds_repository=bool(with_repositories),
+            git_user=self._host.protected.git_user,
+            own_repositories=frozenset(self._shared.made.identities),
         )
 
     def _needs(self, launch: Launch, chain: Chain) -> tuple[list[str], list[str]]:

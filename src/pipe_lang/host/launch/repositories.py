@@ -3,18 +3,19 @@
 import glob
 import os
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
+from pipe_lang.host.fs.git import is_git_folder, work_trees_around
 from pipe_lang.host.launch.command_line import beginning
 from pipe_lang.policy.paths import PathGlob, within
 
-_MAX_ENTRIES_SEARCHED = 20_000
+MAX_ENTRIES_SEARCHED = 20_000
 
 
 def tops(cwd: str, granted: Iterable[str]) -> list[str]:
     """The work tree that `cwd` lies in, and the granted folders that are work trees."""
-    while cwd != "/" and not os.path.lexists(f"{cwd}/.git"):
-        cwd = os.path.dirname(cwd)
+    cwd = next(work_trees_around(cwd), cwd)
     return [top for top in sorted({cwd, *granted}) if os.path.lexists(f"{top}/.git")]
 
 
@@ -41,21 +42,29 @@ def controls(repository: str) -> list[str]:
 
 
 def may_hold_repository(root: str) -> bool:
-    """Yes also when there is too much to search."""
-    pending, left = deque([root]), _MAX_ENTRIES_SEARCHED
-    if root == "/" or "/.git/" in f"{root}/":
+    """Yes also if it lies in one, or when there is too much to search."""
+    if root == "/" or "/.git/" in f"{root}/" or any(work_trees_around(root)):
         return True
+    entries = enumerate(walk(root))
+    return any(count >= MAX_ENTRIES_SEARCHED or git_folder_of(entry) for count, entry in entries)
+
+
+def walk(root: str) -> Iterator[os.DirEntry[str]]:
+    """What can be listed below a folder, nearest first, except for the inside of a `.git`."""
+    pending = deque([root])
     while pending:
-        try:
-            with os.scandir(pending.popleft()) as entries:
-                for entry in entries:
-                    if entry.name == ".git" or (left := left - 1) < 0:
-                        return True
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-        except OSError:
-            continue
-    return False
+        with suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                yield entry
+                if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+
+
+def git_folder_of(entry: os.DirEntry[str]) -> str | None:
+    """The `.git` that an entry is, or the bare repository whose `HEAD` it is."""
+    if entry.name == "HEAD" and is_git_folder(folder := os.path.dirname(entry.path)):
+        return folder
+    return entry.path if entry.name == ".git" else None
 
 
 def write_ignore_file(home: str, globs: Collection[PathGlob], tops: Iterable[str]) -> None:
