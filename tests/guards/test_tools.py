@@ -1,5 +1,6 @@
 """The dispatcher: validation, rules, approval, the cap (P5), scopes and the time limit."""
 
+import io
 import os
 import pty
 import select
@@ -208,6 +209,8 @@ class TestRules:
             ("https://a.test", "https://a.test/x", "https://a.test@b.test/"),
             ("clone https://a.test/*", "clone https://a.test/x", "clone https://b.test/x"),
             ("~/a/*", "~/a/b/../c", "~/../home/a/c"),
+            ("*@corp.test", "a@corp.test, b@corp.test", "x@out.test,a@corp.test"),
+            ("*@corp.test", "a@corp.test", "x@out.test a@corp.test"),
         ],
     )
     def test_an_allowed_argument_has_no_other_reading(self, run, glob, good, bad):
@@ -223,6 +226,9 @@ class TestRules:
             ("https://*.exe", ["https://b.test/x.exe"]),
             ("keys/*", ["~/../keys/k"]),
             ("*.pem", ["k.pem/", "k.pem/x/.."]),
+            (".env", ["../work/.env"]),
+            ("B\u00fcro/*", ["Bu\u0308ro/k"]),
+            ("*@out.test", ["x@out.test,a@corp.test", "X <x@OUT.test>"]),
         ],
     )
     def test_a_denied_argument_is_denied_in_other_spellings(self, run, glob, spellings):
@@ -230,6 +236,22 @@ class TestRules:
         calls = [f'tool_call "t" {{a: "{each}"}}' for each in ("https://a.test/k", *spellings)]
         control, *lines = run(under(rules, *calls, before=RUNS))
         assert control == "ran" and all(map(refused, lines))
+
+    @pytest.mark.parametrize(
+        ("rule", "warning"),
+        [
+            ('"pt"', "matches no tool"),
+            ('{name: "put", args: {file: "x"}}', "none has the argument 'file'"),
+            ('{name: "put", args: {path: "*@a.test"}}', "is a glob on an address"),
+            ('{name: "put", args: {path: "me@a.test"}}', None),
+            ('"ping"', None),
+        ],
+    )
+    def test_a_rule_that_may_miss_draws_one_warning(self, run, rule, warning):
+        source = under(f"{{tools: {{deny: [{rule}]}}}}", put("a"), put("b"), before=WRITER)
+        run(source + PING, stderr=(stderr := io.BytesIO()))
+        lines = stderr.getvalue().decode().splitlines()
+        assert [warning in line for line in lines] == ([True] if warning else [])
 
     @pytest.mark.parametrize(("denied", "runs"), [("put", False), ("other", True)])
     def test_a_model_is_refused_as_tool_call_is(self, run, pipe, denied, runs):
@@ -259,7 +281,7 @@ class TestApproval:
 
     @pytest.mark.parametrize(("answer", "runs"), [(b"y\n", True), (b"\n", False)])
     def test_the_terminal_is_shown_the_arguments_as_text(self, pipe, answer, runs):
-        name = "a\x1b[2K\u202eb"
+        name = "a\x1b[2K\u202e\u3164b"
         pipe.write("main.pipe", self.ASKING + put(name))
         terminal, other_end = pty.openpty()
         # The first terminal that a new session opens becomes its own.
@@ -276,5 +298,5 @@ class TestApproval:
         child.wait(60)
         os.close(terminal)
         os.close(other_end)
-        assert rb'put {"path": "a\u001b[2K\u202eb"}' in shown
+        assert rb'put {"path": "a\u001b[2K\u202e\u3164b"}' in shown
         assert (pipe.folder / name).exists() == runs

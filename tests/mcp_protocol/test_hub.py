@@ -127,7 +127,7 @@ print (first == (tool_call "mcp0_pid"))
     ]
 
 
-def test_a_host_program_can_withhold_tools_and_learn_of_a_death(pipe):
+def test_a_host_program_can_learn_of_a_death_and_delay_the_restart(pipe):
     exits, starts = queue.Queue(), []
 
     def before_start():
@@ -136,7 +136,6 @@ def test_a_host_program_can_withhold_tools_and_learn_of_a_death(pipe):
         starts.append(True)
 
     settings = Settings(
-        select_tools=lambda tools: [each for each in tools if each["name"] in ("die", "echo")],
         on_exit=exits.put,
         before_start=before_start,
     )
@@ -145,7 +144,6 @@ def test_a_host_program_can_withhold_tools_and_learn_of_a_death(pipe):
         with context.host.threads.under(context.host.sandbox.root):
             connections = context.service(Connections)
             connections.use(connections.stdio(odd().split('"')[1::2], {}), "s_", settings)
-        assert runtime.run("map mcp_tools (fn tool: tool.name)") == ["s_echo", "s_die"]
         with pytest.raises(PipeError, match="out of cheese"):
             runtime.call("tool_call", "s_die")
         assert "exited with status 1" in exits.get(timeout=60)

@@ -20,6 +20,7 @@ from pipe_lang.policy.profile import Profile, in_force, parse_profile, widening
 from pipe_lang.policy.ratchet import Ratchet
 from pipe_lang.policy.scope import Chain
 from pipe_lang.policy.tool_access import ToolCall
+from pipe_lang.policy.tool_rules import Callee
 
 WHERE = Surroundings(
     "/w",
@@ -56,7 +57,7 @@ EFFECTS = {
     ],
     "exec": [ProcessStart(name, name, f"/bin/{name}") for name in [*PROGRAMS, "other"]],
     "ai": [ModelCall("")],
-    "tools": [ToolCall("", name, {}) for name in TOOLS],
+    "tools": [ToolCall("", Callee(name), {}) for name in TOOLS],
 }
 ALL_EFFECTS = [effect for group in EFFECTS.values() for effect in group]
 

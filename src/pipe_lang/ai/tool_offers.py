@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 from pipe_lang.ai.tool_schemas import Unadaptable, adapted_schema, legal_name
 from pipe_lang.ai.wire import Message, Reply, ToolCall, ToolSpec
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.host.tool_admission import EVENT, LOCAL, Tool
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures
-from pipe_lang.tools.tool import LOCAL, Tool
-from pipe_lang.tools.toolbox import EVENT, Toolbox
+from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Value, display
 from pipe_lang.values.json import parse_json, to_plain
 from pipe_lang.values.text import printable

@@ -14,6 +14,7 @@ from pipe_lang.analysis.state import Mode, Pending
 from pipe_lang.errors import PipeError, Position, Refusal
 from pipe_lang.host.inspection import Inspector
 from pipe_lang.policy.tool_access import is_offered
+from pipe_lang.policy.tool_rules import Callee
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.runtime.signature import Signature, signature_of
 
@@ -148,7 +149,7 @@ class BuiltinCalls(Calls, ABC):
 
     def _run_tool(self, name: str, mode: Mode) -> None:
         tool, outer = self._tools[name], self.sandbox
-        if name in mode.tools or not is_offered(name, outer.chain):
+        if name in mode.tools or not is_offered(Callee(name), outer.chain):
             return
         self.unused_tools.pop(name, None)
         # A tool runs under the scope that it was registered in, too.

@@ -20,6 +20,7 @@ from pipe_lang.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.policy.scope import Chain
 from pipe_lang.policy.tool_access import ToolCall, is_offered
+from pipe_lang.policy.tool_rules import Callee
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.stdlib.tcp import host_and_port
 from pipe_lang.values import display
@@ -108,8 +109,8 @@ def verdict_on(act: Act, sandbox: Sandbox, inspector: Inspector) -> Verdict | No
             case Effect.AI:
                 refusal = ModelCall("").refusal(chain)
                 certain = act.builtin not in _MAY_DO_WITHOUT
-            case Effect.TOOL if act.constant and not is_offered(act.subject, chain):
-                refusal = ToolCall(act.subject, act.subject, {}).refusal(chain)
+            case Effect.TOOL if act.constant and not is_offered(Callee(act.subject), chain):
+                refusal = ToolCall(act.subject, Callee(act.subject), {}).refusal(chain)
     return Verdict(refusal, certain) if refusal else None
 
 

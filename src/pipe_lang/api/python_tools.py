@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.errors import PipeError
 from pipe_lang.host.python_path import call_embedder
-from pipe_lang.policy.scope import Scope
-from pipe_lang.tools.tool import Tool
+from pipe_lang.host.tool_admission import Function, Tool
 from pipe_lang.values import Value
 
 _JSON_TYPES: Mapping[Any, str] = MappingProxyType(
@@ -27,11 +26,10 @@ _JSON_TYPES: Mapping[Any, str] = MappingProxyType(
 
 def python_tool(
     function: Callable[..., Any],
-    scope: Scope,
     name: str | None,
     description: str | None,
     schema: Mapping[str, Any] | None,
-) -> Tool:
+) -> tuple[Tool, Function]:
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     if inspect.iscoroutinefunction(function) or any(
         each.kind is each.POSITIONAL_ONLY for each in parameters
@@ -59,7 +57,7 @@ def python_tool(
         "required": [each.name for each in named if each.default is each.empty],
     }
     text = description or inspect.getdoc(function) or ""
-    return Tool(tool_name, text, derived if schema is None else dict(schema), run, scope)
+    return Tool(tool_name, text, derived if schema is None else dict(schema)), run
 
 
 def _schema(annotation: Any) -> dict[str, Any]:

@@ -127,8 +127,9 @@ class Runtime:
         from pipe_lang.api.python_tools import python_tool
         from pipe_lang.tools.toolbox import Toolbox
 
-        tool = python_tool(function, self.engine.host.sandbox.root, name, description, schema)
-        self.engine.perform(lambda: self.engine.context.service(Toolbox).add(tool))
+        tool, run = python_tool(function, name, description, schema)
+        context = self.engine.context
+        self.engine.perform(lambda: context.service(Toolbox).add(tool, run, by_embedder=True))
         return function
 
     def audit_log(self) -> list[AuditEntry]:

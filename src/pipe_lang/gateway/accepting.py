@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.gateway.pins import DamagedPins, Pinned, without
 from pipe_lang.gateway.setup import Declared, Setup
+from pipe_lang.host.pins import DamagedPins, Pinned, without
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.wire import Json
-from pipe_lang.values.text import printable
+from pipe_lang.values.text import visible
 
 LISTING_SECONDS = 30
 
@@ -28,7 +28,7 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         pinned = pins.get(written.pinned_as, Pinned([], []))
         tools = _proposed(pinned, listings.get(written.pinned_as))
         if lines := list(_difference(written.name, pinned.accepted, tools)):
-            shown = (printable(setup.host.masker.without_variables(line)) for line in lines)
+            shown = (visible(setup.host.masker.without_variables(line)) for line in lines)
             setup.host.console.write("\n".join(shown) + "\n")
         # Left without a pin, a server that showed nothing would be trusted at its next start.
         if lines or is_damaged:

@@ -75,6 +75,8 @@ def _running(setup: Setup, entries: list[Entry]) -> Iterator[None]:
     setup.context.service(Toolbox).why_absent = why_absent
     try:
         _wait_for_tools(setup, upstreams)
+        # So that rules which match no tool are warned of before any client asks.
+        setup.context.service(Toolbox).offered()
         yield
     finally:
         for upstream in upstreams:

@@ -7,15 +7,15 @@ from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.confinement import Confinement, excess
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
-from pipe_lang.gateway.pins import Pins
 from pipe_lang.host.config.operator_profiles import load_profile
 from pipe_lang.host.config.pin_file import PinFile
 from pipe_lang.host.config.registries import registry_settings, without_credentials
+from pipe_lang.host.pins import Pins
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.settings import Credentials, OAuth, Settings
-from pipe_lang.mcp.wire import safe_names
 from pipe_lang.policy.runners import runner_of
 from pipe_lang.policy.scope import Scope
+from pipe_lang.policy.tool_names import safe_names
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
@@ -106,7 +106,10 @@ class Setup:
         if stated := excess(entry, scope.chain):
             self.say(f"server '{entry.written.name}' gets only what both profiles allow: {stated}")
         seconds = scope.chain.limited(None) or CALL_SECONDS
-        settings = Settings(seconds, pass_on_elicitation=True, safe_names=True)
+        folder = entry.target.folder if isinstance(entry.target, Local) else None
+        settings = Settings(
+            seconds, pass_on_elicitation=True, name=entry.written.name, folder=folder
+        )
         with self.host.threads.under(scope):
             return Declared(entry, prefix, scope, self._starter(entry), settings)
 

@@ -4,8 +4,8 @@ import math
 import threading
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.gateway.selection import Selection
 from pipe_lang.gateway.setup import Declared, Setup
+from pipe_lang.host.pins import ServerPins
 from pipe_lang.mcp.connections import Connections
 
 FIRST_PAUSE_SECONDS = 0.5
@@ -15,6 +15,7 @@ STABLE_SECONDS = 30.0
 # A call waits for a restart that is this near, and otherwise fails at once.
 _PATIENCE_SECONDS = 2.0
 _WATCH_SECONDS = 1.0
+_MAX_NAMED = 10
 
 
 class Backoff:
@@ -43,13 +44,16 @@ class Upstream:
         self.settled = threading.Event()
         self._setup = setup
         self._host = host = setup.host
-        self._selection = Selection(setup, server)
+        self._pins = ServerPins(setup.pins, server.pinned_as)
         self._backoff = Backoff()
         self._down = threading.Event()
         self._down.set()
         self._failure = ""
         settings = server.settings._replace(
-            select_tools=self._selection.select, before_start=self._await_turn, on_exit=self._exited
+            pins=self._pins,
+            on_withheld=self._report_withheld,
+            before_start=self._await_turn,
+            on_exit=self._exited,
         )
         with host.threads.under(server.scope):
             connections = setup.context.service(Connections)
@@ -61,7 +65,7 @@ class Upstream:
         self._keeper.stop()
 
     def why_absent(self, tool: str) -> str | None:
-        if reason := self._selection.reasons.get(tool):
+        if reason := self._connection.bridge.withheld.get(tool):
             return f"it is withheld: {reason}"
         is_running = self.settled.is_set() and not self._down.is_set()
         if tool.startswith(self.server.prefix) and not is_running:
@@ -72,7 +76,7 @@ class Upstream:
 
     def _keep_running(self) -> None:
         while True:
-            if self._down.wait(_WATCH_SECONDS) or self._selection.has_been_accepted():
+            if self._down.wait(_WATCH_SECONDS) or self._pins.has_been_accepted():
                 self._host.threads.sleep(max(0, self._seconds_to_wait()))
                 self._connect()
 
@@ -91,6 +95,14 @@ class Upstream:
                 self._setup.say(f"server '{self.server.name}' is running, with {tools}")
         finally:
             self.settled.set()
+
+    def _report_withheld(self, reasons: dict[str, str]) -> None:
+        for name, reason in list(reasons.items())[:_MAX_NAMED]:
+            self._setup.say(f"the tool '{name}' is withheld: {reason}")
+        if len(reasons) > _MAX_NAMED:
+            self._setup.say(
+                f"{len(reasons) - _MAX_NAMED} more of '{self.server.name}' are withheld"
+            )
 
     def _exited(self, reason: str) -> None:
         self._failed("stopped", reason)

@@ -6,7 +6,7 @@ import threading
 
 from pipe_lang.host.host import Host
 from pipe_lang.host.streams import wait_until_ready, write_whole
-from pipe_lang.values.text import printable
+from pipe_lang.values.text import visible
 
 
 class Terminal:
@@ -38,7 +38,7 @@ def _ask(terminal: int, question: str) -> bytes:
     # What was typed before the question was shown is no answer to it.
     termios.tcflush(terminal, termios.TCIFLUSH)
     # The reset undoes any colour or concealment that the program has switched on.
-    write_whole(terminal, f"\x1b[0m\r\n{printable(question)} [y/N] ".encode(), None)
+    write_whole(terminal, f"\x1b[0m\r\n{visible(question)} [y/N] ".encode(), None)
     answer = b""
     while not answer.endswith((b"\n", b"\r")):
         wait_until_ready(terminal, None)

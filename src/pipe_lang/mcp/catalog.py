@@ -2,18 +2,19 @@
 
 import contextvars
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.thread_pool import ThreadPool
+from pipe_lang.host.tool_admission import LOCAL, check_replacing, further_profile
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.content import prompt_messages, resource_result
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
-from pipe_lang.policy.scope import Scope
+from pipe_lang.policy.scope import Chain, Scope
 from pipe_lang.runtime.context import Context, Service
-from pipe_lang.tools.tool import LOCAL
 from pipe_lang.values import Value, display, settled
 from pipe_lang.values.json import from_plain, to_plain
 
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from pipe_lang.mcp.connection import Connection
 
 MAX_COMPLETIONS = 100
+# For each kind of entry, the builtin that registers one, and what a message calls it.
+_REGISTERED_AS = {
+    "resources": ("mcp_resource", "resource"),
+    "resourceTemplates": ("mcp_resource_template", "template"),
+    "prompts": ("mcp_prompt", "prompt"),
+}
 
 
 class Handler(NamedTuple):
@@ -38,43 +45,86 @@ class Entry(NamedTuple):
     def source(self) -> str:
         return LOCAL if isinstance(self.owner, Handler) else self.owner.prefix
 
+    @property
+    def chain(self) -> Chain:
+        """The profiles of the code that registered it."""
+        owner = self.owner
+        return owner.scope.chain if isinstance(owner, Handler) else owner.bridge.chain
+
 
 class Catalog(Service):
+    """Finds the handler or the server behind a URI or a prompt's name, and calls it."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         # The name and version that `mcp_server` gave.
         self.identity: tuple[str, str] | None = None
+        self._identified_in: Scope | None = None
+        self._registering = threading.RLock()
         self._connections = context.service(Connections)
         self._own: dict[str, dict[str, Entry]] = {kind: {} for kind in wire.LISTS}
         self._completers: dict[str, Handler] = {}
 
+    def identify(self, name: str, version: str) -> None:
+        if self._identified_in and self.identity != (name, version):
+            check_replacing(self.host, "mcp_server", "the server's name", self._identified_in.chain)
+        elif self._identified_in:
+            return
+        self.identity, self._identified_in = (name, version), self.host.threads.scope
+
     def add(self, kind: str, definition: Json, function: Callable[..., Value]) -> None:
-        """Register a resource, template or prompt, in the place of any namesake."""
+        """Register a resource, template or prompt, in the place of one that is not wider code's."""
         definition = to_plain(definition)
-        handler = Handler(function, self.host.threads.scope)
-        self._own[kind][definition[wire.LISTS[kind].key]] = Entry(definition, handler)
+        name, (event, noun) = definition[wire.LISTS[kind].key], _REGISTERED_AS[kind]
+        with self._registering:
+            for held in self._serving(name) if kind == "resources" else self._named(kind, name):
+                check_replacing(self.host, event, f"the {noun} '{name}'", held.chain)
+            self._own[kind][name] = Entry(definition, Handler(function, self.host.threads.scope))
         self._connections.announce(wire.list_changed(wire.LISTS[kind].capability))
 
     def add_completer(self, name: str, function: Callable[..., Value]) -> None:
-        self._completers[name] = Handler(function, self.host.threads.scope)
+        with self._registering:
+            completed = [*self._named("prompts", name), *self._named("resourceTemplates", name)]
+            owners = [each.chain for each in completed]
+            if held := self._completers.get(name):
+                owners.append(held.scope.chain)
+            for owner in owners:
+                check_replacing(self.host, "mcp_completion", f"the completion of '{name}'", owner)
+            self._completers[name] = Handler(function, self.host.threads.scope)
 
     def entries(self, kind: str) -> Iterator[Entry]:
         yield from list(self._own[kind].values())
         for connection in self._connections.all:
             yield from (Entry(each, connection) for each in connection.listed[kind])
 
+    def served(self, kind: str) -> list[Entry]:
+        """Of each name, the entry that answers."""
+        namesakes: dict[str, list[Entry]] = {}
+        for entry in self.entries(kind):
+            namesakes.setdefault(entry.definition[wire.LISTS[kind].key], []).append(entry)
+        return list(filter(None, map(_first_of_widest, namesakes.values())))
+
     def find(self, kind: str, name: str) -> Entry | None:
-        key = wire.LISTS[kind].key
-        return next((each for each in self.entries(kind) if each.definition[key] == name), None)
+        return _first_of_widest(self._named(kind, name))
 
     def find_resource(self, uri: str) -> Entry | None:
-        """Local before remote, and in each a fixed URI before a template."""
-        found = [self.find("resources", uri)] + [
-            each
-            for each in self.entries("resourceTemplates")
-            if _matches(each.definition["uriTemplate"], uri)
+        """Wider code before narrower, local before remote, and a fixed URI before a template."""
+        return _first_of_widest(sorted(self._serving(uri), key=lambda each: each.source != LOCAL))
+
+    def _named(self, kind: str, name: str) -> list[Entry]:
+        own, key = self._own[kind].get(name), wire.LISTS[kind].key
+        remote = [
+            Entry(each, connection)
+            for connection in self._connections.all
+            for each in connection.listed[kind]
+            if each[key] == name
         ]
-        return min(filter(None, found), key=lambda entry: entry.source != LOCAL, default=None)
+        return [own, *remote] if own else remote
+
+    def _serving(self, uri: str) -> list[Entry]:
+        templates = self.entries("resourceTemplates")
+        matching = [each for each in templates if _matches(each.definition["uriTemplate"], uri)]
+        return self._named("resources", uri) + matching
 
     def read(self, uri: str) -> Json:
         if (entry := self.find_resource(uri)) is None:
@@ -103,7 +153,8 @@ class Catalog(Service):
         entry = self.find("prompts" if is_prompt else "resourceTemplates", name)
         server = entry.owner if entry else None
         values: Value = []
-        if completer := self._completers.get(name):
+        completer = self._completers.get(name)
+        if completer and not (entry and _is_narrower(completer.scope.chain, entry.chain)):
             others = from_plain(as_map(as_map(params.get("context")).get("arguments")))
             values = self._run(completer, argument["name"], argument["value"], others) or []
         elif server and not isinstance(server, Handler) and "completions" in server.capabilities:
@@ -130,6 +181,18 @@ class Catalog(Service):
                 raise Fault(f"the handler timed out after {seconds:g} s and was stopped") from None
 
         return threads.under(threads.scope.meet(handler.scope)).run(run_in_time)
+
+
+def _is_narrower(chain: Chain, other: Chain) -> bool:
+    return bool(further_profile(chain, other)) and not further_profile(other, chain)
+
+
+def _first_of_widest(entries: list[Entry]) -> Entry | None:
+    """So that narrower code cannot stand in for wider, by a template or by coming first."""
+    for entry in entries:
+        if not any(_is_narrower(entry.chain, other.chain) for other in entries):
+            return entry
+    return None
 
 
 def _matches(template: str, uri: str) -> bool:

@@ -9,8 +9,8 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.host.loop import Loop
+from pipe_lang.host.tool_admission import BridgedTools
 from pipe_lang.mcp import answers, wire
-from pipe_lang.mcp.bridge import Bridge
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part
 from pipe_lang.mcp.failures import SessionLost
 from pipe_lang.mcp.instances import Instances
@@ -45,7 +45,14 @@ class Connection:
         self.capabilities: Json = {}
         # The latest definitions, by the keys of `wire.LISTS`.
         self.listed: dict[str, list[Json]] = {kind: [] for kind in wire.LISTS}
-        self.bridge = Bridge(context, prefix, settings, self._call_tool)
+        self.bridge = BridgedTools(
+            context.host,
+            prefix,
+            self._call_tool,
+            server=settings.name,
+            folder=settings.folder,
+            pins=settings.pins,
+        )
         self._host = host = context.host
         self._scope = host.threads.scope
         self._settings = settings
@@ -88,7 +95,7 @@ class Connection:
 
     def drop(self) -> list[Session]:
         """Like `close`, but at once, and the tools are taken out of the toolbox."""
-        self.bridge.update([])
+        self.bridge.clear()
         return self._instances.close(at_once=True)
 
     def _under_both_scopes(self) -> AbstractContextManager[None]:
@@ -98,8 +105,8 @@ class Connection:
     def _call_tool(self, definition: Json, arguments: Json) -> RichResult:
         name, schema = definition["name"], as_map(definition.get("inputSchema"))
         try:
-            if self._settings.select_tools:
-                self._check_still_selected(name)
+            if self._settings.pins:
+                self._check_still_pinned(name)
             result, link = self._request(
                 "tools/call", {"name": name, "arguments": arguments}, schema
             )
@@ -116,7 +123,7 @@ class Connection:
             text = f"{text}\n{refusal}"
         raise RemoteToolFailed(self._host.masker.masked(f"mcp call {name}: {text}"), result)
 
-    def _check_still_selected(self, name: str) -> None:
+    def _check_still_pinned(self, name: str) -> None:
         """A new instance, or one that has told of a change, is listed before it is called."""
         self._fetch_stale(self._instances.fitting())
         if all(each["name"] != name for each in self.bridge.definitions.values()):
@@ -216,8 +223,8 @@ class Connection:
                 each for each in tools if not find_invalid_x_mcp_header(each.get("inputSchema"))
             ]
         self.listed["tools"] = tools
-        select = self._settings.select_tools
-        self.bridge.update(select(tools) if select else tools)
+        if (withheld := self.bridge.update(tools)) and self._settings.on_withheld:
+            self._settings.on_withheld(withheld)
 
     def _list(self, session: Session, kind: str) -> list[Json]:
         declared = wire.LISTS[kind].capability in self.capabilities

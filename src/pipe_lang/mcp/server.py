@@ -13,6 +13,7 @@ from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import PipeError
 from pipe_lang.host.loop import Loop
+from pipe_lang.host.tool_admission import LOCAL, Tool
 from pipe_lang.mcp import fitting, wire
 from pipe_lang.mcp.catalog import Catalog, Handler
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
@@ -22,9 +23,9 @@ from pipe_lang.mcp.notices import Notices
 from pipe_lang.mcp.peer import Peer
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
+from pipe_lang.policy.tool_names import is_safe_name, safe_names
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.failures import Failures
-from pipe_lang.tools.tool import LOCAL, Tool
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values.json import from_plain, to_plain
 
@@ -102,10 +103,8 @@ class Hub:
 
     async def _list(self, kind: str, peer: Peer) -> Json:
         def listed() -> Json:
-            key, unique = wire.LISTS[kind].key, dict[str, Json]()
-            for definition in self._definitions(kind):
-                unique.setdefault(definition[key], definition)
-            fitted = [fitting.fitted_definition(kind, d, peer.version) for d in unique.values()]
+            definitions = self._definitions(kind)
+            fitted = [fitting.fitted_definition(kind, d, peer.version) for d in definitions]
             # One deep definition must not cost a client that can read it the whole list.
             return sendable("the list", {kind: fitted}, PIPE_NESTING)
 
@@ -114,7 +113,7 @@ class Hub:
 
     def _definitions(self, kind: str) -> list[Json]:
         if kind != "tools":
-            return [entry.definition for entry in self._catalog.entries(kind)]
+            return [entry.definition for entry in self._catalog.served(kind)]
         offered, names = self._toolbox.offered(), self._served_names()
         for name in {tool.name for tool in offered} - names.keys() - self._warned_of:
             self._warned_of.add(name)
@@ -129,12 +128,12 @@ class Hub:
     def _served_names(self) -> dict[str, str]:
         """A bridged tool's odd name is not the program's to mend, so it gets one that will do."""
         tools = self._toolbox.registered()
-        return wire.safe_names(
-            tool.name for tool in tools if tool.source != LOCAL or wire.is_safe_name(tool.name)
+        return safe_names(
+            tool.name for tool in tools if tool.source != LOCAL or is_safe_name(tool.name)
         )
 
     def _tool_served_as(self, name: str) -> Tool | None:
-        if wire.is_safe_name(name) and (tool := self._toolbox.find(name)):
+        if is_safe_name(name) and (tool := self._toolbox.find(name)):
             return tool
         names = self._served_names()
         return next((self._toolbox.find(own) for own in names if names[own] == name), None)

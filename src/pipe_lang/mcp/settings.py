@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from pipe_lang.host.pins import ServerPins
 from pipe_lang.mcp.wire import Json
 
 
@@ -18,10 +19,13 @@ class Settings(NamedTuple):
     # These take a notification's params, during a call and on the caller's thread.
     on_log: Callable[[Json], object] | None = None
     on_progress: Callable[[Json], object] | None = None
-    # Sees the tool definitions each time that they are listed, and gives those to register.
-    select_tools: Callable[[list[Json]], list[Json]] | None = None
-    # Register odd names in the form that a hub would serve them in, so that rules match that.
-    safe_names: bool = False
+    # Its name in a gateway's configuration. Such a server's tools are registered under safe names.
+    name: str = ""
+    # Where it runs, and so what it takes a relative path against.
+    folder: str | None = None
+    # Tools that differ from these are withheld, and `on_withheld` is told why, by their names.
+    pins: ServerPins | None = None
+    on_withheld: Callable[[dict[str, str]], object] | None = None
     # Runs before each instance starts. It may raise a PipeError to keep it from starting.
     before_start: Callable[[], object] | None = None
     # Given the reason when an instance that had opened ends, unless we ended it.

@@ -1,11 +1,9 @@
 """What both sides of the protocol share, without importing the SDK."""
 
-import re
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pipe_lang.errors import Fault
-from pipe_lang.values import encode
+from pipe_lang.policy.tool_names import MAX_NAME_LENGTH
 
 Json = dict[str, Any]
 
@@ -29,9 +27,6 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 MISSING_CAPABILITY = -32021
-
-_MAX_NAME_LENGTH = 64
-_NOT_IN_NAME = re.compile("[^A-Za-z0-9_-]")
 
 
 class Listing(NamedTuple):
@@ -72,25 +67,5 @@ def maps_in(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def is_safe_name(name: str) -> bool:
-    """Whether every client accepts this as a tool's name."""
-    return 0 < len(name) <= _MAX_NAME_LENGTH and not _NOT_IN_NAME.search(name)
-
-
-def safe_names(names: Iterable[str]) -> dict[str, str]:
-    """For each name, a distinct one that is safe. Those that already are stay as they are."""
-    from hashlib import sha256
-
-    chosen = {name: name for name in names}
-    taken = set(filter(is_safe_name, chosen))
-    for name in sorted(chosen.keys() - taken):
-        safe = _NOT_IN_NAME.sub("_", name)
-        while safe in taken or not is_safe_name(safe):
-            safe = f"{safe[: _MAX_NAME_LENGTH - 9]}_{sha256(encode(name + safe)).hexdigest()[:8]}"
-        taken.add(safe)
-        chosen[name] = safe
-    return chosen
-
-
 def bad_name(name: str) -> str:
-    return f"the tool name '{name}' must be 1 to {_MAX_NAME_LENGTH} letters, digits, _ or -"
+    return f"the tool name '{name}' must be 1 to {MAX_NAME_LENGTH} letters, digits, _ or -"

@@ -69,7 +69,7 @@ class Needs:
             case ProcessStart():
                 self._note_start(event, fact, chain)
             case ToolCall():
-                self.tool_calls[fact.tool] += 1
+                self.tool_calls[fact.tool.name] += 1
             case ModelCall():
                 self.calls_models = True
             case Reserving(model, None):

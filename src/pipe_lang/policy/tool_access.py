@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.scope import Chain
+from pipe_lang.policy.tool_rules import Callee
 from pipe_lang.values import Value
 
 
-def is_offered(tool: str, chain: Chain) -> bool:
+def is_offered(tool: Callee, chain: Chain) -> bool:
     return not any(link.profile.tools and link.profile.tools.hides(tool) for link in chain)
 
 
@@ -16,14 +17,15 @@ def is_offered(tool: str, chain: Chain) -> bool:
 class ToolCall:
     # The tool's name, then its arguments as JSON.
     detail: str
-    tool: str
+    tool: Callee
     arguments: Mapping[str, Value]
 
     def refusal(self, chain: Chain) -> Refusal | None:
         for link in reversed(chain):
             rules = link.profile.tools
             if rules and (objection := rules.objection(self.tool, self.arguments)):
-                return Refusal(f"tool '{self.tool}' blocked by profile '{link.name}'", objection)
+                reason = f"tool '{self.tool.name}' blocked by profile '{link.name}'"
+                return Refusal(reason, objection)
         return None
 
     def asking_profile(self, chain: Chain) -> str | None:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.tool_admission import LOCAL
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.content import RemoteToolFailed, message_text, resource_value, tool_result
@@ -20,7 +21,6 @@ from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.stdlib.mcp_options import Options, texts_of
 from pipe_lang.stdlib.mcp_sampling import sample
 from pipe_lang.tools.schema import as_json
-from pipe_lang.tools.tool import LOCAL
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Value, display, settled, type_name
 from pipe_lang.values.json import from_plain, to_plain

@@ -7,15 +7,16 @@ live. Calls run concurrently, under the scope that serves them. See [MCP](mcp.md
 from functools import partial
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.tool_admission import LOCAL
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.loading import load_sdk
+from pipe_lang.policy.tool_names import is_safe_name
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.stdlib.mcp_options import Options
-from pipe_lang.tools.tool import LOCAL
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Value, display, settled
 
@@ -24,7 +25,7 @@ from pipe_lang.values import Value, display, settled
 def mcp_server(catalog: Catalog, name: str, version: str) -> None:
     """Name the server. A tool's name must be 1 to 64 letters, digits, `_` or `-`."""
     _check_tool_names(catalog)
-    catalog.identity = (name, version)
+    catalog.identify(name, version)
 
 
 @builtin(Effect.CONSOLE, bare=True, lenient=True, when_named=lambda host: host.console.hold())
@@ -129,5 +130,5 @@ def _identity(catalog: Catalog) -> tuple[str, str]:
 
 def _check_tool_names(catalog: Catalog) -> None:
     for tool in catalog.context.service(Toolbox).registered():
-        if tool.source == LOCAL and not wire.is_safe_name(tool.name):
+        if tool.source == LOCAL and not is_safe_name(tool.name):
             raise Fault(wire.bad_name(tool.name))

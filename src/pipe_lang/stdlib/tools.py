@@ -7,11 +7,11 @@ a model, for `tool_call` and for an MCP client. See [Tools](tools.md).
 from types import FunctionType
 
 from pipe_lang.errors import Fault
+from pipe_lang.host.tool_admission import Tool
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.tools.schema import as_json, declared_names, positional, schema_of
-from pipe_lang.tools.tool import Tool
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Builtin, Value, display, parameter_names
 from pipe_lang.values.json import to_plain
@@ -27,7 +27,7 @@ def ai_tool(
     function: Function,
     options: Value = None,
 ) -> None:
-    """Register a tool, replacing a namesake.
+    """Register a tool, replacing a namesake unless wider code registered that.
 
     `parameters` maps each name to a description or a JSON Schema, or is a whole schema. `options`
     is true if calls may run in parallel, or a map of `parallel_safe` and further MCP fields.
@@ -48,10 +48,7 @@ def ai_tool(
             values.pop()
         return interpreter.call(function, *values)
 
-    scope = toolbox.host.threads.scope
-    toolbox.add(
-        Tool(name, description, schema_of(parameters), run, scope, parallel_safe, extras=extras)
-    )
+    toolbox.add(Tool(name, description, schema_of(parameters), parallel_safe, extras=extras), run)
 
 
 @builtin(Effect.TOOL, lenient=True)

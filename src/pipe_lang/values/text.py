@@ -25,3 +25,17 @@ def printable(text: str) -> str:
 def harmless(text: str) -> str:
     """`text` with its line breaks and tabs, and every other control character spelled out."""
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
+
+
+# Python takes these to be printable, yet they draw nothing: fillers and variation selectors.
+_BLANKS = (
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U00016fe4\U0001d159\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Like `printable`, for what a person must judge: every invisible character is spelled out."""
+    import re
+
+    return re.sub(_BLANKS, lambda blank: ascii(blank[0])[1:-1], printable(text))

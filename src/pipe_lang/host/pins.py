@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.config.pin_file import PinFile
-from pipe_lang.mcp.wire import Json
+
+Json = dict[str, Any]
 
 FORMAT_VERSION = 1
 
@@ -29,10 +30,12 @@ def without(definitions: Iterable[Json], known: Iterable[Json]) -> list[Json]:
 
 
 class Pins:
+    """Those of one configuration. `command` is what a person types to run its gateway."""
+
     def __init__(self, file: PinFile, config_path: str, command: str) -> None:
         self._file = file
         self._config_path = config_path
-        self._command = command
+        self.command = command
 
     def load(self) -> dict[str, Pinned]:
         if (data := self._file.read()) is None:
@@ -50,7 +53,7 @@ class Pins:
             pass
         raise DamagedPins(
             f"the pin file {self._file.path} is damaged, so no tool can be trusted; "
-            f"run `{self._command} --accept` to see them all and pin them afresh"
+            f"run `{self.command} --accept` to see them all and pin them afresh"
         )
 
     def check(self, server: str, listed: list[Json]) -> Pinned:
@@ -82,6 +85,35 @@ class Pins:
             "servers": {name: pinned._asdict() for name, pinned in servers.items()},
         }
         self._file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+class ServerPins:
+    """Judges each list of tools that one server gives."""
+
+    def __init__(self, pins: Pins, server: str) -> None:
+        self._pins = pins
+        self._server = server
+        self._withheld: list[Json] = []
+
+    def objections(self, listed: list[Json]) -> dict[str, str]:
+        """Why each tool that is not as it was pinned must be withheld, by its own name."""
+        try:
+            accepted, self._withheld = self._pins.check(self._server, listed)
+        except PipeError as error:
+            self._withheld = listed
+            return {each["name"]: error.text for each in listed}
+        known = {each["name"] for each in accepted}
+        cure = f"see and accept that with `{self._pins.command} --accept`"
+        causes = {True: f"it has changed; {cure}", False: f"it is new; {cure}"}
+        return {each["name"]: causes[each["name"] in known] for each in self._withheld}
+
+    def has_been_accepted(self) -> bool:
+        """Whether `--accept` has since taken in something that is withheld."""
+        try:
+            pinned = self._withheld and self._pins.load().get(self._server)
+        except PipeError:
+            return False
+        return bool(pinned and without(self._withheld, pinned.accepted) != self._withheld)
 
 
 def _definitions(value: Any) -> list[Json]:
