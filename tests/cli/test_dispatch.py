@@ -88,6 +88,40 @@ def test_a_file_comes_before_a_command_of_its_name(pipe):
         assert pipe.run(*before, "fmt", "a").lines == ["[a]"]
 
 
+@pytest.mark.parametrize("name", sorted(commands.RESERVED))
+def test_a_reserved_name_is_never_a_file(chosen, tmp_path, name):
+    for file in (name, "run", "help"):
+        (tmp_path / file).touch()
+    assert chosen(f"{name} a") == f"{name} a"
+    assert chosen(f"--timeout 3 {name} a") == f"{name} --timeout 3 a"
+    assert chosen(f"help {name}") == f"help {name}"
+    assert chosen(f"run {name}") == f"run {name}"
+    assert chosen(f"./{name}") == f"run ./{name}"
+
+
+def test_a_strangers_file_does_not_run_in_place_of_a_command(pipe):
+    for name in ("check", *sorted(commands.RESERVED - commands.MODULES.keys())[:1]):
+        pipe.write(name, 'print "the file ran"')
+        outcome = pipe.run(name, "-c", "1")
+        assert "the file ran" not in outcome.stdout
+        assert name == "check" or (outcome.status == 1 and "is reserved" in outcome.stderr)
+    assert pipe.run("./check").lines == pipe.run("run", "check").lines == ["the file ran"]
+
+
+@pytest.mark.parametrize("module", ["signal", "pipe_lang.errors", "pipe_lang.cli.session"])
+def test_ctrl_c_while_loading_ends_quietly(pipe, module):
+    interrupted = (
+        "import _signal, os, sys; _signal.signal(2, _signal.default_int_handler);"
+        "sys.modules.pop('signal', None);"
+        f"sys.addaudithook(lambda e, a: e == 'import' and a[0] == {module!r}"
+        " and os.kill(os.getpid(), 2));"
+        "from pipe_lang.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", interrupted, "-c", "1"]
+    done = subprocess.run(command, capture_output=True, env=pipe.env)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_help_lists_every_command_and_explains_one(pipe):
     listing = pipe.run("help").stdout
     assert set(commands.MODULES) <= set(listing.replace("--", " ").split())

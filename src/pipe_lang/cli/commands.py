@@ -31,6 +31,12 @@ MODULES: Mapping[str, str] = {
     "validate": "validate",
     "version": "version",
 }
+# These are used in strangers' folders, so a file of the same name must never run in their place.
+# An editor starts `lsp` unasked. Those that MODULES lacks are kept for commands to come.
+RESERVED = frozenset(
+    {"allow", "approve", "audit", "check", "doctor", "exec", "fragments", "gateway", "learn"}
+    | {"lsp", "token", "usage"}
+)
 # Go Pipe's flag for a command. `--check` is also an option of the command that it names.
 SPELLINGS: Mapping[str, str] = {
     "-ast": "ast",
@@ -68,6 +74,11 @@ def dispatch(words: list[str]) -> int:
 
 
 def run_command(command: str, words: list[str]) -> int:
+    if command not in MODULES:
+        raise UsageError(
+            f"this version has no command '{command}', but the name is reserved for one; "
+            f"to run a file of that name, write pipe ./{command}"
+        )
     status: int = import_module(f"pipe_lang.cli.{MODULES[command]}").main(words)
     return status
 
@@ -84,7 +95,7 @@ def _chosen(words: list[str]) -> tuple[str, list[str]]:
             return SPELLINGS[word], _without_spelling(words, SPELLINGS[word])
         if word in _TAKING_A_VALUE:
             next(numbered, None)
-        elif word in MODULES and not os.path.isfile(word):
+        elif _is_command(word, words[index + 1 :]):
             return word, words[:index] + words[index + 1 :]
         elif not word.startswith("-"):
             if index == 0:
@@ -93,6 +104,13 @@ def _chosen(words: list[str]) -> tuple[str, list[str]]:
     flags = parse_flags(words, own_flags=tuple(SPELLINGS))
     starts_repl = not flags.has_script and not flags.switches & {"-h", "--help", "--version"}
     return "repl" if starts_repl else "run", words
+
+
+def _is_command(word: str, later: list[str]) -> bool:
+    """Go Pipe has no command words, so a file wins unless the name is reserved."""
+    if word in RESERVED or (word in ("run", "help") and RESERVED.intersection(later[:1])):
+        return True
+    return word in MODULES and not os.path.isfile(word)
 
 
 def _without_spelling(words: list[str], command: str) -> list[str]:

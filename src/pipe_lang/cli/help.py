@@ -1,6 +1,6 @@
 """`pipe help [COMMAND]`."""
 
-from pipe_lang.cli.commands import MODULES, SPELLINGS, advice_on, run_command
+from pipe_lang.cli.commands import MODULES, RESERVED, SPELLINGS, advice_on, run_command
 from pipe_lang.cli.flags import UsageError
 from pipe_lang.cli.output import write
 
@@ -63,6 +63,6 @@ def main(words: list[str]) -> int:
         write(HELP)
         return 0
     command = SPELLINGS.get(topics[0], topics[0])
-    if command not in MODULES:
+    if command not in MODULES and command not in RESERVED:
         raise UsageError(f"there is no command '{command}' ({advice_on(command)})")
     return run_command(command, ["--help"])

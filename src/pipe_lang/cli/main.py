@@ -1,8 +1,18 @@
 """The `pipe` command: from words to an exit status."""
 
-import gc
 import os
-import signal
+
+# Loading is most of a short run. Until it is done there is nothing to close, so Ctrl-C just ends
+# the process, where Python would print a traceback.
+try:
+    import signal
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+except KeyboardInterrupt:
+    os._exit(130)
+
+import gc
 import sys
 from typing import NoReturn
 
@@ -42,8 +52,8 @@ def _reporting_errors(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    # A file comes before a command of its name, and its start does not pay for the commands.
-    if words and not words[0].startswith("-") and os.path.isfile(words[0]):
+    # No command has a dot or a slash in its name, so most scripts start without loading them.
+    if words and not words[0].startswith("-") and ("." in words[0] or "/" in words[0]):
         from pipe_lang.cli import run
 
         return run.main(words)
