@@ -12,10 +12,3 @@ def jail(pipe):
     jail = Jail(pipe)
     yield jail
     jail.close()
-
-
-@pytest.fixture(params=["supervised", "nono"])
-def each_jail(request, jail):
-    """For the rules that every back end enforces."""
-    jail.back_end = request.param
-    return jail

@@ -77,10 +77,10 @@ def test_a_server_that_a_limit_ended_says_so_and_starts_afresh(pipe, runtime):
 
 
 @pytest.mark.parametrize("files", [{}, {"fs": "none"}])
-def test_a_tree_is_ended_at_max_memory(each_jail, files):
+def test_a_tree_is_ended_at_max_memory(jail, files):
     profile = {"max_memory": "64M", **files}
-    assert each_jail.refused(f"{holding(100)}; true", **profile).startswith(OUT_OF_MEMORY)
-    each_jail.ok(holding(30, 0.1), **profile)
+    assert jail.refused(f"{holding(100)}; true", **profile).startswith(OUT_OF_MEMORY)
+    jail.ok(holding(30, 0.1), **profile)
 
 
 def test_the_processes_of_a_tree_count_together(jail):

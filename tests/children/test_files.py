@@ -4,13 +4,13 @@ import tempfile
 import termios
 
 import pytest
-from support.jail import CANARY, DENIAL, needed, python
+from support.jail import CANARY, DENIAL, enforce_nothing, needed, python
 
 DENYING = {"write": ["."], "deny": ["**/.env", "vault"]}
 
 
-def test_a_child_reads_and_writes_only_what_is_granted(each_jail):
-    jail, secret = each_jail, each_jail.secret
+def test_a_child_reads_and_writes_only_what_is_granted(jail):
+    secret = jail.secret
     jail.write("in/note", "text")
     (jail.folder / "out").mkdir()
     (jail.folder / "in/link").symlink_to(secret)
@@ -51,8 +51,8 @@ def test_a_descriptor_for_reading_does_not_set_a_generation(jail):
     jail.ok(python(source.format(termios.FIONREAD)), read=["."])
 
 
-def test_a_failure_names_the_path_and_the_rule(each_jail):
-    jail, secret = each_jail, each_jail.secret
+def test_a_failure_names_the_path_and_the_rule(jail):
+    secret = jail.secret
     assert jail.refused(f"cat {secret}", read=["."]) == (
         f"exit status 1; E_SANDBOX: read of '{secret}' blocked by profile 'p' (fs: none); "
         f'add "{secret}" to read to allow it'
@@ -70,8 +70,7 @@ def test_removing_a_granted_folder_names_the_grant_that_it_needs(jail):
     jail.ok("rm -r build", write=["."])
 
 
-def test_private_home_and_temp_folders(each_jail):
-    jail = each_jail
+def test_private_home_and_temp_folders(jail):
     command = "echo -n a > ~/note && echo -n b > $(mktemp) && cat ~/note && echo :$HOME"
     shown, home = jail.ok(command, fs="none").strip().split(":")
     assert shown == "a"
@@ -95,8 +94,7 @@ def test_shared_memory_works_and_is_its_own(jail, profile):
         assert not os.path.exists(f"{others.name}-new")
 
 
-def test_temp_only_starts_in_the_sandbox_folder(each_jail):
-    jail = each_jail
+def test_temp_only_starts_in_the_sandbox_folder(jail):
     jail.write("note", CANARY)
     jail.ok("echo -n made > new", fs="temp-only")
     assert (jail.folder / ".pipe_sandbox/new").read_text() == "made"
@@ -115,8 +113,7 @@ def test_a_file_to_write_need_not_exist(jail):
     assert sorted(os.listdir(jail.folder / "reports")) == ["new", "other"]
 
 
-def test_a_grant_that_became_a_link_grants_nothing(each_jail):
-    jail = each_jail
+def test_a_grant_that_became_a_link_grants_nothing(jail):
     with jail.under(read=["later"]):
         (jail.folder / "later").symlink_to(jail.outside)
         outcome = jail.processes.run("cat later/secret.txt")
@@ -250,8 +247,8 @@ print (exec "echo >> main.pipe").error
     assert (pipe.folder / "main.pipe").read_text() == source
 
 
-def test_a_change_that_the_back_end_cannot_prevent_is_reported(jail):
-    jail.back_end = "nono"
+def test_a_change_that_the_back_end_cannot_prevent_is_reported(jail, monkeypatch):
+    enforce_nothing(monkeypatch)
     jail.write(".git/config", "")
     jail.write(".git/hooks/sample", "")
     jail.ok("echo > other", write=["."], audit_log=True)
@@ -270,8 +267,7 @@ def test_a_planted_installation_opens_nothing(jail, plant):
     jail.refused(f"run; planted; cat {jail.secret}", write=["."])
 
 
-def test_an_installation_in_the_home_folder_does_not_open_the_home_folder(each_jail):
-    jail = each_jail
+def test_an_installation_in_the_home_folder_does_not_open_the_home_folder(jail):
     for folder in ("bin", ".local/bin", "tools/x/bin"):
         program = jail.home / folder / f"hello{len(folder)}"
         program.parent.mkdir(parents=True)
@@ -285,6 +281,6 @@ def test_an_installation_in_the_home_folder_does_not_open_the_home_folder(each_j
         assert jail(command, fs="none").output.startswith("hellohellohellocat: ")
 
 
-def test_real_interpreters_start_with_no_grant_at_all(each_jail):
+def test_real_interpreters_start_with_no_grant_at_all(jail):
     needed("node")
-    assert each_jail.ok("node -p 1+1; python3 -c 'import ssl; print(3)'", fs="none") == "2\n3\n"
+    assert jail.ok("node -p 1+1; python3 -c 'import ssl; print(3)'", fs="none") == "2\n3\n"

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from support.attempts import refused, under
-from support.jail import needed
+from support.jail import enforce_nothing, needed
 
 GIT = "git -c user.name=n -c user.email=n@site.test -c protocol.file.allow=always"
 HERE = {"write": ["."], "audit_log": True}
@@ -115,8 +115,9 @@ def test_a_head_that_is_spoiled_through_an_open_file_is_reported(jail, user):
     assert f"'{jail.folder}/.git/HEAD' was spoiled" in jail.warnings
 
 
-def test_a_takeover_that_the_back_end_cannot_refuse_is_reported(jail, user):
-    jail.back_end = "nono"
+def test_a_takeover_that_the_back_end_cannot_refuse_is_reported(jail, user, monkeypatch):
+    jail.back_end = "seatbelt"
+    enforce_nothing(monkeypatch)
     jail.ok(f"{PLANT} && echo > .git/HEAD", write=["."])
     assert f"made the repository '{jail.folder}'" in jail.warnings
     assert "HEAD' was spoiled" in jail.warnings

@@ -21,8 +21,7 @@ def bystander():
         process.kill()
 
 
-def test_the_environment_is_built_from_nothing(each_jail):
-    jail = each_jail
+def test_the_environment_is_built_from_nothing(jail):
     jail.env |= {"OPENAI_API_KEY": CANARY, "SSH_AUTH_SOCK": CANARY, "PASSED": "yes"}
     with jail.under(env=["PASSED"], fs="none"):
         jail.host.environment.load({"LOADED": CANARY}, jail.host.gate.chain)
@@ -47,13 +46,6 @@ def test_other_processes_are_out_of_reach(jail, bystander, profile):
     assert bystander.poll() is None
     jail.ok("sleep 60 & renice -n 5 -p $! && kill $! && cat /proc/self/environ", **profile)
     assert CANARY in jail.ok(f"cat /proc/{pid}/environ")
-
-
-def test_signals_and_proc_with_nono_alone(jail, bystander):
-    jail.back_end = "nono"
-    jail.refused(f"kill {bystander.pid}", **PROFILE)
-    jail.refused(f"cat /proc/{bystander.pid}/environ", **PROFILE)
-    assert bystander.poll() is None
 
 
 OLD_KERNEL = """
@@ -104,9 +96,9 @@ print (exec "echo made > {pipe.home}/note; env; cat /proc/$(cat pid)/environ").o
     assert (pipe.home / "note").exists()
 
 
-def test_no_terminal_and_no_descriptor_of_ours(each_jail):
+def test_no_terminal_and_no_descriptor_of_ours(jail):
     source = "import os; print(os.listdir('/proc/self/fd'), os.getsid(0) == os.getpid())"
-    assert each_jail.ok(f"exec {python(source)}", **PROFILE) == "['0', '1', '2', '3'] True\n"
+    assert jail.ok(f"exec {python(source)}", **PROFILE) == "['0', '1', '2', '3'] True\n"
 
 
 def test_a_new_terminal_needs_a_grant(jail):
@@ -133,17 +125,17 @@ def pids_in(folder, count=3):
     return pids
 
 
-def test_timeout_ends_the_whole_tree(each_jail):
-    outcome = each_jail(f"{STUBBORN}echo partial; wait", write=["."], timeout=1)
+def test_timeout_ends_the_whole_tree(jail):
+    outcome = jail(f"{STUBBORN}echo partial; wait", write=["."], timeout=1)
     assert (outcome.output, outcome.status) == ("partial\n", -1)
     assert outcome.error.startswith("signal: killed; E_SANDBOX: timeout (1 s) exceeded in profile")
-    assert eventually(lambda: not any(map(is_alive, pids_in(each_jail.folder))), 2)
+    assert eventually(lambda: not any(map(is_alive, pids_in(jail.folder))), 2)
 
 
-def test_what_a_command_leaves_behind_runs_until_the_run_ends(each_jail):
-    pid = each_jail.ok("sleep 60 >/dev/null 2>&1 & echo -n $!", **PROFILE)
+def test_what_a_command_leaves_behind_runs_until_the_run_ends(jail):
+    pid = jail.ok("sleep 60 >/dev/null 2>&1 & echo -n $!", **PROFILE)
     assert is_alive(pid)
-    each_jail.close()
+    jail.close()
     assert not is_alive(pid)
 
 

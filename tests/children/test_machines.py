@@ -51,6 +51,8 @@ def lacking(pipe):
     [
         (NO_LANDLOCK, {"write": ["."]}, "this kernel has no Landlock"),
         (NO_LANDLOCK, {"audit_log": True}, "this kernel has no Landlock"),
+        (("landlock_add_rule", errno.EINVAL), {"write": ["."]}, "kernel refused its rules"),
+        (("landlock_restrict_self", errno.E2BIG), {"write": ["."]}, "kernel refused its rules"),
         (("seccomp", errno.EBUSY), {"write": ["."]}, "cannot be supervised"),
         (("process_vm_readv", errno.EPERM), {"write": ["."]}, "inspect its own children"),
         (("pidfd_getfd", errno.EPERM), {"network_whitelist": ["site.test"]}, "need pidfd_getfd"),
@@ -128,20 +130,18 @@ def test_doctor_says_why_children_are_refused(lacking):
     assert "because this kernel has no Landlock" in outcome.stdout
 
 
-def test_without_the_library_a_child_is_refused(jail, monkeypatch):
-    monkeypatch.setitem(sys.modules, "nono_py", None)
-    assert jail.ok("echo -n plain") == "plain"
-    with pytest.raises(Refusal, match="nono-py is not installed"):
-        jail("true", fs="none")
-
-
 @pytest.mark.parametrize(
-    "rule",
-    [{"deny": ["x"]}, {"protect": ["x"]}, {"network_whitelist": ["site.test"]}, {"listen": False}],
+    ("rule", "reason"),
+    [
+        ({"network_whitelist": ["site.test"]}, "only be on or off"),
+        ({"listen": False}, "only be on or off"),
+        ({"deny": ["[ab]"]}, "cannot be given to Seatbelt"),
+        ({}, "neither Landlock nor Seatbelt"),
+    ],
 )
-def test_nono_alone_refuses_what_it_cannot_enforce(jail, rule):
-    jail.back_end = "nono"
-    with pytest.raises(Refusal, match="cannot be confined"):
+def test_seatbelt_refuses_what_it_cannot_enforce(jail, rule, reason):
+    jail.back_end = "seatbelt"
+    with pytest.raises(Refusal, match=reason):
         jail("touch made", write=["."], **rule)
     assert not (jail.folder / "made").exists()
 

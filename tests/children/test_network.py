@@ -39,13 +39,13 @@ def test_only_the_listed_port_gets_a_connection(jail, new_web, client):
     assert connections == [("allow", listed.address), ("deny", other.address)]
 
 
-def test_network_off_and_on(each_jail, web):
+def test_network_off_and_on(jail, web):
     command = fetching("curl", web.url)
-    assert "network access blocked by profile 'p'" in each_jail.refused(
+    assert "network access blocked by profile 'p'" in jail.refused(
         command, network=False, fs="none"
     )
     assert web.connections == 0
-    assert each_jail.ok(command, network=True, fs="none") == "hello"
+    assert jail.ok(command, network=True, fs="none") == "hello"
 
 
 @CLIENTS
@@ -80,10 +80,8 @@ def test_a_name_from_the_hosts_file(jail, new_web):
     ("client", "variable"),
     [("curl", "SSL_CERT_FILE"), ("python", "SSL_CERT_FILE"), ("node", "NODE_EXTRA_CA_CERTS")],
 )
-def test_a_private_authority_is_usable_and_verification_stays_on(
-    each_jail, new_web, client, variable
-):
-    jail, authority = each_jail, trustme.CA()
+def test_a_private_authority_is_usable_and_verification_stays_on(jail, new_web, client, variable):
+    jail, authority = jail, trustme.CA()
     trusted = new_web(certificate=authority.issue_cert("127.0.0.1"))
     forged = new_web(certificate=trustme.CA().issue_cert("127.0.0.1"))
     authority.cert_pem.write_to_path(jail.outside / "ca.pem")
@@ -105,19 +103,16 @@ def test_other_ways_to_connect(jail, web):
     assert web.connections == 0
 
 
-def test_no_udp(each_jail):
+def test_no_udp(jail):
     with socket.socket(type=socket.SOCK_DGRAM) as server:
         server.bind(("127.0.0.1", 0))
         address = server.getsockname()
-        profiles = [{"network": False, "fs": "none"}]
-        if each_jail.back_end == "supervised":
-            profiles.append({"network_whitelist": ["127.0.0.1"]})
-        for profile in profiles:
-            each_jail.refused(sockets(f"socket(type=2).sendto(b'.', {address})"), **profile)
-            each_jail.refused(sockets(f"socket(type=2).connect({address})"), **profile)
-            each_jail(sockets(f"socket(type=2).sendmsg([b'.'], [], 0, {address})"), **profile)
+        for profile in ({"network": False, "fs": "none"}, {"network_whitelist": ["127.0.0.1"]}):
+            jail.refused(sockets(f"socket(type=2).sendto(b'.', {address})"), **profile)
+            jail.refused(sockets(f"socket(type=2).connect({address})"), **profile)
+            jail(sockets(f"socket(type=2).sendmsg([b'.'], [], 0, {address})"), **profile)
         assert not has_traffic(server)
-        each_jail.ok(sockets(f"socket(type=2).sendto(b'.', {address})"))
+        jail.ok(sockets(f"socket(type=2).sendto(b'.', {address})"))
         assert has_traffic(server)
 
 

@@ -85,7 +85,9 @@ def test_an_abstract_name_is_its_own_only_for_the_socket_that_it_bound(jail, mon
     """Each kind of socket has its own names, and a name that is given up can become another's."""
     if kind == "SOCK_SEQPACKET":
         # As before Linux 6.12, where Landlock has no say in this.
-        start = warden_link._START.replace("w.main()", "w.nono.apply = id; w.main()")
+        start = warden_link._START.replace(
+            "w.main()", "w.back_ends.landlock.restrict_self = id; w.main()"
+        )
         monkeypatch.setattr(warden_link, "_START", start)
     name = f"\0pipe-test-{jail.folder.stat().st_ino}"
     source = f"""

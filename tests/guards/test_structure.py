@@ -14,7 +14,7 @@ OS_MODULES = {
     *("os", "io", "pathlib", "shutil", "tempfile", "glob", "fileinput", "mmap", "fcntl", "sqlite3"),
     *("socket", "ssl", "select", "selectors", "socketserver", "http.client", "http.server"),
     *("urllib.request", "httpcore2", "uvicorn", "webbrowser", "posix", "ctypes", "platformdirs"),
-    *("subprocess", "multiprocessing", "pty", "signal", "termios", "sandlock", "nono_py"),
+    *("subprocess", "multiprocessing", "pty", "signal", "termios", "sandlock"),
     *("mcp.client.stdio", "mcp.server.stdio", "getpass", "logging.handlers"),
 }
 OS_CALLS = {"open", "input", "print", "__import__", "breakpoint"}

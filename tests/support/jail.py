@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from pipe_lang.host.host import Host, Options
+from pipe_lang.host.launch import warden_link
 from pipe_lang.host.processes import Processes
 from support.command import ROOT
 
@@ -48,6 +49,12 @@ def eventually(condition, seconds=20):
     while not (value := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
     return value
+
+
+def enforce_nothing(monkeypatch):
+    """Children start unconfined, to test what Pipe notices where a back end cannot prevent it."""
+    start = "w.keeper.back_end_for = lambda _: w.back_ends.Unconfined(); w.main()"
+    monkeypatch.setattr(warden_link, "_START", warden_link._START.replace("w.main()", start))
 
 
 class Jail:

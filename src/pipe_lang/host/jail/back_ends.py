@@ -1,11 +1,11 @@
 """The ways of enforcing a plan. Making one raises `Unenforceable` if it cannot enforce it all."""
 
+import ctypes
 import functools
 import os
 import socket
-import sys
 
-from pipe_lang.host.jail import linux, nono, seatbelt, seccomp
+from pipe_lang.host.jail import landlock, linux, seatbelt, seccomp
 from pipe_lang.host.jail.filter import Features, filter_for
 from pipe_lang.host.jail.supervisor import Supervisor
 from pipe_lang.host.jail.wire import Line, Order, Unenforceable
@@ -26,37 +26,30 @@ class Unconfined:
         """In the keeper, with the descriptors that came with that byte."""
 
 
-class Nono(Unconfined):
-    """`nono-py` alone: the back end of macOS."""
+class Seatbelt(Unconfined):
+    """The back end of macOS."""
 
     def __init__(self, plan: Plan) -> None:
         if _lists_addresses(plan):
             raise Unenforceable(
                 "here the network can only be on or off, not inspected or held to a list"
             )
-        if sys.platform == "linux":
-            nono.landlock()
-            if plan.awaited or plan.deny or plan.protect or plan.trails:
-                raise Unenforceable("Landlock alone cannot tell the files of one folder apart")
-        self._capabilities = nono.file_capabilities(plan)
-        if plan.connect == "none":
-            self._capabilities.block_network()
-        if sys.platform == "darwin":
-            try:
-                for rule in seatbelt.rules(plan):
-                    self._capabilities.platform_rule(rule)
-            except ValueError as error:
-                raise Unenforceable(f"a rule cannot be given to Seatbelt ({error})") from None
+        try:
+            self._profile = seatbelt.profile(plan).encode()
+        except ValueError as error:
+            raise Unenforceable(f"a rule cannot be given to Seatbelt ({error})") from None
 
     def confine_child(self, to_keeper: socket.socket) -> None:
-        if sys.platform == "linux":
-            linux.drop_privileges()
-        nono.apply(self._capabilities)
+        if not (sandbox_init := getattr(ctypes.CDLL(None), "sandbox_init", None)):
+            raise Unenforceable("this system has neither Landlock nor Seatbelt")
+        problem = ctypes.c_char_p()
+        if sandbox_init(self._profile, ctypes.c_uint64(0), ctypes.byref(problem)):
+            raise Unenforceable(f"Seatbelt refused its rules ({os.fsdecode(problem.value or b'')})")
         super().confine_child(to_keeper)
 
 
 class Supervised(Unconfined):
-    """Landlock through `nono-py`, and the supervisor for what Landlock cannot express."""
+    """The back end of Linux: Landlock, and the supervisor for what Landlock cannot express."""
 
     def __init__(self, plan: Plan) -> None:
         if not features().borrows and _lists_addresses(plan):
@@ -66,19 +59,19 @@ class Supervised(Unconfined):
             )
         self._plan = plan
         self._filter = filter_for(plan, features())
-        self._of_child = self._of_keeper = nono.file_capabilities(plan)
+        self._of_child = self._of_keeper = landlock.ruleset(plan)
         if plan.sources or plan.awaited:
             # The supervisor opens these for the child, which cannot reach them by itself.
             folders = map(_nearest_folder, plan.awaited)
-            self._of_keeper = nono.file_capabilities(plan, plan.sources, folders)
+            self._of_keeper = landlock.ruleset(plan, plan.sources, folders)
 
     def confine_keeper(self) -> None:
         linux.drop_privileges()
-        nono.apply(self._of_keeper)
+        landlock.restrict_self(self._of_keeper)
 
     def confine_child(self, to_keeper: socket.socket) -> None:
         # A jail inside the keeper's, so that it can neither signal nor trace the keeper.
-        nono.apply(self._of_child)
+        landlock.restrict_self(self._of_child)
         try:
             listener = seccomp.install(self._filter, listen=True)
         except OSError as error:
@@ -101,16 +94,15 @@ class Supervised(Unconfined):
 
 @functools.cache
 def features() -> Features:
-    abi = nono.landlock()
     if not linux.NUMBERS:
         raise Unenforceable(f"there is no system call filter for {os.uname().machine}")
-    return Features(scoped_signals=abi.has_scoping, borrows=linux.can_borrow())
+    return Features(scoped_signals=landlock.has_scopes(), borrows=linux.can_borrow())
 
 
 def back_end_for(order: Order) -> Unconfined:
     if order.plan is None:
         return Unconfined()
-    return Supervised(order.plan) if order.back_end == "supervised" else Nono(order.plan)
+    return Supervised(order.plan) if order.back_end == "supervised" else Seatbelt(order.plan)
 
 
 def _lists_addresses(plan: Plan) -> bool:

@@ -1,14 +1,43 @@
-"""The parts of a plan that go beyond folder grants, as rules for Seatbelt on macOS."""
+"""A plan as a profile for Seatbelt, the sandbox of macOS."""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
-from pipe_lang.policy.launch_plan import SOURCE_SUFFIXES, Plan
+from pipe_lang.policy.launch_plan import DEVICES, SOURCE_SUFFIXES, Plan
 from pipe_lang.policy.paths import PathGlob
 
 _GIT_CONTROLS = r"/\.git(/modules/.+|/worktrees/[^/]+)?/(hooks|config|config\.worktree|commondir)"
 _GIT_FOLDERS = r"/\.git(/objects|/refs)?$"
+# What any program needs in order to start. As on Linux, a child may see that a file exists.
+_BASE = """(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read file-read-metadata pseudo-tty)
+(allow signal process-info* (target self) (target same-sandbox))
+(allow file-read* (literal "/"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))"""
+# With the services that resolve names and verify certificates.
+_NETWORK = """(allow system-socket)
+(allow network-bind network-inbound (local ip))
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+(allow mach-lookup (global-name "com.apple.trustd.agent")
+    (global-name "com.apple.SystemConfiguration.configd")
+    (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+
+
+def profile(plan: Plan) -> str:
+    """The text for `sandbox_init`. Raises ValueError."""
+    lines = [_BASE, _NETWORK] if plan.connect == "all" else [_BASE]
+    if plan.limits_nothing:
+        lines.append("(allow network* mach-lookup ipc-posix*)")
+    reading = "file-read* file-map-executable"
+    lines += (f"(allow {reading} (subpath {_quoted(path)}))" for path in plan.read)
+    for path in (*plan.write, *plan.private, *DEVICES):
+        lines.append(f"(allow {reading} file-write* file-ioctl (subpath {_quoted(path)}))")
+    text = "\n".join([*lines, *rules(plan)])
+    if "\0" in text:
+        raise ValueError("it holds a NUL, at which the profile would end")
+    return text
 
 
 def rules(plan: Plan) -> Iterator[str]:

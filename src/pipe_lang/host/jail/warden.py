@@ -8,13 +8,12 @@ import sys
 import time
 from contextlib import suppress
 
-from pipe_lang.host.jail import back_ends, family, keeper, linux, nono
+from pipe_lang.host.jail import back_ends, family, keeper, linux
 from pipe_lang.host.jail.wire import Unenforceable
 
 
 def main() -> None:
-    nono_folder, run_folder = sys.argv[1:]
-    nono.load(nono_folder)
+    run_folder = sys.argv[1]
     requests = socket.socket(fileno=0)
     if sys.platform == "linux":
         linux.adopt_orphans()

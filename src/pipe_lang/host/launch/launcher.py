@@ -21,7 +21,7 @@ from pipe_lang.policy.launch import Rights, rights_of
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values.text import printable
 
-DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "nono"
+DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "seatbelt"
 _MAX_NAMED = 3
 
 

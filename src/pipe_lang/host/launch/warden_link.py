@@ -1,6 +1,5 @@
 """Starting the warden, and asking it for a keeper."""
 
-import importlib.util
 import os
 import pickle
 import shutil
@@ -29,13 +28,11 @@ class WardenLink:
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pipe-", dir=temp_folder))
         self._requests, theirs = socket.socketpair()
         self._sending = threading.Lock()
-        nono = importlib.util.find_spec("nono_py")
-        nono_folder = os.path.dirname(nono.origin or "") if nono else ""
         libraries = {k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")}
         with theirs:
             # In a session of its own, so that what kills Pipe's group leaves it to clean up.
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, nono_folder, self.folder],
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, self.folder],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
