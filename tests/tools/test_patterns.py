@@ -1,48 +1,61 @@
 """No pattern in a tool's schema can hang a run."""
 
-import re
-
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
-from pipe_lang.tools.backtracking import Backtracker
-from pipe_lang.tools.validation import Validator
+from pipe_lang.tools.validation import UnusableSchema, Validator
 
-ATOMS = st.sampled_from(["a", "b", "A", ".", "[ab]", "[^a]", r"\w", "^", "$", r"\b", "", "(?<!a)"])
-WRAPPERS = ["(?:%s)*", "(?:%s)+?", "(?:%s){2,3}", "(?:%s)??", "(?:%s){1,2}?", "(?:%s){0}"]
-WRAPPERS += ["(?=%s)", "(?!%s)", "(?<=%s)", "(?>%s)", "(?i:%s)", "(?s:%s)", "(?:%s)?+"]
-PATTERNS = st.recursive(
-    ATOMS,
-    lambda inner: (
-        st.builds(str.__mod__, st.sampled_from(WRAPPERS), inner)
-        | st.builds(str.__mod__, st.sampled_from(["%s%s", "(?:%s|%s)"]), st.tuples(inner, inner))
-    ),
-    max_leaves=8,
-)
-FRAMES = ["%s%s", "^%s%s$", r"(%s)%s\1$", r"(?i)^(%s)%s\1", "^(%s)?(?(1)%s|b)$", "(?m)%s$%s"]
 # Exponential, and one that RE2 can run.
-BACKTRACKING, PLAIN = "^(?=a)(a+)+$", "^(a+)+$"
+BACKTRACKING, PLAIN = "^(?=a)(a|aa)+$", "^(a|aa)+$"
 NEAR_MISS = "a" * 60 + "!"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
 
 
 @pytest.fixture(autouse=True)
-def few_steps(monkeypatch):
-    monkeypatch.setattr("pipe_lang.tools.patterns.MAX_STEPS", 20_000)
+def little_time(monkeypatch):
+    monkeypatch.setattr("pipe_lang.tools.patterns.MAX_SECONDS", 0.05)
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
-@given(st.sampled_from(FRAMES), PATTERNS, PATTERNS)
-def test_it_finds_what_pythons_matcher_finds(frame, first, second):
-    try:
-        pattern = re.compile(frame % (first, second))
-    except re.error:
-        assume(False)
-    backtracker = Backtracker(10**7)
-    for text in ("", "a", "b", "aa", "ab", "aA", "bab", "abab", "aab", "a\nb", "a b\n"):
-        assert backtracker.search(pattern.pattern, text) == bool(pattern.search(text)), text
+def problem(pattern, *texts):
+    validator = Validator({"additionalProperties": {"pattern": pattern}}, is_own=True)
+    return validator.problem({str(at): text for at, text in enumerate(texts)})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^(?=.*\d)(?=.*[a-z]).{8,}$", "letters4you", "lettersonly"),
+        (r"""^(['"]).*\1$""", "'a'", "'a\""),
+        (r"^(?!-)(?:[a-z]{1,63}\.)+\p{L}{2,}$", "site.test", "-site.test"),
+        (r"(?x) ^(?!0) \d{4} $  # a year", "2026", "0026"),
+    ],
+)
+def test_what_re2_cannot_run_is_still_matched(pattern, good, bad):
+    assert problem(pattern, good) is None
+    assert "must match the pattern" in problem(pattern, bad)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "a{1000000}",
+        "((a{100}){100}){100}",
+        "(" * 20 + "ab" + ")+" * 20,
+        "((a{100}[(]){100}[](]){100}",
+        "((a{100}(?#(x)){100}(?#(x)){100}",
+        "((a{100})(?i){100})(?i){100}",
+        "(?x)a{1 000 #\n000}",
+    ],
+)
+def test_a_pattern_that_would_fill_the_memory_is_not_compiled(pattern, monkeypatch):
+    monkeypatch.delattr("regex.compile")
+    assert "takes too long" in problem(f"{pattern}(?=a)", "a")
+
+
+@pytest.mark.parametrize("pattern", ["(?=a", "(?=a)[", r"(?=a)\9", "(?au)(?=a)", "(?V0V1)a"])
+def test_a_bad_pattern_is_the_schemas_fault(pattern):
+    with pytest.raises(UnusableSchema, match="bad pattern"):
+        problem(pattern, "a")
 
 
 def places(pattern):
@@ -78,10 +91,11 @@ def test_a_servers_pattern_is_left_to_it_under_any_dialect():
         assert Validator(schema, is_own=False).problem(arguments_of(NEAR_MISS)) is None
 
 
-def test_the_steps_are_for_a_whole_call_and_a_long_text_needs_few():
-    validator = Validator({"additionalProperties": {"pattern": r"^(?!\.)[a.]*$"}}, is_own=True)
-    assert validator.problem({"v": "a" * 500_000}) is None
-    assert "takes too long" in validator.problem(dict.fromkeys("uvw", "a" * 500000))
+def test_the_time_is_for_a_whole_call_and_a_long_text_needs_little():
+    assert problem(r"^(?!\.)[a.]*$", "a" * 100_000) is None
+    slow_match = f"{BACKTRACKING}|!"
+    assert problem(slow_match, "a" * 14 + "!") is None
+    assert "takes too long" in problem(slow_match, *["a" * 14 + "!"] * 100_000)
 
 
 def test_the_command_refuses_the_call_and_goes_on(pipe):
