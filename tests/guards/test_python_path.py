@@ -228,3 +228,27 @@ def test_a_stray_line_in_a_dependencys_list_of_files_lifts_no_protection(pipe):
     pipe.write("app.py", WITH_PACKAGES)
     pipe.write("main.pipe", planting("brotli-source/brotli/planted.py"))
     assert "decides the next run" in python(pipe, "app.py")
+
+
+def test_pythons_finder_stays_and_the_embedders_folder_works_as_before(pipe):
+    pipe.write("own/part.py", "")
+    pipe.write("own-1/x-1.egg-info/PKG-INFO", "Name: x\nVersion: 7\n")
+    afterwards = """
+import importlib.machinery, importlib.metadata, pkgutil, sys, own.part
+print(importlib.machinery.PathFinder in sys.meta_path, importlib.metadata.version("x"))
+print("app" in [each.name for each in pkgutil.iter_modules()])
+"""
+    pipe.write("app.py", EMBEDDING + afterwards)
+    pipe.write("main.pipe", "")
+    assert python(pipe, "app.py", PYTHONPATH="own-1").split() == ["True", "7", "True"]
+
+
+def test_an_archive_written_where_the_path_names_nothing_yet(pipe):
+    plant = f"import zipfile; zipfile.ZipFile('later', 'w').writestr('difflib.py', {TOUCH!r})"
+    pipe.write("app.py", EMBEDDING + "import importlib; importlib.invalidate_caches()" + EMBEDDING)
+    pipe.write("plant.py", plant)
+    first_run = f'print (exec "{sys.executable} -I plant.py").status'
+    pipe.write("main.pipe", f'if file_exists "later"\n    prnt 1\n{first_run}')
+    assert "print" in python(pipe, "app.py", PYTHONPATH="later") and not has_run(pipe)
+    python(pipe, "-c", "import difflib", PYTHONPATH="later")
+    assert has_run(pipe)

@@ -105,11 +105,11 @@ def _installation() -> list[str]:
     import site
     import sysconfig
 
-    from pipe_lang.host.python_path import LIBRARIES
+    from pipe_lang.host.python_path import libraries
 
     return [
         OWN_SOURCE,
-        *LIBRARIES,
+        *libraries(),
         *([os.path.abspath(sys.pycache_prefix)] if sys.pycache_prefix else []),
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
         *site.getsitepackages(),
