@@ -1,15 +1,19 @@
 """A model request is paid for from its bytes, whoever sends it and whatever fields it has."""
 
 import json
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 from support.provider import KEY, Answer, error
 
+from pipe_lang.ai.local import LocalWire
+from pipe_lang.ai.wire import Reply
 from pipe_lang.errors import Refusal
 from pipe_lang.host.http.transport import GatedTransport
 from pipe_lang.host.spend.keys import Keys, Origin
 from pipe_lang.host.spend.providers import PROVIDERS
+from pipe_lang.host.spend.usage import Tokens
 from pipe_lang.policy.scope import Chain
 
 CHAT = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
@@ -144,3 +148,14 @@ def test_a_budget_that_children_can_pass_draws_one_warning(new_session, keys, wa
     ai.enter("budget: 1" + keys)
     assert ai('exec "true"\n(exec "echo ran").output').strip() == "ran"
     assert ai.stderr.count("the budget of profile 'cell' does not bind children") == warns
+
+
+def test_the_embedded_model_is_logged_and_counted_for_free(new_session, monkeypatch):
+    """Only the inference is replaced: it needs PyTorch and a model's weights."""
+    monkeypatch.setattr(LocalWire, "choose", lambda *_: None)
+    chat = SimpleNamespace(reply=lambda *_: Reply("hi", tokens=Tokens(5, 2)))
+    monkeypatch.setattr(LocalWire, "_chat_with", lambda *_: chat)
+    ai = new_session()
+    ai.enter("budget: 0.000001, audit_log: true")
+    assert ai('ai_provider "local"\n[ask("q"), ai_tokens, budget_spent]') == ["hi", 7, 0]
+    assert [event for event, _, _ in ai.trail("ai_reserve", "ai_call")] == ["ai_reserve", "ai_call"]

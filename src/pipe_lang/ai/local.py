@@ -54,7 +54,7 @@ class LocalWire(Wire):
         with call_in_process(self.host, endpoint.model) as answered:
             reply = self._reply(endpoint, request, on_text)
             answered(reply.tokens)
-        return reply
+        return reply._replace(tokens=None)
 
     def _reply(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None

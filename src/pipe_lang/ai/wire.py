@@ -68,7 +68,7 @@ class Reply(NamedTuple):
     resend: Any = None
     # It stopped at the output cap.
     truncated: bool = False
-    # Only from a model in this process. Any other's usage is read from the bytes of its reply.
+    # Used within the local wire only. Any other's usage is read from the bytes of its reply.
     tokens: Tokens | None = None
 
 

@@ -77,7 +77,7 @@ class Payment:
         self._gate.record("ai_reserve", f"{self._subject} reserved={dollars:.6f}")
         self._started = self._host.clock.monotonic()
         self._gate.show(EVENT, Reserving(request.model, dollars if self._tariff else None))
-        if chain.budgeted:
+        if chain.budgeted and not request.provider.free:
             self.cap = wanted
             if dollars < most:
                 self.cap = max(1, int((dollars - ceiling.prompt) / ceiling.per_output_token))
