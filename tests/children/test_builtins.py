@@ -1,9 +1,10 @@
 import io
 import os
+import tracemalloc
 
 import pytest
 from support.command import PIPE
-from support.jail import eventually, is_alive
+from support.jail import CANARY, eventually, is_alive
 
 from pipe_lang.errors import PipeError
 
@@ -155,3 +156,25 @@ print (exec "echo Error: ENOTFOUND; exit 1").error
 """
     missing, offline = run(source, profile={"read": ["."], "network": False})
     assert missing == "exit status 1" and "network access blocked" in offline
+
+
+def test_no_grant_reaches_a_lasting_private_folder(jail, run):
+    state = jail.home / ".local/state/pipe"
+    token = jail.write(state / "private/homes/a/token", CANARY)
+    assert jail.ok(f"cat {jail.write(state / 'open', 'open')}", fs="read-only") == "open"
+    assert "no grant reaches" in jail.refused(f"cat {token}", fs="read-only")
+    assert run(f'print (read_file "{token}")') == [CANARY]
+    with pytest.raises(PipeError, match="no grant reaches"):
+        run(f'set_sandbox "strict"\nread_file "{token}"')
+
+
+def test_output_that_was_waited_for_leaves_memory_and_can_be_had_again(jail):
+    with jail.under():
+        tracemalloc.start()
+        for _ in range(10):
+            handle = jail.processes.start(r"printf '\303\251\377'; head -c 1000000 /dev/zero")
+            first = jail.processes.wait(handle)
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert held < 6_000_000 and jail.processes.wait(handle) == first
+        assert jail.processes.wait(1) == first and len(first.output) == 1_000_002

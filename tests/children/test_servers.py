@@ -276,3 +276,13 @@ with_sandbox "narrow" (fn: {use(*small).strip()})
 print (attempt "s_read" {{path: "{jail.secret}"}})
 """
     assert "blocked by profile 'narrow'" in run(source)[0]
+
+
+@pytest.mark.parametrize("profile", ["", enter(fs="read-only")], ids=["none", "confined"])
+def test_text_that_an_ascii_locale_cannot_hold_is_passed_as_utf_8(pipe, small, profile):
+    pipe.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    connect = use(small[0], "-Xutf8", *small[1:], "Büro", env='{WANTED: "Büro"}')
+    source = (
+        'print (parse_json (tool_call "s_environment")).WANTED\nprint (exec "printf é/").output'
+    )
+    assert pipe.ok(profile + connect + source) == ["Büro", "é/"]

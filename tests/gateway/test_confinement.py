@@ -172,3 +172,18 @@ def test_a_remote_server_is_gated_and_its_headers_stay_secret(gateway, pipe, web
         assert eventually(lambda: "'far' did not start" in gateway.log)
     assert web.requests[0].headers["X-Pass"] == f"Key {CANARY}"
     assert CANARY not in gateway.log + trail.read_text()
+
+
+@pytest.mark.parametrize("grant", ["read-only", "temp"])
+def test_no_grant_reaches_another_servers_home_in_any_run(gateway, pipe, grant):
+    pipe.env["TMPDIR"] = temp = str(pipe.write("../temp/open", "open").resolve().parent)
+    gateway.configure(holder=plain(), nosy=plain())
+    profile = {"write": [temp]} if grant == "temp" else {"fs": grant}
+    with gateway.serving(profile) as client, gateway.serving(profile) as other_run:
+        token = client.about("holder")["env"]["HOME"] + "/token"
+        client.ok("holder_write", path=token, text=CANARY)
+        for each in (client, other_run):
+            assert each.ok("nosy_read", path=f"{temp}/open") == "open"
+            for tool in ("nosy_read", "nosy_write"):
+                assert "no grant reaches" in each.fails(tool, path=token)
+        assert client.ok("holder_read", path=token) == CANARY

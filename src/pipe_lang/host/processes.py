@@ -18,6 +18,7 @@ import shlex
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -28,11 +29,18 @@ from pipe_lang.host.launch import command_line
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.child import Child
 from pipe_lang.host.launch.child_limits import ChildLimits
-from pipe_lang.host.launch.commands import Command, Outcome, kill_with_descendants, run_plainly
+from pipe_lang.host.launch.commands import (
+    Command,
+    Outcome,
+    OutcomeStore,
+    kill_with_descendants,
+    run_plainly,
+)
 from pipe_lang.host.threads import Job
 from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.policy.scope import Chain
+from pipe_lang.values import encode
 
 if TYPE_CHECKING:
     from pipe_lang.host.launch.launcher import Launcher
@@ -53,6 +61,7 @@ class Processes:
         self._making_launcher = threading.Lock()
         self._closed = False
         self._started: dict[int, Command] = {}
+        self._waited_for = OutcomeStore()
         self._handles = itertools.count(1)
         self._servers: set[Child] = set()
         self._plain: set[subprocess.Popen[bytes]] = set()
@@ -95,18 +104,25 @@ class Processes:
         return handle
 
     def wait(self, handle: int) -> Outcome:
-        command = self._command(handle)
-        return command.outcome(lambda: self._host.threads.enforce_limits(command.child.declared_in))
+        if not (command := self._started.get(handle)):
+            return self._waited_for.get(handle)
+        scope = command.child.declared_in
+        outcome = command.outcome(lambda: self._host.threads.enforce_limits(scope))
+        self._waited_for.put(handle, outcome)
+        self._started.pop(handle, None)
+        return outcome
 
     def kill(self, handle: int) -> None:
-        if not (command := self._command(handle)).running:
+        if not (command := self._started.get(handle)):
+            self._waited_for.get(handle)
+        if not (command and command.running):
             raise Fault("process already finished")
         self._host.gate.record("proc_kill", str(handle))
         command.child.end()
         self.wait(handle)
 
     def is_running(self, handle: int) -> bool:
-        return handle in self._started and self._started[handle].running
+        return (command := self._started.get(handle)) is not None and command.running
 
     def declare_server(
         self,
@@ -178,6 +194,7 @@ class Processes:
             self._launcher.close()
         for child in list(self._servers):
             child.close_streams()
+        self._waited_for.close()
 
     def _launch(
         self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False
@@ -215,23 +232,26 @@ class Processes:
     def _start_plainly(self, launch: Launch) -> "subprocess.Popen[bytes]":
         with reported("start", launch.argv[0]):
             return subprocess.Popen(
-                launch.argv,
+                [_as_bytes(word) for word in launch.argv],
                 executable=launch.program,
                 cwd=self._host.environment.cwd,
-                env=self._host.environment.of_host,
+                env={_as_bytes(k): _as_bytes(v) for k, v in self._host.environment.of_host.items()},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
 
-    def _command(self, handle: int) -> Command:
-        if handle not in self._started:
-            raise Fault("invalid process handle")
-        return self._started[handle]
+
+def _as_bytes(word: str) -> bytes:
+    """In the locale's encoding, or in UTF-8 if that cannot hold it."""
+    for encoder in (os.fsencode, encode):
+        with suppress(UnicodeEncodeError):
+            return encoder(word)
+    raise Fault("a command or variable cannot hold half of a surrogate pair")
 
 
 def _check_words(words: Sequence[str]) -> None:
     if any("\0" in word for word in words):
         raise Fault("a command cannot hold a NUL character")
-    if any(len(os.fsencode(word)) > _MAX_WORD_BYTES for word in words):
+    if any(len(_as_bytes(word)) > _MAX_WORD_BYTES for word in words):
         raise Fault("the command is longer than 128 KiB; pass long text in a file")

@@ -35,6 +35,8 @@ class FileAccess(Record):
     # An importable module needs no grant.
     is_module: bool = False
     is_trail: bool = False
+    # It lies in a private folder of someone else's.
+    is_sealed: bool = False
     # One of this process's own three, by its name in /proc.
     is_standard_stream: bool = False
     # The protected file or folder that this is or lies in, under its real name if that is one.
@@ -62,6 +64,8 @@ class FileAccess(Record):
             return f'the deny rule "{glob.text}" matches it'
         if self.write and (glob := first_match(link.profile.protect, names, is_link=self.is_link)):
             return f'the protect rule "{glob.text}" keeps it read-only'
+        if self.is_sealed:
+            return "it is in a child's private folder, which no grant reaches"
         if shows_process_secrets(self.real) and not self.is_standard_stream:
             return (
                 "it is a process's environment, memory or pipe; "

@@ -64,6 +64,7 @@ class Facts(NamedTuple):
     work_trees: Collection[tuple[str, str]] = ()
     protected: Collection[str] = ()
     trails: Collection[str] = ()
+    sealed: Collection[str] = ()
     holds_repository: bool = False
     git_user: GitUser = GitUser()
     own_repositories: frozenset[tuple[int, int]] = frozenset()
@@ -131,6 +132,11 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         protected=exposed(facts.protected),
         first_grants=tuple(sorted(rights.first_grants)),
         trails=exposed(facts.trails),
+        sealed=tuple(
+            start
+            for start in facts.sealed
+            if any(within(start, root) or f"{root}/".startswith(start) for root in readable)
+        ),
         may_hold_repository=facts.holds_repository,
         git_user=facts.git_user,
         own_repositories=facts.own_repositories,

@@ -44,6 +44,8 @@ class Plan(NamedTuple):
     watched_beyond: tuple[str, ...] | None = None
     # Whether a trail is kept, so that even what no rule limits must be seen.
     logged: bool = False
+    # Paths that start with one of these are others' private folders, which no grant reaches.
+    sealed: tuple[str, ...] = ()
 
     @property
     def limits_nothing(self) -> bool:
@@ -54,7 +56,7 @@ class Plan(NamedTuple):
     def checks_reads(self) -> bool:
         """Whether a read depends on more than the folder that it lies in."""
         unreadable = any(not within_any(path, self.read) for path in self.awaited)
-        return bool(self.deny or self.sources or unreadable or self.watched_beyond)
+        return bool(self.deny or self.sealed or self.sources or unreadable or self.watched_beyond)
 
     @property
     def checks_writes(self) -> bool:
@@ -63,6 +65,9 @@ class Plan(NamedTuple):
 
     def denies(self, name: str) -> bool:
         return first_match(self.deny, self._with_twins(name)) is not None
+
+    def seals(self, real: str) -> bool:
+        return real.startswith(self.sealed) and not within_any(real, self.private)
 
     def keeps_read_only(self, *names: str, is_link: bool = False) -> bool:
         return first_match(self.protect, self._with_twins(*names), is_link=is_link) is not None

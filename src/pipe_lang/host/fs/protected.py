@@ -31,6 +31,11 @@ class ProtectedPaths:
         """Apart from the hooks and config of other repositories, which are found by path."""
         return self._standing.union(self._added)
 
+    @cached_property
+    def sealed(self) -> str:
+        """Where private folders that outlast a run belong. No grant reaches into it."""
+        return os.path.realpath(os.path.join(self._environment.state_folder, "private")) + "/"
+
     def root_of(self, path: str, *, is_link: bool = False) -> str | None:
         """The innermost protected file or folder that the program would change by writing here."""
         from pipe_lang.host.fs.git import completing_entry

@@ -16,6 +16,8 @@ from pipe_lang.policy.paths import folded, normalised, within, within_any
 from pipe_lang.policy.scope import Chain
 from pipe_lang.records import replace
 
+_spelling = folded if FOLDS_CASE else str
+
 
 class FileRequests:
     def __init__(self, cwd: str, trail: Trail, protected: ProtectedPaths) -> None:
@@ -88,6 +90,8 @@ class FileRequests:
         real = access.real
         if is_standard_stream(real):
             access = replace(access, is_standard_stream=True)
+        if chain and within(_spelling(real) + "/", _spelling(self._protected.sealed)):
+            access = replace(access, is_sealed=True)
         for link in chain.temp_only[-1:]:
             # A file in the sandbox folder stands for its twin in the working directory.
             if within(real, link.sandbox_folder):
@@ -104,5 +108,4 @@ class FileRequests:
         return self.as_opened(access, status, chain) if status else access
 
     def _is_trail(self, real: str) -> bool:
-        spelling = folded if FOLDS_CASE else str
-        return within_any(spelling(real), map(spelling, self._trail.names))
+        return within_any(_spelling(real), map(_spelling, self._trail.names))

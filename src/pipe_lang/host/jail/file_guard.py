@@ -58,7 +58,7 @@ class FileGuard:
         self.check_globs(place, write=write, is_link=is_link)
         if not (granted or plan.grants(real, write=write) or self._is_package(place, write)):
             self._refuse(place, write)
-        if within_any(real, self._other_process_tables):
+        if plan.seals(real) or within_any(real, self._other_process_tables):
             self._refuse(place, write)
         # Where writes go unchecked, every repository is a child's own, though we saw none made.
         if (

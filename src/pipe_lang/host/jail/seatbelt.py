@@ -58,6 +58,8 @@ def rules(plan: Plan) -> Iterator[str]:
     if plan.may_hold_repository:
         yield f"(deny file-write* (regex {_quoted(_GIT_CONTROLS + '(/|$)')}))"
         yield f"(deny file-write-unlink file-write-mode (regex {_quoted(_GIT_FOLDERS)}))"
+    for start in plan.sealed:
+        yield f"(deny file-read-data file-write* (regex {_quoted('^' + _escaped(start))}))"
     for path in plan.private:
         yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
     for glob in plan.deny:

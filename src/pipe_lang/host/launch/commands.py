@@ -4,10 +4,11 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
@@ -18,6 +19,7 @@ from pipe_lang.values import decode
 from pipe_lang.values.room import make_room
 
 MAX_OUTPUT_BYTES = 1024**3
+_MAX_KEPT_IN_MEMORY = 256
 _TOO_MUCH = "the command wrote more than 1 GiB; send its output to a file"
 
 
@@ -25,6 +27,42 @@ class Outcome(NamedTuple):
     error: str
     output: str
     status: int
+
+
+class OutcomeStore:
+    """The outcomes that have been waited for. A wait may be repeated, so long ones go to a file."""
+
+    def __init__(self) -> None:
+        # With the offset and size of an output that is in the file.
+        self._outcomes: dict[int, tuple[Outcome, int, int]] = {}
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, handle: int, outcome: Outcome) -> None:
+        with self._lock:
+            self._outcomes[handle] = (outcome, 0, 0)
+            if len(outcome.output) > _MAX_KEPT_IN_MEMORY:
+                # If the disk is full, it stays in memory.
+                with suppress(OSError):
+                    self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    data = outcome.output.encode(errors="surrogatepass")
+                    offset = self._file.seek(0, os.SEEK_END)
+                    if self._file.write(data) == len(data):
+                        self._outcomes[handle] = (outcome._replace(output=""), offset, len(data))
+
+    def get(self, handle: int) -> Outcome:
+        if handle not in self._outcomes:
+            raise Fault("invalid process handle")
+        outcome, offset, size = self._outcomes[handle]
+        if not (size and self._file):
+            return outcome
+        make_room(size)
+        data = os.pread(self._file.fileno(), size, offset)
+        return outcome._replace(output=data.decode(errors="surrogatepass"))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
 
 def outcome_of(status: int, output: bytes) -> Outcome:

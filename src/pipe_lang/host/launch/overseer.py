@@ -145,9 +145,10 @@ class Overseer:
         is_link: bool = False,
     ) -> FileAccess:
         is_trail = protected in self._host.trail.names
-        return FileAccess(
+        access = FileAccess(
             write, real, real, aliases, is_link=is_link, is_trail=is_trail, protected_root=protected
         )
+        return replace(access, is_sealed=bool(self._plan and self._plan.seals(real)))
 
     def _admit_file(self, access: FileAccess) -> None:
         try:

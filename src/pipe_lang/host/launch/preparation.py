@@ -13,6 +13,7 @@ from pipe_lang.host.jail.wire import Order
 from pipe_lang.host.launch import command_line, needs, packages, repositories, variables
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.overseer import Shared
+from pipe_lang.host.launch.warden_link import RUN_FOLDER_START
 from pipe_lang.host.launch.watching import watched
 from pipe_lang.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.policy.paths import within_any
@@ -160,10 +161,21 @@ class Preparation:
             work_trees=work_trees,
             protected=self._host.protected.all,
             trails=self._host.trail.names,
+            sealed=self._sealed(launch),
             holds_repository=bool(with_repositories),
             git_user=self._host.protected.git_user,
             own_repositories=frozenset(self._shared.made.identities),
         )
+
+    def _sealed(self, launch: Launch) -> list[str]:
+        """Sealing makes the supervisor judge every open, so it is done only where it can matter.
+
+        A command acts for the program, which may read its own children's temporary folders.
+        """
+        lasting = self._host.protected.sealed
+        if launch.is_server:
+            return [lasting, os.path.join(os.path.dirname(self._run_folder), RUN_FOLDER_START)]
+        return [lasting] if os.path.isdir(lasting) else []
 
     def _needs(self, launch: Launch, chain: Chain) -> tuple[list[str], list[str]]:
         self._system = self._system or needs.system_paths()

@@ -20,12 +20,13 @@ _START = (
     "import pipe_lang.host.jail.warden as w; w.main()"
 )
 _CLOSING_SECONDS = 5.0
+RUN_FOLDER_START = "pipe-jail-"
 
 
 class WardenLink:
     def __init__(self, temp_folder: str | None) -> None:
         # Every private folder of the run lies in this one.
-        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="pipe-", dir=temp_folder))
+        self.folder = os.path.realpath(tempfile.mkdtemp(prefix=RUN_FOLDER_START, dir=temp_folder))
         self._requests, theirs = socket.socketpair()
         self._sending = threading.Lock()
         libraries = {k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")}
