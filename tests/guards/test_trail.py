@@ -1,12 +1,15 @@
 """P6: every effect and refusal is recorded before it takes place. P7: no secret is."""
 
 import hashlib
+import http.client
 import json
 import os
 import re
 import resource
 import shutil
+import socket
 import subprocess
+from contextlib import closing
 
 import pytest
 from support.attempts import refused, trying, under
@@ -190,7 +193,34 @@ def test_an_unusable_audit_file_stops_the_run_and_is_left_alone(pipe, path):
     assert not (pipe.folder / "a").exists()
 
 
-def test_two_runs_cannot_share_a_file(pipe):
-    with pipe.start(*TO_FILE, "-c", 'print "up"\nread_stdin', stderr=subprocess.DEVNULL) as first:
+def test_two_runs_with_one_file_each_keep_a_whole_trail(pipe):
+    waiting = 'file_exists "a"\nprint "up"\nread_stdin\n' + trying(
+        'write_file "trail.jsonl.d/x" ""'
+    )
+    with pipe.start(*TO_FILE, "-c", waiting, stderr=subprocess.DEVNULL) as first:
         first.stdout.readline()
-        assert "another run" in pipe.fails("1", flags=TO_FILE)
+        second = pipe('file_exists "b"', flags=TO_FILE)
+        assert refused(first.communicate()[0].decode())
+    [other] = (pipe.folder / "trail.jsonl.d").iterdir()
+    assert second.status == 0 and f"this one's trail is {other}" in second.stderr
+    assert [entry["event"] for entry in entries_in(other)] == ["file_exists"]
+    assert [e["decision"] for e in entries_in(pipe.folder / "trail.jsonl")] == ["allow", "deny"]
+    assert "pipe audit list trail.jsonl.d" in pipe.run("audit", "verify", "trail.jsonl").stderr
+
+
+def test_a_server_whose_trail_is_cut_says_so(pipe):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def get():
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
+            client.request("GET", "/")
+            return (response := client.getresponse()).status, response.read()
+
+    source = f'http_server "127.0.0.1:{port}" (fn r: "hi")\nprint "up"\nread_stdin'
+    with pipe.start(*TO_FILE, "-c", source) as server:
+        server.stdout.readline()
+        assert get() == (200, b"hi")
+        os.truncate(pipe.folder / "trail.jsonl", 0)
+        assert get() == get() == (503, b"The server cannot write its audit trail.\n")
+        assert server.communicate()[1].count(b"503: the audit trail") == 1

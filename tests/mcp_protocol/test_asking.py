@@ -78,6 +78,21 @@ def test_only_an_accepted_call_runs_and_counts(serve, pipe, version):
     assert 'mark {"text": "a"}' in client.questions[0]["params"]["message"]
 
 
+def test_an_approval_hides_nothing_and_is_in_the_trail(serve):
+    answers = [{"action": "decline"}, YES]
+    client = serve(GUARDED, capabilities=ALL, answer=lambda _: answers.pop(0), audit_file="t.jsonl")
+    for text in ("no", "é\u202e\u200b\ufe0f\U000e0041"):
+        client.call("mark", text=text)
+    assert r"é\u202e\u200b\ufe0f\U000e0041" in client.questions[1]["params"]["message"]
+    calls = [each for each in client.runtime.audit_log() if each["event"].startswith("tool_")]
+    assert [(each["event"], each["decision"]) for each in calls] == [
+        ("tool_call", "deny"),
+        ("tool_approval", "allow"),
+        ("tool_call", "allow"),
+    ]
+    assert calls[1]["detail"].startswith("approved by the MCP client: mark")
+
+
 @both
 @pytest.mark.parametrize("capabilities", [{}, {"elicitation": {"url": {}}}])
 def test_with_nobody_to_ask_the_answer_is_no(serve, pipe, version, capabilities):

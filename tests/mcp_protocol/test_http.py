@@ -63,6 +63,19 @@ def test_host_origin_and_size_are_checked(serve_http, pipe):
     assert (pipe.folder / "marks.txt").read_text() == "..."
 
 
+def test_refused_clients_are_in_the_trail_but_cannot_flood_it(serve_http, pipe):
+    logged = 'sandbox_profile "p" {audit_log: true}\nset_sandbox "p"\n'
+    server = serve_http(logged + TOOLS, f'{{token: "{TOKEN}"}}')
+    assert call_mark(server, Authorization=f"Bearer {TOKEN}") == 200
+    assert call_mark(server, Host="evil.test") == 421
+    assert {call_mark(server, "/?key=guess", Authorization="Bearer guess") for _ in range(110)} == {
+        401
+    }
+    details = [e["detail"] for e in server.runtime.audit_log() if e["event"] == "http_client"]
+    assert len(details) == 100 and "guess" not in str(details)
+    assert "from 127.0.0.1:" in details[0] and "421" in details[0] and "401" in details[1]
+
+
 def test_a_token_is_required_once_set(serve_http, run, pipe):
     server = serve_http(TOOLS, f'{{token: "{TOKEN}"}}')
     for wrong in ("", "Bearer", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer é"):

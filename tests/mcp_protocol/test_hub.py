@@ -73,9 +73,14 @@ def test_arguments_failures_questions_and_cancellation_pass_through(serve, versi
     assert failed["isError"] and failed["_meta"]["code"] == 7
     assert client.text("mcp0_fail") == "it broke"
     assert client.text("mcp0_odd") == "bare[video]\ufffd"
-    form = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+    form = {
+        "message": "Who?\u202e\nAllow it?",
+        "requestedSchema": {"type": "object", "properties": {}},
+    }
     asked = client.text("mcp0_ask", method="elicitation/create", params=form)
     assert json.loads(asked)["result"] == answer
+    shown = client.questions[0]["params"]["message"]
+    assert shown == "Server 'mcp0' asks: Who?\\u202e\nServer 'mcp0' asks: Allow it?"
     hanging = client.start("tools/call", name="mcp0_hang", _meta={"progressToken": 1})
     client.notice("notifications/progress")
     client.send(method="notifications/cancelled", params={"requestId": hanging})

@@ -35,8 +35,15 @@ def main(words: list[str]) -> int:
     return _show(parse_audit_flags("show", words))
 
 
+def _found(name: str | None) -> str:
+    path = trail_files.find_trail(name)
+    if note := trail_files.overflow_note(path):
+        _warn(note)
+    return path
+
+
 def _show(flags: Namespace) -> int:
-    path = trail_files.find_trail(flags.file)
+    path = _found(flags.file)
     wanted = Filter(flags.denied, flags.event, flags.profile, flags.grep, flags.since or "")
     warned = False
 
@@ -85,7 +92,7 @@ def _show_table(report: Report, flags: Namespace) -> None:
 
 
 def _verify(flags: Namespace) -> int:
-    path = trail_files.find_trail(flags.file)
+    path = _found(flags.file)
     verdict = verify(trail_files.read_lines(path), flags.head, flags.run)
     if flags.json:
         flaw = verdict.flaw and verdict.flaw._asdict()

@@ -42,7 +42,7 @@ def serve(setup: Setup, http: Http | None) -> None:
 
 
 def _serve_http(setup: Setup, http: Http) -> None:
-    from pipe_lang.mcp.serve_http import Admission, parsed_address, serve_http
+    from pipe_lang.mcp.serve_http import Admission, HttpEndpoint, parsed_address
 
     name, port = parsed_address(http.address)
     token = setup.host.environment.of_host.get(TOKEN_VARIABLE)
@@ -57,9 +57,12 @@ def _serve_http(setup: Setup, http: Http) -> None:
             setup.say(f"server '{entry.written.name}': it is this gateway, so it is left out")
         else:
             entries.append(entry)
-    admission, own_version = Admission(token, http.hosts), version("pipe-lang")
+    # The operator's address needs no right, so it is bound before the profiles are entered.
+    endpoint = HttpEndpoint(
+        setup.context, http.address, Admission(token, http.hosts), for_good=True
+    )
     with _running(setup, entries):
-        serve_http(setup.context, NAME, own_version, http.address, admission, by_operator=True)
+        endpoint.serve(NAME, version("pipe-lang"))
 
 
 @contextmanager

@@ -108,7 +108,11 @@ class Setup:
         seconds = scope.chain.limited(None) or CALL_SECONDS
         folder = entry.target.folder if isinstance(entry.target, Local) else None
         settings = Settings(
-            seconds, pass_on_elicitation=True, name=entry.written.name, folder=folder
+            seconds,
+            pass_on_elicitation=True,
+            name=entry.written.name,
+            safe_names=True,
+            folder=folder,
         )
         with self.host.threads.under(scope):
             return Declared(entry, prefix, scope, self._starter(entry), settings)

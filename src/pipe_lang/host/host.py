@@ -91,6 +91,10 @@ class Host:
         self._closed = False
         if self.trail.always_on:
             self.trail.open()
+            if self.trail.path != audit_file:
+                self._warn(
+                    f"another run is writing {audit_file}; this one's trail is {self.trail.path}"
+                )
 
     def part(self, kind: type[P]) -> P:
         with self._making_part:

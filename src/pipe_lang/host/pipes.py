@@ -38,6 +38,15 @@ class LineReader:
         self._skipping = self._ended = self._watching = False
         self._arrived = asyncio.Event()
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether nothing more can be sent to it, though some may be unread."""
+        if self._descriptor is None:
+            return True
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return bool(poller.poll(0))
+
     async def read(self) -> bytes | None:
         """The next line, or None at the end."""
         while not self._lines:
@@ -116,10 +125,16 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._sink = sink
         self._unsent = bytearray()
+        # When the other side last took something.
+        self.moved_at = self._loop.time()
         self._closed = False
         self._emptied = asyncio.Event()
         # Keeps another thread's line out of the middle of ours, and off a closed descriptor.
         self._turn = threading.Lock()
+
+    @property
+    def is_drained(self) -> bool:
+        return not self._unsent
 
     @property
     def is_behind(self) -> bool:
@@ -178,6 +193,7 @@ class Writer:
                 self._sink.write(bytes(self._unsent))
                 self._sink.flush()
                 self._unsent.clear()
+            self.moved_at = self._loop.time()
         except BlockingIOError:
             return
         except (OSError, ValueError):

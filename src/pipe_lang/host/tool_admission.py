@@ -190,7 +190,7 @@ class ToolAdmission:
     def _run(self, held: _Registered, arguments: dict[str, Value], ask: Ask | None) -> Value:
         context = contextvars.copy_context()
         context.run(self._ask.set, ask)
-        run = partial(context.run, held.function, arguments)
+        run = partial(context.run, partial(held.function, arguments))
         if (seconds := self._host.gate.chain.limited(None)) is None:
             return run()
         try:
@@ -251,10 +251,11 @@ class BridgedTools:
         call: Callable[[Json, Json], Value],
         *,
         server: str = "",
+        respell: bool = False,
         folder: str | None = None,
         pins: ServerPins | None = None,
     ) -> None:
-        """`server` is its name in a gateway's configuration, whose tools all get safe names."""
+        """`server` is its name as its user wrote it. With `respell`, its tools get safe names."""
         # The server's definition of each tool, by the name that it is registered under.
         self.definitions: dict[str, Json] = {}
         # Why each tool that differs from its pin is left out, by the name that it would have.
@@ -265,6 +266,7 @@ class BridgedTools:
         self._prefix = prefix
         self._call = call
         self._server = server
+        self._respell = respell
         self._pins = pins
         temp_only = self._scope.chain.temp_only
         self._folder = temp_only[-1].sandbox_folder if folder and temp_only else folder
@@ -290,7 +292,7 @@ class BridgedTools:
     def _named(self, own_names: Iterable[str]) -> dict[str, str]:
         """Each own name, by the one that it is registered under."""
         named = {self._prefix + own: own for own in own_names}
-        if not self._server:
+        if not self._respell:
             return named
         return {safe: named[name] for name, safe in safe_names(named).items()}
 

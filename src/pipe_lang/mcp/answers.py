@@ -4,6 +4,7 @@ from pipe_lang.mcp import wire
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
+from pipe_lang.values.text import visible
 
 
 def capabilities(settings: Settings) -> Json:
@@ -27,11 +28,18 @@ def answer(settings: Settings, method: str, params: Json, *, attributed: bool) -
         raise ProtocolFault(wire.METHOD_NOT_FOUND, f"unknown method: {method}")
     if settings.elicit and params.get("mode", "form") == "form":
         return _with_defaults(settings.elicit(params), as_map(params.get("requestedSchema")))
-    request = {"method": method, "params": {k: v for k, v in params.items() if k != "_meta"}}
+    passed = {key: value for key, value in params.items() if key != "_meta"}
+    request = {"method": method, "params": passed | {"message": _signed(settings, params)}}
     served = SERVED_CALL.get()
     if settings.pass_on_elicitation and attributed and served and not served.lacks(request):
         return served.ask({"input": request})["input"]
     return {"action": "decline"}
+
+
+def _signed(settings: Settings, params: Json) -> str:
+    """Each line bears the server's name, so that none can pass for our own request for approval."""
+    lines = str(params.get("message", "")).splitlines() or [""]
+    return "\n".join(visible(f"Server '{settings.name}' asks: {line}") for line in lines)
 
 
 def _with_defaults(result: Json, schema: Json) -> Json:

@@ -50,6 +50,7 @@ class Connection:
             prefix,
             self._call_tool,
             server=settings.name,
+            respell=settings.safe_names,
             folder=settings.folder,
             pins=settings.pins,
         )

@@ -69,6 +69,7 @@ class Connections(Service):
             while f"mcp{number}_" in taken:
                 number += 1
             prefix = f"mcp{number}_" if prefix is None else prefix
+            settings = settings._replace(name=settings.name or prefix.removesuffix("_"))
             connection = Connection(self.context, start, prefix, settings, self.announce)
             self.all = (*self.all, connection)
         return connection

@@ -16,7 +16,6 @@ from pipe_lang.mcp.http_batches import with_batches
 from pipe_lang.mcp.server import Hub
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 from pipe_lang.policy.hosts import address_of, is_loopback, split_authority
-from pipe_lang.policy.scope import Scope
 from pipe_lang.runtime.context import Context
 from pipe_lang.values import encode
 
@@ -35,39 +34,38 @@ class Admission:
     origins: Sequence[str] = ()
 
 
-def serve_http(
-    context: Context,
-    name: str,
-    version: str,
-    address: str,
-    admission: Admission,
-    *,
-    by_operator: bool = False,
-) -> None:
-    """Serve under the calling thread's scope, for good. The URL is written to standard error.
+class HttpEndpoint:
+    """An address that is bound, as the calling thread's scope allows, and not yet served."""
 
-    An address that the operator chose needs no right.
-    """
-    host = context.host
-    bound_name, port = parsed_address(address)
-    if admission.token is not None:
-        if not admission.token.strip():
-            raise Fault("the token is empty")
-        host.masker.add_key(admission.token)
-    elif not is_loopback(bound_name):
-        raise Fault(
-            f"other machines can reach {address}, so it needs a bearer token: "
-            f'give {{token: ...}}, or serve on ":{port}"'
+    def __init__(
+        self, context: Context, address: str, admission: Admission, *, for_good: bool = False
+    ) -> None:
+        """With `for_good` it stays open to clients when the scope narrows."""
+        bound_name, port = parsed_address(address)
+        if admission.token is not None:
+            if not admission.token.strip():
+                raise Fault("the token is empty")
+            context.host.masker.add_key(admission.token)
+        elif not is_loopback(bound_name):
+            raise Fault(
+                f"other machines can reach {address}, so it needs a bearer token: "
+                f'give {{token: ...}}, or serve on ":{port}"'
+            )
+        self._context = context
+        self._auth = _Doorkeeper(bound_name, admission)
+        self._listener = Listener(
+            context.host, "mcp_serve_sse", bound_name, port, for_good=for_good
         )
-    hub = Hub(context, name, version)
-    with host.threads.under(Scope() if by_operator else host.threads.scope):
-        listener = Listener(host, "mcp_serve_sse", bound_name, port)
-    try:
-        doorkeeper = _Doorkeeper(bound_name, admission)
-        host.part(Loop).run(_serve(hub, listener, doorkeeper, host.console))
-    except Fault:
-        listener.close()
-        raise
+
+    def serve(self, name: str, version: str) -> None:
+        """Serve under the calling thread's scope, for good. The URL goes to standard error."""
+        host = self._context.host
+        try:
+            hub = Hub(self._context, name, version)
+            host.part(Loop).run(_serve(hub, self._listener, self._auth, host.console))
+        except Fault:
+            self._listener.close()
+            raise
 
 
 def parsed_address(address: str) -> tuple[str, int]:
@@ -86,6 +84,7 @@ async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper", consol
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
         if refusal := doorkeeper.refusal(scope["headers"]):
+            listener.record_refusal(scope, *refusal)
             challenge = [(b"www-authenticate", b"Bearer")] if refusal[0] == 401 else []
             await respond(send, *refusal, *challenge)
         else:
@@ -98,6 +97,8 @@ async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper", consol
 
 
 class _Doorkeeper:
+    """Judges a request by its Host, its Origin and its bearer token."""
+
     def __init__(self, bound_name: str, admission: Admission) -> None:
         self._admission = admission
         self._public = not is_loopback(bound_name)

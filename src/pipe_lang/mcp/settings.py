@@ -19,8 +19,10 @@ class Settings(NamedTuple):
     # These take a notification's params, during a call and on the caller's thread.
     on_log: Callable[[Json], object] | None = None
     on_progress: Callable[[Json], object] | None = None
-    # Its name in a gateway's configuration. Such a server's tools are registered under safe names.
+    # What its user calls it. By default, its prefix.
     name: str = ""
+    # Register odd names in the form that they would be served in.
+    safe_names: bool = False
     # Where it runs, and so what it takes a relative path against.
     folder: str | None = None
     # Tools that differ from these are withheld, and `on_withheld` is told why, by their names.

@@ -48,12 +48,12 @@ def mcp_serve_sse(
     """
     identity, given = _identity(catalog), Options(interpreter, options, "token", "hosts", "origins")
     load_sdk()
-    from pipe_lang.mcp.serve_http import Admission, serve_http
+    from pipe_lang.mcp.serve_http import Admission, HttpEndpoint
 
     hosts, origins = given.texts("hosts") or (), given.texts("origins") or ()
     admission = Admission(given.text("token"), hosts, origins)
     catalog.host.console.release()
-    serve_http(catalog.context, *identity, address, admission)
+    HttpEndpoint(catalog.context, address, admission).serve(*identity)
 
 
 @builtin(Effect.TOOL, lenient=True)

@@ -14,30 +14,68 @@ from pipe_lang.host.host import Host
 from pipe_lang.host.memory import release_free_pages
 from pipe_lang.policy.hosts import ListenRule, join_authority
 from pipe_lang.policy.network_access import Listening
+from pipe_lang.values.text import printable
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 _TIDYING_SECONDS = 10
+# Past this many in this time, refused clients are only counted, or anyone could fill the disk.
+_MAX_REFUSALS = 100
+_REFUSAL_SECONDS = 60
 
 
 class Listener:
-    """A bound socket. Make it on a thread of the program, and serve it on the loop."""
+    """A bound socket. Make it on a thread of the program, and serve it on the loop.
 
-    def __init__(self, host: Host, event: str, name: str, port: int) -> None:
+    It answers while the thread's scope may listen there. With `for_good`, it keeps the right that
+    the scope has now, however that narrows later.
+    """
+
+    def __init__(
+        self, host: Host, event: str, name: str, port: int, *, for_good: bool = False
+    ) -> None:
         self._host = host
         self._event = event
         self._scope = host.threads.scope
-        self._request = Listening(ListenRule(name, port))
+        request = Listening(ListenRule(name, port))
+        self._needs = () if for_good else (request,)
+        self._refusals = 0
+        self._reported = ""
         with reported("listen", join_authority(name, port)):
-            self._socket = host.connector.listen(event, self._request.address, _bound)
+            self._socket = host.connector.listen(event, request.address, _bound)
         self.authority = join_authority(name, self._socket.getsockname()[1])
+
+    def record_refusal(self, request: Any, status: int, text: str) -> None:
+        """Put a client that was turned away in the trail. `request` is its ASGI scope."""
+        self._refusals += 1
+        if self._refusals == 1:
+            asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, self._sum_up_refusals)
+        if self._refusals <= _MAX_REFUSALS:
+            client = join_authority(*request["client"]) if request.get("client") else "a client"
+            # The path is left out, since clients put tokens there.
+            what = f"{request['method']} from {client} on {self.authority} ({status}: {text})"
+            self._record(what, text)
+
+    def _sum_up_refusals(self) -> None:
+        further, self._refusals = self._refusals - _MAX_REFUSALS, 0
+        if further > 0:
+            self._record(f"{further} more requests on {self.authority}", "too many refused clients")
+
+    def _record(self, detail: str, rule: str) -> None:
+        try:
+            with self._host.threads.under(self._scope):
+                self._host.gate.record_denial("http_client", detail, rule=rule)
+        except Refusal as refusal:
+            if self._reported != refusal.reason:
+                self._reported = refusal.reason
+                self._host.console.write_error(f"pipe: {printable(refusal.reason)}\n")
 
     @asynccontextmanager
     async def serving(self, application: Application) -> AsyncIterator[None]:
         async def while_allowed(scope: Any, receive: Any, send: Any) -> None:
             try:
                 with self._host.threads.under(self._scope):
-                    self._host.gate.check(self._event, self._request)
+                    self._host.gate.check(self._event, *self._needs)
             except Refusal as refusal:
                 await respond(send, 403, refusal.text)
             else:
@@ -65,6 +103,7 @@ class Listener:
             yield
         finally:
             tidying.cancel()
+            self._sum_up_refusals()
             for listening in getattr(server, "servers", ()):
                 listening.close()
             self.close()

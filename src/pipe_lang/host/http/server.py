@@ -17,9 +17,11 @@ from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.headers import FRAMING, Headers, without
 from pipe_lang.host.net.sockets import patiently
+from pipe_lang.host.trail.writer import TrailUnwritable
 from pipe_lang.policy.hosts import ListenRule
 from pipe_lang.policy.network_access import Listening
 from pipe_lang.values import Handle, decode
+from pipe_lang.values.text import printable
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 MAX_CONNECTIONS = 512
@@ -49,6 +51,9 @@ def plain_text(status: int, text: str) -> Outgoing:
     return Outgoing(status, headers, text.encode(errors="replace"))
 
 
+_UNLOGGED = plain_text(503, "The server cannot write its audit trail.\n")
+
+
 class HttpServer(Handle):
     TYPE = "HTTP_SERVER"
 
@@ -64,6 +69,7 @@ class HttpServer(Handle):
         self._idle: set[socket.socket] = set()
         self._answering: set[int] = set()
         self._closed = False
+        self._reported = ""
         with reported("listen", written):
             self._listener = host.connector.listen("http_server", address)
         host.threads.start(self._accept)
@@ -125,6 +131,12 @@ class HttpServer(Handle):
                 self._host.gate.admit("http_server", self._right, detail=detail)
                 response = self._handler(request)
             _send(client, protocol, response, request.method)
+        except TrailUnwritable as refusal:
+            if self._reported != refusal.text:
+                self._reported = refusal.text
+                text = f"http_server on {self._written} answers 503: {refusal.reason}"
+                self._host.console.write_error(f"pipe: {printable(text)}\n")
+            _send(client, protocol, _UNLOGGED, request.method)
         except Refusal:
             # The scope has narrowed since the server began, and it may no longer answer.
             return False

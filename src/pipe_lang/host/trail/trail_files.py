@@ -13,7 +13,7 @@ from pipe_lang.host.environment import Environment
 from pipe_lang.host.failures import reported
 from pipe_lang.host.masking import Masker
 from pipe_lang.host.trail.trail_format import LINE_START, MAX_LINE_BYTES
-from pipe_lang.host.trail.writer import trail_folder
+from pipe_lang.host.trail.writer import overflow_folder, trail_folder
 
 SUFFIX = ".jsonl"
 _POLL_SECONDS = 0.1
@@ -28,6 +28,14 @@ def past_trails(folder: str) -> list[str]:
     with reported("open", folder):
         names = os.listdir(folder) if os.path.lexists(folder) else []
     return [os.path.join(folder, n) for n in sorted(names, reverse=True) if n.endswith(SUFFIX)]
+
+
+def overflow_note(path: str) -> str:
+    """What a reader of this file must know to see every run that was told to write it."""
+    folder = overflow_folder(path)
+    if not (os.path.isdir(folder) and past_trails(folder)):
+        return ""
+    return f"runs that found {path} in use have trails of their own; see pipe audit list {folder}"
 
 
 def find_trail(name: str | None) -> str:

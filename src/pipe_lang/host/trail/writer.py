@@ -28,7 +28,18 @@ def trail_folder(state_folder: str) -> str:
     return os.path.join(state_folder, "audit")
 
 
+def overflow_folder(chosen_path: str) -> str:
+    """Where a run keeps its trail if another run is writing the file that was chosen."""
+    return f"{chosen_path}.d"
+
+
+class TrailUnwritable(Refusal):
+    """An effect is refused because its entry cannot be written."""
+
+
 class Trail:
+    """One run's entries. It alone writes its file, which it opens for the first of them."""
+
     def __init__(
         self, state_folder: str, chosen_path: str | None, masker: Masker, script: str | None
     ) -> None:
@@ -37,9 +48,12 @@ class Trail:
         self.path = chosen_path
         self.always_on = chosen_path is not None
         self.lock = threading.RLock()
+        self._chosen_path = chosen_path
         self._masker = masker
-        # The folder of past trails and the chosen file, by every name on the way to them.
-        self.names = names_of(self.folder) | (names_of(chosen_path) if chosen_path else set())
+        # Where trails are kept, those of other runs too, by every name on the way there.
+        self.names = names_of(self.folder)
+        if chosen_path:
+            self.names |= names_of(chosen_path) | names_of(overflow_folder(chosen_path))
         self._descriptor: int | None = None
         self._identity: tuple[int, int] | None = None
         # This run's part of the file.
@@ -146,14 +160,21 @@ class Trail:
         return about
 
     def _open(self) -> int:
-        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
-        if not self.always_on:
-            started = self._started.replace("-", "").replace(":", "")
-            self.path = os.path.join(self.folder, f"{started}-{os.urandom(4).hex()}.jsonl")
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-            flags |= os.O_EXCL
-        assert self.path is not None
-        descriptor = os.open(self.path, flags, 0o600)
+        folder = self.folder
+        if self._chosen_path is not None:
+            try:
+                return self._open_file(self._chosen_path, 0)
+            except BlockingIOError:
+                folder = overflow_folder(self._chosen_path)
+        started = self._started.replace("-", "").replace(":", "")
+        self.path = os.path.join(folder, f"{started}-{os.urandom(4).hex()}.jsonl")
+        os.makedirs(folder, 0o700, exist_ok=True)
+        return self._open_file(self.path, os.O_EXCL)
+
+    def _open_file(self, path: str, flags: int) -> int:
+        """Raises BlockingIOError if another run is writing it."""
+        flags |= os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+        descriptor = os.open(path, flags, 0o600)
         try:
             self._take_over(descriptor)
         except BaseException:
@@ -167,10 +188,7 @@ class Trail:
 
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise self._unwritable("it is not a regular file")
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise self._unwritable("another run is writing it") from None
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         status = os.fstat(descriptor)
         self._identity = (status.st_dev, status.st_ino)
         self._start = self._end = status.st_size
@@ -196,7 +214,7 @@ class Trail:
         self._end += len(data)
 
     def _unwritable(self, cause: str) -> Refusal:
-        return Refusal(
+        return TrailUnwritable(
             f"the audit trail '{self.path}' cannot be written: {cause}",
             "nothing may happen unlogged, so name a file that can be with --audit-file",
         )
