@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import threading
-import time
 from typing import Annotated, Literal
 
 import pytest
@@ -135,17 +134,15 @@ def test_closing_stops_its_tasks(new_runtime):
         runtime.run("1")
 
 
-def test_a_stop_that_python_drops_is_repeated(new_runtime):
+def test_a_task_that_swallows_a_stop_gets_another(new_runtime):
     runtime, waiting, threads = new_runtime(), threading.Event(), []
 
     @runtime.add_tool
     def careless():
         threads.append(threading.current_thread())
-        # As a finalizer would.
         with contextlib.suppress(BaseException):
             waiting.set()
-            while True:
-                time.sleep(0.01)
+            runtime.run("sleep 100000")
 
     runtime.run('fn spin\n    tool_call "careless"\n    while true\n        nil\ngo spin')
     assert waiting.wait(30)
@@ -201,7 +198,6 @@ def test_a_task_that_outlasts_the_host_makes_no_part(new_runtime, pipe, monkeypa
             unclosed.remove(self)
 
     def while_loading():
-        """No Stop is sent to a task that is loading a module."""
         loading.set()
         closed.wait(60)
         engine.host.part(Late)

@@ -59,4 +59,4 @@ class ParseError(PipeError):
 
 
 class Stop(BaseException):
-    """Ends a task from outside. `catch` never receives it."""
+    """Raised at a checkpoint by a task that was cancelled. `catch` never receives it."""

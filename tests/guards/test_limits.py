@@ -19,9 +19,8 @@ from support.command import PIPE
 from support.jail import eventually
 
 from pipe_lang.api import Runtime
-from pipe_lang.errors import Refusal, Stop
+from pipe_lang.errors import Refusal
 from pipe_lang.host.spend.usage import Usage
-from pipe_lang.host.threads import Under
 from pipe_lang.policy.ledger import Ledger
 
 OUT_OF_TIME = "max_seconds (0.1) exceeded in profile 'p'; raise max_seconds to allow more"
@@ -101,10 +100,13 @@ def test_a_library_is_never_left_half_loaded(pipe, monkeypatch):
     pipe.write("slow_library.py", "import time\nfor _ in range(30):\n    time.sleep(0.01)")
     monkeypatch.syspath_prepend(pipe.folder)
 
+    loaded, released = threading.Event(), threading.Event()
+
     def load():
-        """Loads a library on first use, and then never ends."""
+        """Loads a library on first use, and then does not end."""
         importlib.import_module("slow_library")
-        while True:
+        loaded.set()
+        while not released.is_set():
             time.sleep(0.01)
 
     with runtime_with(pipe) as runtime:
@@ -113,7 +115,8 @@ def test_a_library_is_never_left_half_loaded(pipe, monkeypatch):
         runtime.run('sandbox_profile "p" {max_seconds: 0.2}')
         with pytest.raises(Refusal, match="max_seconds"):
             runtime.run('with_sandbox "p" (fn\n    tool_call "load")')
-    assert sys.modules.pop("slow_library", None)
+    released.set()
+    assert loaded.wait(60) and sys.modules.pop("slow_library", None)
 
 
 @pytest.mark.parametrize("write", ['write_file "state" text', 'file_copy "whole" "state"'])
@@ -380,26 +383,6 @@ print refusals
     assert run(source) == ["25"]
 
 
-@pytest.mark.parametrize("use", ['with_sandbox "p" body', 'tool_call "t"'])
-def test_a_stop_that_comes_as_a_block_ends_is_a_refusal(pipe, monkeypatch, use):
-    """That is where Python 3.13 raises one for a thread that was seen in the block's last call."""
-    landed = []
-
-    def land(frame, event, _argument):
-        if event == "call" and frame.f_code is Under.__exit__.__code__:
-            for allowance in runtime.engine.host.threads.limits._allowances.values():
-                allowance.spent = "max_seconds"
-            landed.append(True)
-            raise Stop
-
-    monkeypatch.setattr("pipe_lang.host.limits.Limits._watch", lambda _: None)
-    with runtime_with(pipe) as runtime:
-        runtime.execute(within("{max_seconds: 60}", 'ai_tool "t" "" {} (fn: 1)'))
-        monkeypatch.setattr(threading, "_profile_hook", land)
-        error = runtime.run(f"try\n    {use}\ncatch e\n    to_str e")
-    assert landed and "E_SANDBOX: max_seconds (60)" in error
-
-
 def test_set_sandbox_within_with_sandbox_ends_only_that_call(run):
     before = 'sandbox_profile "q" {max_seconds: 0.1}'
     error, after = run(within("{ai: false}", f'set_sandbox "q"\n{SPIN}', "print 1", before))
@@ -531,7 +514,7 @@ def test_a_run_that_is_stuck_in_python_still_raises_on_time(pipe):
 
 
 def test_the_memory_of_a_neighbour_stops_no_runtime(pipe):
-    from pipe_lang.host.memory import MemoryMeter
+    from pipe_lang.host.limits import MemoryMeter
 
     # Earlier tests have forked, so the next full collection touches every page afresh.
     gc.collect()

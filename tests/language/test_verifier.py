@@ -56,6 +56,10 @@ from pipe_lang.errors import PipeError
         ("del t1[0]", "t1[0]"),
         ("t1 = int | t2", "t1 = t3 | t2"),
         ("t1 = 1 << t2", "t1 = 1 ^ t2"),
+        ("t1 = stopping", "t1 = not stopping"),
+        ("if (t1 := stopping): pass", "if stopping: checkpoint()"),
+        ("t1 = stopping or 1", "t1 = not stopping or checkpoint()"),
+        ("stopping = False", "g_stopping = False"),
         ("alone = True", "trusted = alone"),
         ("t1 = hot_loop", "hot_loop(1, r0)()"),
         ("t1 = Missing", "try: pass\nexcept Missing: pass"),
@@ -110,7 +114,7 @@ def test_compiled_code_sees_only_the_listed_runtime():
         reachable = runtime.engine.interpreter.lookup("f").__globals__
     assert reachable["__builtins__"] == {}
     listed = {*names.RUNTIME_CALLS, *names.TYPES, names.UNBOUND, names.CATCHABLE, "type"}
-    listed |= {names.MISSING, names.ALONE, names.MODULE_TRUSTED}
+    listed |= {names.MISSING, names.ALONE, names.MODULE_TRUSTED, names.STOPPING}
     assert set(reachable) == listed | {"__builtins__", "g_f"}
 
 

@@ -98,7 +98,7 @@ ai_tool "wait" "" {} (fn: sleep 60000)
 
 
 def test_tools_that_call_tools_under_a_timeout_count_as_tasks(run, monkeypatch):
-    monkeypatch.setattr("pipe_lang.host.thread_pool.MAX_TASKS", 20)
+    monkeypatch.setattr("pipe_lang.host.threads.MAX_TASKS", 20)
     source = """
 fn descend n
     if n > 0

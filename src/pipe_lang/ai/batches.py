@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import PipeError
 from pipe_lang.host.host import Host
 from pipe_lang.host.threads import Worker
@@ -48,6 +49,7 @@ def run_batch(
         all_started.set()
         for _ in workers:
             while not idle.acquire(timeout=_REDRAW_SECONDS):
+                checkpoint()
                 progress.show(outcomes)
             progress.show(outcomes)
         for worker in workers:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipe_lang.ai.wire import Endpoint, Reply, Request, Wire
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.models.files import ModelFiles, OpenModel, require_libraries
 from pipe_lang.host.spend.metering import call_in_process
 from pipe_lang.runtime.context import Context
@@ -105,15 +106,13 @@ class LocalWire(Wire):
 
     @contextmanager
     def _turn(self, check: Callable[[], None]) -> Iterator[None]:
+        while not self._busy.acquire(timeout=wait_slice()):
+            check()
         try:
-            while not self._busy.acquire(timeout=WAIT_SLICE_SECONDS):
-                check()
             check()
             yield
         finally:
-            # A stop can arrive just as the lock is won. Only the lock knows who holds it.
-            with suppress(RuntimeError):
-                self._busy.release()
+            self._busy.release()
 
     def _timer(self, seconds: float | None) -> Callable[[], None]:
         """A check that raises once `seconds` have passed, or the run is over."""
@@ -121,6 +120,7 @@ class LocalWire(Wire):
         started = now()
 
         def check() -> None:
+            checkpoint()
             if self._closed:
                 raise Stop
             if seconds is not None and now() - started > seconds:

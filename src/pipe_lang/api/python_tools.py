@@ -1,12 +1,15 @@
 """Python functions as tools."""
 
+import contextvars
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import MappingProxyType, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.errors import PipeError
+from pipe_lang.host.host import Host
 from pipe_lang.host.python_path import call_embedder
 from pipe_lang.host.tool_admission import Function, Tool
 from pipe_lang.values import Value
@@ -26,6 +29,7 @@ _JSON_TYPES: Mapping[Any, str] = MappingProxyType(
 
 def python_tool(
     function: Callable[..., Any],
+    host: Host,
     name: str | None,
     description: str | None,
     schema: Mapping[str, Any] | None,
@@ -45,7 +49,13 @@ def python_tool(
     def run(arguments: dict[str, Value]) -> Value:
         given = {key: value for key, value in arguments.items() if takes_any or key in known}
         try:
-            return to_pipe(call_embedder(function, to_python(given)))
+            call = partial(call_embedder, function, to_python(given))
+            if any(link.profile.max_seconds or link.profile.max_memory for link in host.gate.chain):
+                # The function has no checkpoints, so a limit can end only the wait for it.
+                return to_pipe(
+                    host.threads.within(None, partial(contextvars.copy_context().run, call))
+                )
+            return to_pipe(call())
         except PipeError:
             raise
         except Exception as error:

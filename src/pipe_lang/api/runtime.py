@@ -127,7 +127,7 @@ class Runtime:
         from pipe_lang.api.python_tools import python_tool
         from pipe_lang.tools.toolbox import Toolbox
 
-        tool, run = python_tool(function, name, description, schema)
+        tool, run = python_tool(function, self.engine.host, name, description, schema)
         context = self.engine.context
         self.engine.perform(lambda: context.service(Toolbox).add(tool, run, by_embedder=True))
         return function

@@ -16,6 +16,7 @@ import gc
 import sys
 from typing import NoReturn
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.cli.signals import Ended, end_on_signals
 from pipe_lang.errors import PipeError
 
@@ -32,6 +33,7 @@ def main() -> NoReturn:
     gc.enable()
     try:
         status = _reporting_errors(sys.argv[1:])
+        checkpoint()
     except Ended as ended:
         if ended.message:
             write_error(ended.message)

@@ -1,4 +1,7 @@
-"""Ending the command early: on a signal, at `--timeout`, or long after `max_seconds`."""
+"""Ending the command early: on a signal, at `--timeout`, or long after `max_seconds`.
+
+While a host is open, a handler raises nothing. The main thread raises at its next checkpoint.
+"""
 
 import os
 import signal
@@ -7,12 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
+from pipe_lang.cancellation import OPEN_HOSTS, checkpoint, raise_at_checkpoint
 from pipe_lang.host.deadlines import deadline_in, seconds_until
 from pipe_lang.host.host import Host
 
 TIMEOUT_STATUS = 124
 # After a signal, children get this long to end before we leave regardless.
 _CLOSING_SECONDS = 8
+# Not empty while the main thread is within `idle`.
+_idle: list[None] = []
 
 
 class Ended(BaseException):
@@ -25,6 +31,17 @@ def end_on_signals() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             _end_on(number, Ended(128 + number))
+
+
+@contextmanager
+def idle() -> Iterator[None]:
+    """Around a wait of the main thread's that has no checkpoint and leaves nothing half done."""
+    _idle.append(None)
+    try:
+        checkpoint()
+        yield
+    finally:
+        _idle.pop()
 
 
 def start_timeout(seconds: float | None) -> None:
@@ -40,7 +57,7 @@ def bounded_by_max_seconds(host: Host) -> Iterator[None]:
     """A `max_seconds` on the whole run gets the last resort that `--timeout` has."""
     soonest = timeout = deadline_in(signal.getitimer(signal.ITIMER_REAL)[0] or None)
     if timeout:
-        host.threads.wake_in_turns()
+        host.threads.throttles_waking = True
 
     def bring_forward() -> None:
         nonlocal soonest
@@ -83,6 +100,9 @@ def _end_on(number: signal.Signals, ended: Ended) -> None:
         # Tasks may have taken every thread that the system allows.
         with suppress(RuntimeError):
             leave.start()
-        raise ended
+        if OPEN_HOSTS and not _idle:
+            raise_at_checkpoint(ended)
+        else:
+            raise ended
 
     signal.signal(number, end)

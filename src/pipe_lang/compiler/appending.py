@@ -38,7 +38,8 @@ class Extension:
         self._low.deliver_operand(self._rest, self._pieces)
 
     def are_strings(self) -> ast.expr:
-        return py.both_have_type(py.load(self.text), py.load(self._pieces), "str")
+        both = py.both_have_type(py.load(self.text), py.load(self._pieces), "str")
+        return py.every([both, py.passes_checkpoint()])
 
     def in_place(self) -> ast.stmt:
         return py.extend_in_place(self.text, py.load(self._pieces), self._site)

@@ -104,7 +104,7 @@ def lower_body(low: Lowering, node: Definition, name: str) -> tuple[Running, lis
     low.usage = outer_usage
     low.variables.leave()
     low.variables.forget_since(mark)
-    return running, [py.forever(body)] if running.restarts else body
+    return running, [py.forever(body)] if running.restarts else [py.checkpoint(), *body]
 
 
 def for_any_count(

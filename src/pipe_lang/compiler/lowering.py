@@ -233,7 +233,7 @@ class Lowering(Emitter):
         """Run `quick` if the tests of `case` hold and nothing is missing. Neither may jump."""
         if case.may_miss:
             attempt = py.unless_missing([py.if_(case.test, [*quick, py.break_()])])
-            self.emit(py.forever([attempt, *general, py.break_()]))
+            self.emit(py.once([attempt, *general]))
         else:
             self.emit(*([py.if_(case.test, quick, general)] if case.tests else quick))
 

@@ -47,6 +47,8 @@ TRUSTED = "trusted"
 MODULE_TRUSTED = "module_trusted"
 # Whether no other run is under way in the module, so that only this code changes its variables.
 ALONE = "alone"
+# Whether some thread of the runtime is to stop. Code can only test it, and then call `checkpoint`.
+STOPPING = "stopping"
 
 # The runtime's `counting` gives no number that is further from zero.
 LARGEST_COUNTED = 2**31
@@ -74,7 +76,7 @@ RUNTIME_CALLS = CALLEE_MAKERS | {
     *("wrap", "entry", "fields_of", "append", "take_last", "magnitude", "root", "floor"),
     *("digits", "is_ascii", "lowercase", "uppercase", "pieces", "stripped", "replaced"),
     *("is_digits", "whole", "listed", "instance", "postponed", "first_call"),
-    *("ceiling", "found", "joined", "lacks_futures", "pause"),
+    *("ceiling", "found", "joined", "lacks_futures", "pause", "checkpoint"),
 }
 
 

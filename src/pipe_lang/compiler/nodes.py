@@ -187,13 +187,27 @@ def if_(test: ast.expr, body: list[ast.stmt], otherwise: Sequence[ast.stmt] = ()
     return ast.If(test, _suite(body), list(otherwise), lineno=NO_SITE, col_offset=0)
 
 
+def checkpoint() -> ast.stmt:
+    return if_(load(names.STOPPING), [evaluate(runtime("checkpoint"))])
+
+
+def passes_checkpoint() -> ast.expr:
+    """A checkpoint as a test, which always holds."""
+    return either([negation(load(names.STOPPING)), runtime("checkpoint")])
+
+
 def forever(body: list[ast.stmt], site: int = NO_SITE) -> ast.stmt:
     # The jump back is then unconditional, the only kind that warms code up in Python 3.11.
-    return ast.While(constant(True), _suite(body), [], lineno=site, col_offset=0)
+    return ast.While(constant(True), [checkpoint(), *body], [], lineno=site, col_offset=0)
+
+
+def once(body: list[ast.stmt]) -> ast.stmt:
+    """A block that `break` can leave."""
+    return ast.While(constant(True), [*body, break_()], [], lineno=NO_SITE, col_offset=0)
 
 
 def for_(name: str, items: ast.expr, body: list[ast.stmt]) -> ast.stmt:
-    return ast.For(_target(name), items, _suite(body), [], lineno=NO_SITE, col_offset=0)
+    return ast.For(_target(name), items, [checkpoint(), *body], [], lineno=NO_SITE, col_offset=0)
 
 
 def try_(

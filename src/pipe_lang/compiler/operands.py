@@ -63,10 +63,12 @@ class Quick(NamedTuple):
         return self._replace(tests=(*self.tests, Test(test, key)))
 
     def after_pause(self) -> "Quick":
-        """For work that grows with a value. CPython stops a thread only at a call or a loop."""
-        return derived(
-            self.code, self.known, self.provided(py.runtime("pause", py.constant(1)), PAUSE)
-        )
+        """A checkpoint, for work that grows with a value.
+
+        The call of `pause` comes first because only at a call or a loop can the watchdog run.
+        """
+        test = py.every([py.runtime("pause", py.constant(1)), py.passes_checkpoint()])
+        return derived(self.code, self.known, self.provided(test, PAUSE))
 
 
 def derived(code: ast.expr, known: Known | None, *parts: Quick) -> Quick:

@@ -91,7 +91,7 @@ class _Verifier:
                 ast.Try: self._try,
                 ast.Global: self._declaration,
                 ast.Nonlocal: self._declaration,
-                ast.If: lambda node: self.each((node.test, *node.body, *node.orelse)),
+                ast.If: self._if,
                 ast.While: lambda node: self.each((node.test, *node.body, *node.orelse)),
                 ast.Expr: lambda node: self.each((node.value,)),
                 ast.Return: lambda node: self.each((node.value,)),
@@ -170,7 +170,16 @@ class _Verifier:
 
     def _not(self, node: ast.UnaryOp) -> None:
         _require(type(node.op) is ast.Not, "an unlisted operator")
-        self.each((node.operand,))
+        self._test(node.operand)
+
+    def _if(self, node: ast.If) -> None:
+        self._test(node.test)
+        self.each(node.body + node.orelse)
+
+    def _test(self, node: Any) -> None:
+        """Only its truth is used, so here alone the flag of cancellation may stand."""
+        if not _is_name(node, (names.STOPPING,)):
+            self.each((node,))
 
     def _variable(self, target: Any) -> None:
         if type(target) is not ast.Name or self._roles[target.id] != "variable":

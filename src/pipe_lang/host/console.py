@@ -8,7 +8,7 @@ import threading
 from typing import IO, Any, BinaryIO, cast
 
 from pipe_lang.errors import Fault, Stop
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.values import decode, encode
 
 MAX_HELD_BYTES = 64 * 1024
@@ -155,7 +155,7 @@ class _PatientInput(io.FileIO):
 
         while True:
             # Not `poll`, which fails on a terminal under macOS.
-            is_ready = select.select([self], [], [], WAIT_SLICE_SECONDS)[0]
+            is_ready = select.select([self], [], [], wait_slice())[0]
             if is_ready and (count := super().readinto(buffer)) is not None:
                 return count
 
@@ -180,4 +180,4 @@ def _wait_until_writable(stream: BinaryIO) -> None:
     """Node leaves the pipes that it shares non-blocking."""
     import select
 
-    select.select([], [stream], [])
+    select.select([], [stream], [], wait_slice())

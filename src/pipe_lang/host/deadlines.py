@@ -2,8 +2,8 @@
 
 import time
 
-# Python delivers a stop only between two waits, so long waits go in slices.
-WAIT_SLICE_SECONDS = 0.2
+from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
+
 # A socket takes no timeout much longer.
 _LONGEST_SECONDS = 1e9
 
@@ -16,8 +16,9 @@ def seconds_until(deadline: float | None) -> float | None:
     return None if deadline is None else max(0.0, deadline - time.monotonic())
 
 
-def wait_slice(deadline: float | None) -> float:
-    """How long to wait next. Raises TimeoutError once `deadline` has passed."""
+def wait_slice(deadline: float | None = None) -> float:
+    """A checkpoint, and how long to wait before the next. Raises TimeoutError at `deadline`."""
+    checkpoint()
     if (left := seconds_until(deadline)) == 0:
         raise TimeoutError
     return min(left or WAIT_SLICE_SECONDS, WAIT_SLICE_SECONDS)

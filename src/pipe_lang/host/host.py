@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
 
+from pipe_lang.cancellation import OPEN_HOSTS
 from pipe_lang.errors import Stop
 from pipe_lang.host.clock import Clock
 from pipe_lang.host.console import Console
@@ -76,11 +77,11 @@ class Host:
         cwd = self.environment.cwd
         audit_file = options.audit_file and os.path.join(cwd, options.audit_file)
         self.trail = Trail(self.environment.state_folder, audit_file, self.masker, options.script)
-        self.threads = Threads(not_while=self.trail.lock)
+        self.threads = Threads()
         self.spans = Spans()
         # The SDK reads the process's variables, so a runtime with its own would be misdirected.
         if options.environ is None:
-            self.spans = operators_spans(options.script, self.masker, self.trail.lock, self._warn)
+            self.spans = operators_spans(options.script, self.masker, self._warn)
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
         self.sandbox = Sandbox(self.gate, self.threads, self.environment)
         self.protected = ProtectedPaths(self.environment)
@@ -89,6 +90,7 @@ class Host:
         self._parts: dict[type[Part], Part] = {}
         self._making_part = threading.RLock()
         self._closed = False
+        OPEN_HOSTS.add(id(self))
         if self.trail.always_on:
             self.trail.open()
             if self.trail.path != audit_file:
@@ -100,7 +102,7 @@ class Host:
         with self._making_part:
             if kind not in self._parts:
                 # A task may outlast the host while it loads a module. Nobody would close its part.
-                if self._closed and self.threads.seat.runs_pipe:
+                if self._closed and self.threads.state.runs_pipe:
                     raise Stop
                 self._parts[kind] = kind(self)
             return cast(P, self._parts[kind])
@@ -151,6 +153,7 @@ class Host:
     def close(self) -> None:
         """Stop every task, then release everything that the run opened, the trail last."""
         with ExitStack() as closing:
+            closing.callback(OPEN_HOSTS.discard, id(self))
             closing.callback(self.trail.close)
             closing.callback(self.console.close)
             closing.callback(self.spans.close)

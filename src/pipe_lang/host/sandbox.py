@@ -127,8 +127,7 @@ class Sandbox:
         if link.profile.max_seconds or link.profile.max_memory:
             from pipe_lang.host.limits import Limits
 
-            with threads.not_while:
-                threads.limits = threads.limits or Limits(threads, self._gate, self.on_spent)
-            threads.wake_in_turns()
+            threads.limits = threads.limits or Limits(threads, self._gate, self.on_spent)
+            threads.throttles_waking = True
             threads.limits.begin(link)
         scope.narrow(link)

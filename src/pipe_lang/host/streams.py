@@ -6,6 +6,7 @@ import select
 import stat
 from collections.abc import Iterator
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.values.room import make_room
 
@@ -31,6 +32,7 @@ def blocks(descriptor: int, seconds: float | None) -> Iterator[bytes]:
     while True:
         if may_wait:
             wait_until_ready(descriptor, deadline)
+        checkpoint()
         try:
             block = os.read(descriptor, BLOCK_BYTES)
         except BlockingIOError:

@@ -1,21 +1,27 @@
-"""Threads for Pipe code. Each carries the scope of the code that started it."""
+"""Threads for Pipe code, the scope that each carries, and cancelling them.
+
+`Threads.stop` marks a job, and the watchdog in `limits` marks a profile as spent. Either then puts
+the threads concerned into `Threads.stopping` and wakes them. That set is the flag which compiled
+code and `cancellation.checkpoint` test, and each thread in it raises Stop by itself.
+"""
 
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from pipe_lang.cancellation import CURRENT, Wakeup
 from pipe_lang.errors import Fault, Refusal, Stop
 from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
-from pipe_lang.host.interrupts import STARTING, Bell, StoppableThread, interrupt
 from pipe_lang.policy.scope import Scope
+from pipe_lang.records import NamedTuple
 from pipe_lang.values.room import ROOM
 
 if TYPE_CHECKING:
     from pipe_lang.host.limits import Limits
-    from pipe_lang.host.turns import Turns
 
 T = TypeVar("T")
 
@@ -23,12 +29,16 @@ T = TypeVar("T")
 STACK_BYTES = 512 * 1024 * 1024
 RECURSION_LIMIT = 200_000
 MAX_TASKS = 10_000
-# A thread's name until it is lent to a job.
+MAX_IDLE_THREADS = 16
+# A thread's name until it runs Pipe code.
 HELPER = "pipe-helper"
-_SECONDS_TO_STOP = 1.0
-_SECONDS_TO_MOVE_ON = 0.01
-_INSISTING_SECONDS = 5.0
 _LONGEST_STEP_SECONDS = 2.0
+# Thousands of threads that wake together spend seconds fighting over the interpreter's lock.
+_WOKEN_AT_ONCE = 32
+# Each thread that computes adds about 5 ms to a wait for that lock.
+_CROWDED_SECONDS = 0.05
+# Python's stack size is one setting for the whole process.
+_STARTING = threading.Lock()
 
 
 class Job:
@@ -46,266 +56,325 @@ class Job:
         self._stopped = True
 
 
-class Seat:
+class ThreadState:
     """What one thread is doing for this runtime, where other threads can see it."""
 
-    __slots__ = ("job", "runs_pipe", "scope", "touched")
+    __slots__ = ("job", "runs_pipe", "scope", "step_deadline", "touched", "wakeup")
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.scope: Scope | None = None
-        # Only such a thread may be made to raise Stop: not the event loop's, nor an embedder's.
+        # Only such a thread is cancelled. The gate refuses the next effect of any other.
         self.runs_pipe = False
+        self.wakeup: Wakeup | None = None
+        # Within `Threads.in_one_step`, the time until which checkpoints let it pass.
+        self.step_deadline: float | None = None
         # How much memory it had touched when that was last charged to a profile.
         self.touched = 0
 
 
 class _Local(threading.local):
     def __init__(self, job: Job) -> None:
-        self.seat = Seat(job)
+        self.state = ThreadState(job)
+
+
+class Call(NamedTuple):
+    """Work for a thread. `finish` always gets its value and error, even if it never began."""
+
+    work: Callable[[], Any]
+    scope: Scope
+    job: Job
+    finish: Callable[[Any, BaseException | None], None]
 
 
 class Worker(Generic[T]):
-    """A function running on a thread of its own, as a job of its own."""
+    """A function running on another thread, under the caller's scope, as a job of its own."""
 
     def __init__(self, threads: "Threads", work: Callable[[], T]) -> None:
         self._threads = threads
-        self._work = work
-        self._scope = threads.scope
-        self._job = Job(threads.job)
-        self._done = threading.Event()
-        self._outcome: tuple[T] | BaseException = Stop()
-        threads.start(self._run, job=self._job)
+        self._done = Wakeup()
+        self._outcome: tuple[T, BaseException | None] | None = None
+        self.call = Call(work, threads.scope, Job(threads.job), self._finish)
 
-    def _run(self) -> None:
-        try:
-            self._outcome = (self._work(),)
-        except BaseException as error:
-            self._outcome = error
-        finally:
-            self._done.set()
+    def _finish(self, value: T, error: BaseException | None) -> None:
+        self._outcome = value, error
+        self._done.set()
 
     def result(self, seconds: float | None = None) -> T:
         """Its value or its error. If the wait ends first (TimeoutError), the work is stopped."""
         deadline = deadline_in(seconds)
         try:
-            while not self._done.wait(wait_slice(deadline)):
-                self._threads.enforce_limits(self._scope)
-                if self._job.stopped:
+            while not self._outcome:
+                self._done.wait(wait_slice(deadline))
+                self._threads.enforce_limits(self.call.scope)
+                if self.call.job.stopped and not self._outcome:
                     raise Stop
         except BaseException:
             self.stop()
             raise
-        self._threads.enforce_limits(self._scope)
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome[0]
+        self._threads.enforce_limits(self.call.scope)
+        value, error = self._outcome
+        if error is not None:
+            raise error
+        return value
 
     def stop(self) -> None:
-        self._threads.stop(self._job)
+        self._threads.stop(self.call.job)
 
 
 class Under:
     """A block under another scope. If that runs out of time or memory, the block raises Refusal."""
 
-    __slots__ = ("_outer", "_scope", "_seat", "_threads")
+    __slots__ = ("_outer", "_scope", "_state", "_threads")
 
-    def __init__(self, threads: "Threads", seat: Seat, scope: Scope) -> None:
+    def __init__(self, threads: "Threads", scope: Scope) -> None:
         self._threads = threads
-        self._seat = seat
+        self._state = threads.state
         self._scope = scope
-        self._outer = seat.scope
 
     def run(self, work: Callable[[], T]) -> T:
-        """Instead of `with`, around Pipe code whose caller goes on after the Refusal."""
-        try:
-            with self:
-                return work()
-        except Stop as stop:
-            # Python 3.13 raises a Stop one call after the place where its thread was seen, and
-            # that may be the call of `__exit__`.
-            if self._seat.scope is not self._outer:
-                self.__exit__(Stop, stop, None)
-            raise
+        with self:
+            return work()
 
     def __enter__(self) -> None:
         if limits := self._threads.limits:
-            limits.admit(self._seat, self._scope)
-        # No call from here on, so no Stop can land before the block has begun.
-        self._outer, self._seat.scope = self._seat.scope, self._scope
+            limits.admit(self._state, self._scope)
+        self._outer, self._state.scope = self._state.scope, self._scope
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        if not (limits := self._threads.limits):
-            self._seat.scope = self._outer
-            return
-        try:
-            # No Stop is sent to a thread that is found in this frame. One that has already
-            # been decided on is sent before we get the lock, and lands inside this `try`.
-            with self._threads.not_while:
-                self._seat.scope = self._outer
-            limits.charge(self._seat, self._scope)
-        except Stop:
-            self._seat.scope = self._outer
-            limits.enforce(self._seat, self._scope)
-            raise
-        if type(error) is Stop or (self._seat.runs_pipe and isinstance(error, Exception | None)):
-            limits.enforce(self._seat, self._scope)
+        state = self._state
+        state.scope = self._outer
+        if limits := self._threads.limits:
+            limits.charge(state, self._scope)
+            if type(error) is Stop or (state.runs_pipe and isinstance(error, Exception | None)):
+                limits.enforce(state, self._scope)
 
 
 class Threads:
-    def __init__(self, not_while: AbstractContextManager[object]) -> None:
-        """No thread is stopped while it holds the lock `not_while`."""
-        self.not_while = not_while
+    """The threads of one runtime: it starts them, knows their scopes and cancels them."""
+
+    def __init__(self) -> None:
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
-        self._turns: Turns | None = None
-        self.running: dict[threading.Thread, Seat] = {}
-        # Until when each thread that is inside `in_one_step` is spared.
-        self._spared: dict[threading.Thread, float | None] = {}
+        self.pool = ThreadPool(self)
+        self.running: dict[threading.Thread, ThreadState] = {}
+        # The threads that may have to stop. It is nearly always empty, which is quick to test.
+        self.stopping: set[ThreadState] = set()
+        # Whether waking tasks queue in a crowd. Set for a run that a time limit may have to stop.
+        self.throttles_waking = False
+        self._lock = threading.RLock()
+        self._to_wake: deque[ThreadState] = deque()
+        self._turnstile = threading.Lock()
         self._whole_run = Job()
         self._local = _Local(self._whole_run)
         if sys.getrecursionlimit() < RECURSION_LIMIT:
             sys.setrecursionlimit(RECURSION_LIMIT)
 
     @property
-    def seat(self) -> Seat:
-        return self._local.seat
+    def state(self) -> ThreadState:
+        return self._local.state
 
     @property
     def scope(self) -> Scope:
         """The calling thread's scope. A thread that was given none has no rights at all."""
-        if (scope := self._local.seat.scope) is None:
+        if (scope := self._local.state.scope) is None:
             raise Refusal("this thread runs outside every scope", "start it through the runtime")
         return scope
 
     def scope_or(self, default: Scope) -> Scope:
         """The calling thread's scope, for entry points that the operator's own threads call."""
-        return self._local.seat.scope or default
+        return self._local.state.scope or default
 
     @property
     def job(self) -> Job:
         """The calling thread's job. Under a scope that has run out, there is only a stopped one."""
-        seat = self._local.seat
-        if self.limits and seat.scope and self.limits.spent_in(seat.scope.chain):
+        state = self._local.state
+        if self.limits and state.scope and self.limits.spent_in(state.scope.chain):
             return Job(stopped=True)
-        return seat.job
+        return state.job
 
     def under(self, scope: Scope) -> Under:
-        return Under(self, self._local.seat, scope)
+        return Under(self, scope)
 
     def enforce_limits(self, scope: Scope) -> None:
         """If `scope` has run out, raise Stop for Pipe code within it, and Refusal for any other."""
         if self.limits:
-            self.limits.enforce(self._local.seat, scope)
+            self.limits.enforce(self.state, scope)
 
     def start(self, work: Callable[[], None], *, job: Job | None = None) -> threading.Thread:
-        scope, own_job = self.scope, job or self.job
-        self.enforce_limits(scope)
+        """Run `work` on a new thread, under the caller's scope and by default in its job."""
+        return self._start(Call(work, self.scope, job or self.job, _raise_unless_stop))
+
+    def worker(self, work: Callable[[], T]) -> Worker[T]:
+        self._start((worker := Worker(self, work)).call)
+        return worker
+
+    def within(self, seconds: float | None, work: Callable[[], T]) -> T:
+        """Like `worker(work).result(seconds)`, on a thread from the pool."""
+        if len(self.running) >= MAX_TASKS:
+            raise Fault(f"{MAX_TASKS:,} tasks and tool calls are running, which is the limit")
+        self.pool.run((worker := Worker(self, work)).call)
+        return worker.result(seconds)
+
+    def run_here(self, call: Call) -> None:
+        """Carry out `call` on this thread, which `bare_thread` must have started."""
+        state, thread = self.state, threading.current_thread()
+        if not state.runs_pipe:
+            state.runs_pipe, thread.name, ROOM.ask = True, "pipe-task", self._make_room
+            CURRENT.flag, CURRENT.poll, CURRENT.wait = self.stopping, self._poll, self._wait
+        state.scope, state.job = call.scope, call.job
+        self.running[thread] = state
+        value, error = None, None
+        try:
+            if call.job.stopped:
+                raise Stop
+            value = call.work()
+        except BaseException as raised:
+            error = raised
+        with self._lock:
+            del self.running[thread]
+            self.stopping.discard(state)
+        if self.limits:
+            self.limits.charge(state, call.scope)
+        call.finish(value, error)
+
+    def sleep(self, seconds: float) -> None:
+        deadline = deadline_in(seconds)
+        while left := seconds_until(deadline):
+            Wakeup().wait(left)
+
+    def in_one_step(self, work: Callable[[], T]) -> T:
+        """For brief work that must not be left half done. A stop and the run's end wait for it."""
+        state = self.state
+        outer = state.step_deadline
+        state.step_deadline = outer or deadline_in(_LONGEST_STEP_SECONDS)
+        try:
+            return work()
+        finally:
+            state.step_deadline = outer
+
+    def stop(self, job: Job) -> None:
+        """From now on the gate admits nothing of `job`, and its threads raise Stop."""
+        job.mark_stopped()
+        self.cancel(lambda state: state.job.stopped)
+
+    def cancel(self, is_due: Callable[[ThreadState], object]) -> None:
+        """Have the threads for which `is_due` holds look, at their next checkpoint, why."""
+        with self._lock:
+            due = list(filter(is_due, self.running.copy().values()))
+            new = [state for state in due if state not in self.stopping]
+            self.stopping.update(new)
+            self._to_wake += new
+        for _ in range(_WOKEN_AT_ONCE):
+            self._wake_next()
+
+    def close(self) -> None:
+        self.stop(self._whole_run)
+        while any(seconds_until(state.step_deadline) for state in self.running.copy().values()):
+            time.sleep(0.01)
+        self.pool.close()
+        if self.limits:
+            self.limits.close()
+
+    def _start(self, call: Call) -> threading.Thread:
+        self.enforce_limits(call.scope)
         if len(self.running) >= MAX_TASKS:
             raise Fault(
                 f"{MAX_TASKS:,} tasks are running, which is the limit; wait for some to end"
             )
-        return bare_thread(lambda: self.run_here(work, scope, own_job))
+        return bare_thread(lambda: self.run_here(call))
 
-    def run_here(self, work: Callable[[], None], scope: Scope, job: Job) -> None:
-        """Lend this bare thread to `job`. Once that is stopped, the thread must not be reused."""
-        seat, thread = self._local.seat, threading.current_thread()
-        if not seat.runs_pipe:
-            seat.runs_pipe, thread.name, ROOM.ask = True, "pipe-task", self._make_room
-            if isinstance(thread, StoppableThread):
-                thread.on_waking = self._after_waking
-        seat.scope, seat.job = scope, job
-        with suppress(Stop):
-            try:
-                self.running[thread] = seat
-                if not job.stopped:
-                    work()
-            finally:
-                with self.not_while:
-                    self.running.pop(thread, None)
-        # The Stop may have landed in the `finally`.
-        self.running.pop(thread, None)
-        if self.limits:
-            self.limits.charge(seat, scope)
+    def _poll(self) -> None:
+        """A thread stays in `stopping` until it ends or has left the scope that ran out."""
+        state = self._local.state
+        if state in self.stopping and not seconds_until(state.step_deadline):
+            with self._lock:
+                if self.job.stopped:
+                    raise Stop
+                self.stopping.discard(state)
 
-    def worker(self, work: Callable[[], T]) -> Worker[T]:
-        return Worker(self, work)
-
-    def sleep(self, seconds: float) -> None:
-        deadline = deadline_in(seconds)
-        while seconds_until(deadline):
-            Bell().wait(deadline)
-
-    def in_one_step(self, work: Callable[[], T]) -> T:
-        """For brief work that must not be left half done. A Stop and the run's end wait for it."""
-        thread = threading.current_thread()
+    def _wait(self, wakeup: Wakeup, seconds: float | None) -> None:
+        state = self._local.state
+        state.wakeup = wakeup
         try:
-            with self.not_while:
-                self._spared[thread] = deadline_in(_LONGEST_STEP_SECONDS)
-            return work()
+            # Nothing will wake a thread that is in `stopping` already.
+            if state in self.stopping:
+                seconds = wait_slice() if seconds is None else min(seconds, wait_slice())
+            wakeup.block(seconds)
         finally:
-            self._spared.pop(thread, None)
+            state.wakeup = None
+            self._wake_next()
+        is_crowded = self._turnstile.locked() or time.monotonic() - wakeup.due > _CROWDED_SECONDS
+        if is_crowded and self.throttles_waking and state not in self.stopping:
+            # Among a thousand tasks that compute, the watchdog and a signal's handler hardly ever
+            # run. Sleeping here takes longer the more there are, so no such crowd forms.
+            with self._turnstile:
+                time.sleep(0)
 
-    def interrupt(self, doomed: Sequence[threading.Thread]) -> bool:
-        """Make them raise Stop. False if some had to be left for now."""
-        with self.not_while:
-            exposed = [thread for thread in doomed if not seconds_until(self._spared.get(thread))]
-            return interrupt(exposed) and len(exposed) == len(doomed)
-
-    def stop(self, job: Job) -> None:
-        """From now on the gate admits nothing of `job`, and its threads are made to raise Stop."""
-        with self.not_while:
-            job.mark_stopped()
-            ours = threading.current_thread()
-            doomed = [
-                t for t, its in self.running.copy().items() if its.job.stopped and t is not ours
-            ]
-            for thread in doomed:
-                self.running.pop(thread, None)
-            if not doomed:
-                return
-            reached_all = self.interrupt(doomed)
-        with suppress(Fault):
-            bare_thread(lambda: self._insist(doomed, reached_all))
-
-    def _insist(self, doomed: list[threading.Thread], reached_all: bool) -> None:
-        """Python drops a Stop that lands in a finalizer, so repeat it for threads that go on."""
-        patience = deadline_in(_INSISTING_SECONDS)
-        while (seconds_until(patience) or not reached_all) and any(t.is_alive() for t in doomed):
-            deadline = deadline_in(_SECONDS_TO_STOP if reached_all else _SECONDS_TO_MOVE_ON)
-            for thread in doomed:
-                thread.join(seconds_until(deadline))
-            reached_all = self.interrupt(doomed)
-
-    def wake_in_turns(self) -> None:
-        """From now on, for a run that a limit may have to stop."""
-        from pipe_lang.host.turns import Turns
-
-        with self.not_while:
-            self._turns = self._turns or Turns()
-
-    def _after_waking(self, seconds_late: float) -> None:
-        if self._turns:
-            self._turns.after_waking(seconds_late)
+    def _wake_next(self) -> None:
+        """Wake one cancelled thread that is waiting. It wakes the next in its turn."""
+        with suppress(IndexError):
+            while self._to_wake:
+                if wakeup := self._to_wake.popleft().wakeup:
+                    wakeup.set()
+                    return
 
     def _make_room(self, size: int) -> None:
         if self.limits:
-            self.limits.make_room(self._local.seat, self.scope, size)
+            self.limits.make_room(self.state, self.scope, size)
+
+
+class ThreadPool:
+    """Threads that are kept for the next call, since starting one costs more than most calls."""
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        # For each idle thread, how to wake it and where to leave its calls.
+        self._idle: list[tuple[Wakeup, list[Iterable[Call]]]] = []
+        self._closed = False
+
+    def run(self, call: Call) -> None:
+        """Start it at once: it never waits for other work to end."""
+        self.run_in_turn([call])
+
+    def run_in_turn(self, calls: Iterable[Call]) -> None:
+        """Have one thread carry them out."""
+        try:
+            wakeup, inbox = self._idle.pop()
+        except IndexError:
+            inbox = [calls]
+            bare_thread(lambda: self._serve(inbox))
+        else:
+            inbox.append(calls)
+            wakeup.set()
 
     def close(self) -> None:
-        self.stop(self._whole_run)
-        while any(map(seconds_until, self._spared.copy().values())):
-            time.sleep(_SECONDS_TO_MOVE_ON)
-        if self.limits:
-            self.limits.close()
-        if self._turns:
-            self._turns.close()
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].set()
+
+    def _serve(self, inbox: list[Iterable[Call]]) -> None:
+        wakeup = Wakeup()
+        while inbox:
+            for call in inbox.pop():
+                self._threads.run_here(call)
+            if len(self._idle) < MAX_IDLE_THREADS:
+                self._idle.append((wakeup, inbox))
+                if self._closed:
+                    self.close()
+                wakeup.block(None)
+
+
+def _raise_unless_stop(_value: object, error: BaseException | None) -> None:
+    if error is not None and not isinstance(error, Stop):
+        raise error
 
 
 def bare_thread(run: Callable[[], None]) -> threading.Thread:
     """Start a thread with room for deep recursion, and with no scope."""
-    thread = StoppableThread(target=run, name=HELPER, daemon=True)
-    with STARTING:
+    thread = threading.Thread(target=run, name=HELPER, daemon=True)
+    with _STARTING:
         usual = threading.stack_size()
         try:
             threading.stack_size(STACK_BYTES)

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.host.host import Host
 from pipe_lang.host.pins import Json, ServerPins
-from pipe_lang.host.thread_pool import ThreadPool
 from pipe_lang.policy.scope import Chain, Scope
 from pipe_lang.policy.tool_access import ToolCall, is_offered
 from pipe_lang.policy.tool_names import safe_name, safe_names, spellings
@@ -194,7 +193,7 @@ class ToolAdmission:
         if (seconds := self._host.gate.chain.limited(None)) is None:
             return run()
         try:
-            return self._host.part(ThreadPool).within(seconds, run)
+            return self._host.threads.within(seconds, run)
         except TimeoutError:
             raise PipeError(
                 f"tool '{held.tool.name}' timed out after {seconds:g} s and was stopped; "

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.thread_pool import take
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.mcp.wire import Json
 from pipe_lang.policy.scope import Scope
 
@@ -29,7 +29,7 @@ class Caller:
     def wait_for(self, reply: Future[Any], deadline: float) -> None:
         """Raises TimeoutError."""
         reply.add_done_callback(lambda _: self._mailbox.put(None))
-        while errand := take(self._mailbox, deadline):
+        while errand := self._take(deadline):
             errand()
 
     def leave(self) -> None:
@@ -57,3 +57,8 @@ class Caller:
         if self._left:
             self.leave()
         return await asyncio.wrap_future(outcome)
+
+    def _take(self, deadline: float | None) -> Callable[[], object] | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._mailbox.get(timeout=wait_slice(deadline))

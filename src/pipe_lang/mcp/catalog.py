@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.thread_pool import ThreadPool
 from pipe_lang.host.tool_admission import LOCAL, check_replacing, further_profile
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
@@ -176,7 +175,7 @@ class Catalog(Service):
             if (seconds := self.host.gate.chain.limited(None)) is None:
                 return run()
             try:
-                return self.host.part(ThreadPool).within(seconds, run)
+                return threads.within(seconds, run)
             except TimeoutError:
                 raise Fault(f"the handler timed out after {seconds:g} s and was stopped") from None
 

@@ -15,7 +15,7 @@ from typing import Any
 from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
 from pipe_lang.mcp import wire
@@ -152,7 +152,7 @@ class Exchange(ServedCall):
         self._loop.call_soon(self._errands.put_nowait, errand)
         while not self._over:
             with suppress(queue.Empty):
-                if failure := errand.finished.get(timeout=WAIT_SLICE_SECONDS):
+                if failure := errand.finished.get(timeout=wait_slice()):
                     raise failure
                 return True
         return False

@@ -4,12 +4,10 @@ import math
 import threading
 import weakref
 
+from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
 from pipe_lang.errors import Refusal
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.records import NamedTuple, Record
-
-# A waiting thread can be stopped from outside only between two waits.
-_WAIT_SLICE_SECONDS = 0.2
 
 
 class Reservation(Record, eq=False):
@@ -30,7 +28,6 @@ class Ledger:
         self.total_spent = 0.0
         # Held weakly: a task that is stopped may drop its reservation, and nobody must wait for it.
         self._in_flight: dict[weakref.ref[Reservation], tuple[Chain, float]] = {}
-        # Taken directly: a Stop can land in a Condition's own `with`, and leave it held.
         self._lock = threading.RLock()
         self._settled = threading.Condition(self._lock)
 
@@ -64,7 +61,8 @@ class Ledger:
                     reservation = Reservation(chain, dollars)
                     self._in_flight[weakref.ref(reservation)] = (chain, dollars)
                     return reservation
-                self._settled.wait(_WAIT_SLICE_SECONDS)
+                checkpoint()
+                self._settled.wait(WAIT_SLICE_SECONDS)
 
     def settle(self, reservation: Reservation, dollars: float) -> None:
         """Replace a reservation with the real charge. Only the first call for it counts."""

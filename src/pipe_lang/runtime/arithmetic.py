@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import PipeError
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.runtime.script_error import ScriptError
@@ -113,6 +114,7 @@ def _real_power(base: float, exponent: float) -> float:
 
 
 def concat(a: Any, b: Any) -> Value:
+    checkpoint()
     if type(a) is type(b) is str:
         return a + b
     if type(a) in (str, bytes) and type(b) in (str, bytes):

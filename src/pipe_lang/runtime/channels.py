@@ -7,23 +7,20 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
+from pipe_lang.cancellation import Wakeup
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.interrupts import Bell
 from pipe_lang.values import Handle, Value, settled, type_name
 
 
 class _Waiter:
-    """One task's place in a channel's queue.
+    """One task's place in a channel's queue."""
 
-    A Stop can land at any call, so none comes between leaving the queue and being `served`.
-    """
-
-    __slots__ = ("bell", "served", "value")
+    __slots__ = ("served", "value", "wakeup")
 
     def __init__(self, value: Value = None) -> None:
         self.value = value
         self.served = False
-        self.bell = Bell()
+        self.wakeup = Wakeup()
 
 
 class Channel(Handle):
@@ -38,7 +35,7 @@ class Channel(Handle):
         self._buffer: deque[Value] = deque()
         self._senders: deque[_Waiter] = deque()
         self._receivers: deque[_Waiter] = deque()
-        self._watchers: set[Bell] = set()
+        self._watchers: set[Wakeup] = set()
 
     def display(self) -> str:
         return "chan(closed)" if self._closed else f"chan({self.buffered}/{self.capacity})"
@@ -99,27 +96,26 @@ class Channel(Handle):
             self._senders, self._receivers = deque(), deque()
             self._announce()
         for waiter in waiters:
-            waiter.bell.ring()
+            waiter.wakeup.set()
 
-    def watch(self, changed: Bell) -> None:
-        """Ring `changed` whenever the channel may have become ready."""
+    def watch(self, changed: Wakeup) -> None:
+        """Set `changed` whenever the channel may have become ready."""
         with self._lock:
             self._watchers.add(changed)
 
-    def unwatch(self, changed: Bell) -> None:
+    def unwatch(self, changed: Wakeup) -> None:
         with self._lock:
             self._watchers.discard(changed)
 
     def _wait(self, waiter: _Waiter) -> None:
         while not (waiter.served or self._closed):
-            waiter.bell.wait()
+            waiter.wakeup.wait()
 
     def _place(self, value: Value) -> bool:
         if self._receivers:
-            receiver = self._receivers[0]
-            del self._receivers[0]
+            receiver = self._receivers.popleft()
             receiver.value, receiver.served = value, True
-            receiver.bell.ring()
+            receiver.wakeup.set()
         elif len(self._buffer) < self.capacity:
             self._buffer.append(value)
             self._announce()
@@ -129,11 +125,10 @@ class Channel(Handle):
 
     def _take(self) -> Value:
         if self._senders and len(self._buffer) <= self.capacity:
-            sender = self._senders[0]
-            del self._senders[0]
+            sender = self._senders.popleft()
             sender.served = True
             self._buffer.append(sender.value)
-            sender.bell.ring()
+            sender.wakeup.set()
         return self._buffer.popleft() if self._buffer else None
 
     def _withdraw(self, receiver: _Waiter) -> None:
@@ -149,7 +144,7 @@ class Channel(Handle):
 
     def _announce(self) -> None:
         for changed in self._watchers:
-            changed.ring()
+            changed.set()
 
 
 def first_ready(channels: Sequence[Value], wait: bool) -> int | None:
@@ -157,7 +152,7 @@ def first_ready(channels: Sequence[Value], wait: bool) -> int | None:
     checked = [_channel(value) for value in channels]
     if (found := _first_ready(checked)) is not None or not wait:
         return found
-    changed = Bell()
+    changed = Wakeup()
     try:
         for channel in checked:
             channel.watch(changed)
@@ -191,21 +186,21 @@ class _Permits(Handle):
         self._taken = 0
         self._lock = threading.Lock()
         # In order of arrival.
-        self._waiting: dict[Bell, None] = {}
+        self._waiting: dict[Wakeup, None] = {}
 
     def take(self, *, wait: bool) -> bool:
         if (taken := self._try_take()) or not wait:
             return taken
-        bell = Bell()
+        wakeup = Wakeup()
         try:
             with self._lock:
-                self._waiting[bell] = None
+                self._waiting[wakeup] = None
             while not self._try_take():
-                bell.wait()
+                wakeup.wait()
             return True
         finally:
             with self._lock:
-                self._waiting.pop(bell, None)
+                self._waiting.pop(wakeup, None)
                 self._wake_next()
 
     def give_back(self) -> bool:
@@ -226,7 +221,7 @@ class _Permits(Handle):
 
     def _wake_next(self) -> None:
         if self._waiting and self._taken < self._count:
-            next(iter(self._waiting)).ring()
+            next(iter(self._waiting)).set()
 
 
 class Mutex(_Permits):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pipe_lang.errors import Fault, ParseError, PipeError
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.modules import ModuleNotFound
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
@@ -21,9 +21,7 @@ class Imports(Service):
         super().__init__(context)
         self._lineage = context.service(Tasks).lineage
         self._failures = context.service(Failures)
-        # Taken directly: a Stop can land in a Condition's own `with`, and leave it held.
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._changed = threading.Condition()
         # All by real path. A loading module has the path as it was written.
         self._finished: dict[str, Public | PipeError] = {}
         self._loading: dict[str, str] = {}
@@ -40,7 +38,7 @@ class Imports(Service):
             raise ScriptError(f"import not found: {path} ({missing.text})") from None
         except Fault as fault:
             raise ScriptError(f"import: {fault.text}", hint=fault.hint) from None
-        with self._lock:
+        with self._changed:
             self._await_other_loader(real, path)
             if is_ours := real not in self._finished:
                 self._loading[real] = path
@@ -60,7 +58,7 @@ class Imports(Service):
             yield
         finally:
             self._lineage.loading = outer
-            with self._lock:
+            with self._changed:
                 self._loading.pop(real, None)
                 self._changed.notify_all()
 
@@ -79,7 +77,7 @@ class Imports(Service):
                 raise ScriptError(f"E009: circular import: {' -> '.join([*shown, path])}")
             self._waits.append((ours, real))
             try:
-                self._changed.wait(WAIT_SLICE_SECONDS)
+                self._changed.wait(wait_slice())
             finally:
                 self._waits.remove((ours, real))
 

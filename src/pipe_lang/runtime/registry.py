@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType, NoneType
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.host.host import Host
 from pipe_lang.runtime.arguments import Kind, Mismatch
@@ -35,14 +36,14 @@ class Builtins(Service):
         supplied = [
             self.host if kind is Host else self.context.service(kind) for kind in signature.supplied
         ]
-        call = _entry(declaration, signature, supplied)
+        call = _entry(declaration, signature, supplied, self.host.threads.stopping)
         # Code of its own names it in traces, and lets CPython specialise it for this builtin.
         call.__code__ = call.__code__.replace(co_name=signature.name, co_filename=BUILTIN_FILENAME)
         return Builtin(signature.name, call, bare=declaration.bare)
 
 
 def _entry(
-    declaration: Declaration, signature: Signature, supplied: Sequence[object]
+    declaration: Declaration, signature: Signature, supplied: Sequence[object], stopping: object
 ) -> Callable[..., Value]:
     """Up to three arguments that need no conversion go straight through."""
     parameters = signature.parameters
@@ -65,6 +66,8 @@ def _entry(
     (a_of_1,), (a_of_2, b_of_2), (a_of_3, b_of_3, c_of_3) = passing(1), passing(2), passing(3)
 
     def call(a: Value = _ABSENT, b: Value = _ABSENT, c: Value = _ABSENT, *more: Value) -> Value:
+        if stopping:
+            checkpoint()
         try:
             if b is _ABSENT:
                 if type(a) in a_of_1:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from types import FunctionType
 from typing import NoReturn
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.compiler import names
 from pipe_lang.errors import PipeError
 from pipe_lang.runtime import access, arithmetic, calls, shortcuts
@@ -35,6 +36,8 @@ class Support(Service):
         """All but the imports and `repair`, which depend on the module."""
         return {
             names.UNBOUND: UNBOUND,
+            names.STOPPING: self.host.threads.stopping,
+            "checkpoint": checkpoint,
             names.CATCHABLE: Exception,
             names.MISSING: (LookupError, TypeError, AttributeError),
             **{name: kind for kind, name in names.TYPE_NAMES.items()},
@@ -96,7 +99,7 @@ class Support(Service):
             "take_last": list.pop,
             "fields_of": attrgetter("struct_values"),
             "magnitude": abs,
-            "pause": abs,  # The cheapest call after which CPython lets a thread be stopped.
+            "pause": abs,  # The cheapest call after which CPython lets another thread run.
             "root": math.sqrt,
             "floor": math.floor,
             "ceiling": math.ceil,

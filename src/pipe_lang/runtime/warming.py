@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 HOT_AFTER = 200
 # The rounds in which the variables are looked at. In the first few they are often still unusual.
 _OBSERVED = frozenset({3, 20, 61, 122})
-# Optimising can be cut short, by a stop or by a full stack.
+# Optimising can be cut short, by a full stack.
 _RETRY_AFTER = 50_000
 
 

@@ -8,6 +8,7 @@ from pipe_lang.ai import searches
 from pipe_lang.ai.batches import run_batch
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.vectors import cosine, dot, lexical_vector, numbers_in
+from pipe_lang.cancellation import checked
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.runtime.arguments import Items, LooseInt
@@ -59,7 +60,7 @@ def cosine_sim(a: list[Value], b: list[Value]) -> float:
 def nearest(query: list[Value], docs: Items, k: LooseInt) -> list[int]:
     """The indices of the `k` vectors in `docs` that are most like `query`, best first."""
     wanted, scores = numbers_in(query), []
-    for index, doc in enumerate(docs):
+    for index, doc in enumerate(checked(docs)):
         if not isinstance(doc, list):
             raise Fault(f"docs[{index}] must be a list, not {type_name(doc)}")
         score = cosine(wanted, numbers_in(doc))

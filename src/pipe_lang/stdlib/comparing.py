@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from functools import cmp_to_key
 from typing import Any
 
+from pipe_lang.cancellation import checked, checkpoint
 from pipe_lang.values import Future, Result, Struct, Value, display, same, settled
 from pipe_lang.values.numbers import parse_number
 
@@ -20,7 +21,8 @@ def is_among(items: list[Value], wanted: Value) -> bool:
 
 def position_of(items: list[Value], wanted: Value) -> int:
     compound = type(wanted) in (list, dict, Result, Struct)
-    for index, item in enumerate(items):
+    is_slow = isinstance(wanted, str | bytes) and len(wanted) > _LONG_TEXT
+    for index, item in enumerate(checked(items) if is_slow else items):
         if (compound or item == wanted or type(item) is Future) and same(item, wanted):
             return index
     return -1
@@ -28,6 +30,7 @@ def position_of(items: list[Value], wanted: Value) -> int:
 
 def fingerprint(value: Value, depth: int = 4) -> Hashable:
     """Equal for values that are the same, and seldom for others. The depth limit ends cycles."""
+    checkpoint()
     value = settled(value)
     if not isinstance(value, (list, dict, Result, Struct)):
         return value
@@ -55,7 +58,7 @@ def in_order_of(keys: list[Any], items: list[Value]) -> list[Value]:
 def sort_keys(keys: list[Value]) -> list[Any]:
     numbers: list[Any] = [
         parse_number(key) if type(key) is str else key if type(key) in (int, float) else None
-        for key in keys
+        for key in checked(keys)
     ]
     if None not in numbers:
         return numbers
@@ -64,6 +67,7 @@ def sort_keys(keys: list[Value]) -> list[Any]:
         return texts
 
     def compare(a: int, b: int) -> int:
+        checkpoint()
         by: list[Any] = texts if numbers[a] is None or numbers[b] is None else numbers
         return -1 if by[a] < by[b] else 0
 
@@ -78,6 +82,7 @@ def _text_keys(values: list[Value]) -> list[Any]:
 
 
 def _compare_texts(a: str, b: str) -> int:
+    checkpoint()
     return -1 if a < b else 0
 
 

@@ -21,6 +21,7 @@ like any other, and every cell is a string.
 
 import re
 
+from pipe_lang.cancellation import checked
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import Items
 from pipe_lang.runtime.declaration import builtin
@@ -41,7 +42,7 @@ def csv_parse(text: str, separator: str | None = None) -> list[dict[str, str]]:
         raise Fault("separator must be one character, and no quote or line break")
     header, *records = read_table(text, separator)
     columns = sorted({name: index for index, name in enumerate(header.fields)}.items())
-    return [{name: fields[index] for name, index in columns} for _, fields in records]
+    return [{name: fields[index] for name, index in columns} for _, fields in checked(records)]
 
 
 @builtin()
@@ -57,12 +58,12 @@ def csv_format(rows: Items, columns: Items | None = None) -> str:
     names = [display(column) for column in columns]
     if not names:
         return ""
-    table = [names, *([display(row.get(name, "")) for name in names] for row in maps)]
+    table = [names, *([display(row.get(name, "")) for name in names] for row in checked(maps))]
     make_room(sum(sum(map(len, cells)) for cells in table))
     needs_quotes = re.compile(rf'[,"\r\n]|^[{WHITE_SPACE}]|^\\\.\Z').search
     return "".join(
         ",".join([_quoted(cell) if needs_quotes(cell) else cell for cell in cells]) + "\n"
-        for cells in table
+        for cells in checked(table)
     )
 
 

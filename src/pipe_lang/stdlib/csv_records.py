@@ -7,6 +7,7 @@ one setting for the whole process.
 import re
 from itertools import pairwise
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault
 from pipe_lang.records import NamedTuple
 from pipe_lang.values.byte_order_mark import without_mark
@@ -128,6 +129,7 @@ def _records(text: str, separator: str, line: int) -> list[Record]:
     start = 0
     field = re.compile(f'{_QUOTED}|[^"\n{re.escape(separator)}]*')
     while start < len(text):
+        checkpoint()
         if (end := text.find("\n", start)) < 0:
             end = len(text)
         if '"' in (plain := text[start:end]):
@@ -152,6 +154,7 @@ def _quoted_record(
     fields = []
     position = start
     while True:
+        checkpoint()
         found = field.match(text, position)
         assert found  # An unquoted field may be empty.
         cell, position = found[0], found.end()

@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from pipe_lang.cancellation import checked
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.declaration import builtin
@@ -66,7 +67,7 @@ def regex_replace(patterns: Patterns, pattern: str, template: str, text: str) ->
     for found in _matches(compiled, data):
         start, end = found.span()
         result += data[copied:start]
-        for part in parts:
+        for part in checked(parts):
             result += part if type(part) is bytes else found[part] or b""
             check_length(len(result))
         copied = end
@@ -101,7 +102,7 @@ def _compile(pattern: str) -> Any:
 def _matches(compiled: Any, data: bytes) -> Iterator[Any]:
     """Each match but the empty ones that touch the one before or lie inside a character."""
     last_end = -1
-    for found in compiled.finditer(data):
+    for found in checked(compiled.finditer(data)):
         start, end = found.span()
         if start < end or (end != last_end and (end == len(data) or data[end] & 0xC0 != 0x80)):
             last_end = end

@@ -15,6 +15,7 @@ import jsonschema
 from jsonschema import validators
 from referencing import Registry
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.values import encode
 
 # Processor time for all the patterns of one call that RE2 cannot run.
@@ -73,6 +74,7 @@ class Patterns:
 
     def _reguard(self, validator: Any) -> Any:
         """At a `$schema` the library switches to its own class, which must be guarded too."""
+        checkpoint()
         if (guarded := self.guarded(type(validator))) is type(validator):
             return validator
         return guarded(validator.schema, registry=Registry(), _resolver=validator._resolver)

@@ -3,6 +3,7 @@
 import math
 from types import FunctionType
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.values.kinds import (
     Builtin,
     Handle,
@@ -40,6 +41,7 @@ def format_float(number: float) -> str:
 
 
 def _display(value: Value, enclosing: set[int]) -> str:
+    checkpoint()
     value = settled(value)
     if value is None:
         return "nil"

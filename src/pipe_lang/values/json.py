@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NoReturn
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault
 from pipe_lang.values.byte_order_mark import without_mark
 from pipe_lang.values.display import display, format_float
@@ -46,7 +47,7 @@ def parse_json(text: str) -> Value:
     if "\\ud" in text or "\\uD" in text:
         text = re.sub(_SURROGATE_ESCAPE, lambda found: "\\ufffd" if found[1] else found[0], text)
     decoder = json.JSONDecoder(
-        object_hook=lambda entries: dict(sorted(entries.items())),
+        object_hook=_sorted_map,
         parse_int=_number if re.search("[0-9]{19}", text) else None,
         parse_float=_number,
         parse_constant=_constant,
@@ -83,6 +84,11 @@ def from_plain(data: Any) -> Value:
     return _from_plain(data, 0)
 
 
+def _sorted_map(entries: dict[str, Value]) -> dict[str, Value]:
+    checkpoint()
+    return dict(sorted(entries.items()))
+
+
 def _too_deep() -> Fault:
     return Fault(f"lists and maps are nested more than {MAX_DEPTH} deep")
 
@@ -107,6 +113,7 @@ def _check_nesting(text: str) -> None:
 
 
 def _number(text: str) -> int | float:
+    checkpoint()
     nearest = float(text)
     if math.isinf(nearest):
         raise Fault(f"the number {text[:40]} is too large")
@@ -118,6 +125,7 @@ def _constant(name: str) -> NoReturn:
 
 
 def _escape(found: re.Match[str]) -> str:
+    checkpoint()
     code = ord(found[0])
     return "\\ufffd" if code >= 0xD800 else f"\\u{code:04x}"
 
@@ -160,6 +168,7 @@ class _Writer:
         self._enclosing: set[int] = set()
 
     def write(self, value: Value, margin: str) -> str:
+        checkpoint()
         if type(value) is str:
             return self._quote(value)
         if type(value) is int:
@@ -199,6 +208,7 @@ def _narrowed(number: float) -> int | float:
 
 
 def _to_plain(value: Value, enclosing: set[int], lengths: list[int]) -> Any:
+    checkpoint()
     value = settled(value)
     if value is None or isinstance(value, int):
         return value
@@ -220,6 +230,7 @@ def _to_plain(value: Value, enclosing: set[int], lengths: list[int]) -> Any:
 
 
 def _from_plain(data: Any, depth: int) -> Value:
+    checkpoint()
     if data is None or isinstance(data, bool):
         return data
     if isinstance(data, str):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.values.kinds import Result, Struct, Value, settled
 
 
@@ -10,6 +11,7 @@ def same(first: Value, second: Value) -> bool:
     # A pair that is met again is taken to be the same, which ends cycles.
     compared: set[tuple[int, int]] = set()
     while pending:
+        checkpoint()
         left, right = pending.pop()
         a: Any = settled(left)
         b: Any = settled(right)

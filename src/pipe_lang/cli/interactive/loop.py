@@ -11,6 +11,7 @@ from pipe_lang.cli.interactive.history import KEPT_ENTRIES, History
 from pipe_lang.cli.output import write
 from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import write_error
+from pipe_lang.cli.signals import idle
 from pipe_lang.errors import PipeError
 from pipe_lang.values.text import harmless, printable
 
@@ -42,7 +43,8 @@ class Loop:
         self._keep_history_from_the_confined()
         while not self._has_quit:
             try:
-                text = self._reader.read()
+                with idle():
+                    text = self._reader.read()
             except KeyboardInterrupt:
                 self._reader.clear()
                 continue

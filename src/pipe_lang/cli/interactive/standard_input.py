@@ -5,7 +5,7 @@ import io
 import os
 import select
 
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 
 _BLOCK_BYTES = 64 * 1024
 
@@ -20,7 +20,7 @@ class StandardInput(io.RawIOBase):
 
     def is_ready(self) -> bool:
         """Waits for one slice of time."""
-        return bool(self._unread) or _has_data(WAIT_SLICE_SECONDS)
+        return bool(self._unread) or _has_data(wait_slice())
 
     def readline(self, size: int | None = -1) -> bytes:
         searched = 0
@@ -47,7 +47,7 @@ class StandardInput(io.RawIOBase):
         return taken
 
     def _fill(self) -> bool:
-        while not _has_data(WAIT_SLICE_SECONDS):
+        while not _has_data(wait_slice()):
             pass
         try:
             block = os.read(0, _BLOCK_BYTES)

@@ -16,7 +16,7 @@ from pipe_lang.cli.language_server.answers import Answers
 from pipe_lang.cli.language_server.diagnostics import diagnostics_of
 from pipe_lang.cli.language_server.documents import document_at
 from pipe_lang.cli.session import write_error
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.values.text import printable
 
 # A check starts once typing has paused for this long.
@@ -71,7 +71,7 @@ def serve() -> int:
     # Python handles a signal only when this thread runs, which an idle event loop would not.
     serving = ThreadPoolExecutor(1).submit(_converse, server)
     while not serving.done():
-        wait([serving], WAIT_SLICE_SECONDS)
+        wait([serving], wait_slice())
     serving.result()
     return 0 if server.was_shut_down else 1
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.policy.paths import PathGlob, within
 from pipe_lang.policy.scope import Chain
 
@@ -23,6 +24,7 @@ def denied_paths(globs: Sequence[PathGlob], granted: Iterable[str] = ()) -> Iter
     pending = [start for start in starts if os.path.lexists(start)]
     seen = set(pending)
     while pending:
+        checkpoint()
         path = pending.pop()
         if any(glob.matches(path) for glob in globs):
             yield path
@@ -74,6 +76,7 @@ def _denied_files(
 ) -> Iterator[tuple[tuple[int, int], str]]:
     pending = list(denied_paths(globs, granted))
     while pending:
+        checkpoint()
         path = pending.pop()
         pending += _children(path)
         try:

@@ -5,6 +5,7 @@ import os
 import stat
 from contextlib import ExitStack, suppress
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.host.failures import os_error
 from pipe_lang.host.fs.locations import holding_folder
 
@@ -55,6 +56,7 @@ def move(old: tuple[int, str], new: tuple[int, str]) -> None:
 def _copy_tree(old: tuple[int, str], new: tuple[int, str]) -> None:
     import shutil
 
+    checkpoint()
     mode = os.lstat(old[1], dir_fd=old[0]).st_mode
     if stat.S_ISLNK(mode):
         os.symlink(os.readlink(old[1], dir_fd=old[0]), new[1], dir_fd=new[0])

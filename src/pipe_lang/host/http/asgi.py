@@ -11,7 +11,7 @@ import uvicorn
 from pipe_lang.errors import Refusal
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.memory import release_free_pages
+from pipe_lang.host.limits import release_free_pages
 from pipe_lang.policy.hosts import ListenRule, join_authority
 from pipe_lang.policy.network_access import Listening
 from pipe_lang.values.text import printable

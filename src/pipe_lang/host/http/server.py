@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import h11
 
+from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault, Refusal
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS, deadline_in, seconds_until
+from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 from pipe_lang.host.http.headers import FRAMING, Headers, without
@@ -86,12 +87,13 @@ class HttpServer(Handle):
         # A handler that closes its own server must not wait for itself.
         deadline = deadline_in(seconds)
         while self._answering - {threading.get_ident()} and seconds_until(deadline):
+            checkpoint()
             time.sleep(0.01)
 
     def _accept(self) -> None:
         with self._listener:
             while not self._closed:
-                if not self._room.acquire(timeout=WAIT_SLICE_SECONDS):
+                if not self._room.acquire(timeout=wait_slice()):
                     continue
                 try:
                     client, _ = patiently(self._listener, self._listener.accept, None)

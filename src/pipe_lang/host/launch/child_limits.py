@@ -69,6 +69,6 @@ class ChildLimits:
         if limits and known and not child.ended_by:
             child.ended_by = refusal.text
             # The lock keeps whoever waits for the child from closing the trail before this entry.
-            with self._host.threads.not_while:
+            with self._host.trail.lock:
                 child.kill()
                 limits.record(refusal, f"ended '{known[0]}'", known[1])

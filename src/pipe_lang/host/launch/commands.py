@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from pipe_lang.errors import Fault, Refusal
-from pipe_lang.host.deadlines import WAIT_SLICE_SECONDS
+from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.host.jail import family
 from pipe_lang.host.launch.child import Child
 from pipe_lang.policy.scope import Chain
@@ -79,7 +79,7 @@ def drain(descriptors: Sequence[int]) -> bytes | None:
     for descriptor in descriptors:
         watch.register(descriptor, select.POLLIN)
     while left:
-        for descriptor, _ in watch.poll(WAIT_SLICE_SECONDS * 1000):
+        for descriptor, _ in watch.poll(wait_slice() * 1000):
             received[descriptor] += (chunk := os.read(descriptor, 1 << 16))
             if (total := total + len(chunk)) > MAX_OUTPUT_BYTES:
                 return None
@@ -99,7 +99,7 @@ def run_plainly(process: "subprocess.Popen[bytes]") -> Outcome:
                 raise Fault(_TOO_MUCH)
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    return outcome_of(process.wait(WAIT_SLICE_SECONDS), output)
+                    return outcome_of(process.wait(wait_slice()), output)
         except BaseException:
             kill_with_descendants(process.pid)
             raise
@@ -139,7 +139,7 @@ class Command:
                 self._failure = _TOO_MUCH
                 child.kill()
                 return
-            while (status := child.wait(WAIT_SLICE_SECONDS)) is None:
+            while (status := child.wait(wait_slice())) is None:
                 pass
             self._outcome = self._explained(outcome_of(status, output))
         except BaseException:
@@ -150,7 +150,7 @@ class Command:
             self._finished.set()
 
     def outcome(self, raise_if_stopped: Callable[[], None] = lambda: None) -> Outcome:
-        while not self._finished.wait(WAIT_SLICE_SECONDS):
+        while not self._finished.wait(wait_slice()):
             raise_if_stopped()
         if self._outcome is None:
             raise_if_stopped()

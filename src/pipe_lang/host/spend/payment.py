@@ -3,7 +3,7 @@
 import math
 import threading
 
-from pipe_lang.errors import Refusal, Stop
+from pipe_lang.errors import Refusal
 from pipe_lang.host.host import Host
 from pipe_lang.host.spend.formats import ModelRequest
 from pipe_lang.host.spend.prices import Ceiling, Tariff, context_size, tariff_for
@@ -115,12 +115,8 @@ class Payment:
             self._usage.warn_of_cut(cap, money_is_short=cap < request.most_output_tokens)
 
     def settle(self) -> None:
-        """Only the first call counts. A stop cannot come between the charge and its entry."""
-        try:
-            self._host.threads.in_one_step(self._settle)
-        except Stop:
-            self._settle()
-            raise
+        """Only the first call counts. The run's end waits for the charge and its entry."""
+        self._host.threads.in_one_step(self._settle)
 
     def _settle(self) -> None:
         if (reservation := self._reservation) is None:

@@ -1,6 +1,7 @@
 """Making a run's spans: one for the run, one for each entry, and one for each request served."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -29,12 +30,10 @@ class ExportedSpans(Spans):
         delivery: Delivery,
         script: str | None,
         masker: Masker,
-        unstoppable: AbstractContextManager[object],
     ) -> None:
-        """The SDK is only called under `unstoppable`, so no stopped task leaves it locked."""
         self._delivery = delivery
         self._masker = masker
-        self._unstoppable = unstoppable
+        self._lock = threading.RLock()
         self._tracer = delivery.provider.get_tracer("pipe_lang")
         self._open: dict[Span, None] = {}
         self._made = 0
@@ -45,7 +44,7 @@ class ExportedSpans(Spans):
         self._current = ContextVar("span", default=set_span_in_context(run, Context()))  # noqa: B039
 
     def instant(self, entry: Mapping[str, Any]) -> None:
-        with self._unstoppable:
+        with self._lock:
             self._end(self._start(shape_of(entry), self._current.get(), entry.get("seconds", 0)))
 
     def lasting(self, entry: Mapping[str, Any]) -> AbstractContextManager[None]:
@@ -66,7 +65,7 @@ class ExportedSpans(Spans):
         return fields
 
     def close(self) -> None:
-        with self._unstoppable:
+        with self._lock:
             if self._closed:
                 return
             for span in reversed(list(self._open)):
@@ -77,7 +76,7 @@ class ExportedSpans(Spans):
     @contextmanager
     def _around(self, shape: Shape, parent: Context) -> Iterator[None]:
         outer, failure = self._current.get(), None
-        with self._unstoppable:
+        with self._lock:
             span = self._start(shape, parent)
         try:
             self._current.set(set_span_in_context(span, Context()))
@@ -87,7 +86,7 @@ class ExportedSpans(Spans):
             raise
         finally:
             self._current.set(outer)
-            with self._unstoppable:
+            with self._lock:
                 self._end(span, failure)
 
     def _start(self, shape: Shape, parent: Context, seconds_ago: float = 0) -> Span:

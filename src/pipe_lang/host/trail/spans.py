@@ -39,7 +39,6 @@ class Spans:
 def operators_spans(
     script: str | None,
     masker: Masker,
-    unstoppable: AbstractContextManager[object],
     warn: Callable[[str], None],
 ) -> Spans:
     """Reads the process's own environment, which nothing that a program does can change."""
@@ -52,7 +51,7 @@ def operators_spans(
         from pipe_lang.host.trail.otel import ExportedSpans
         from pipe_lang.host.trail.otel_delivery import Delivery
 
-        return ExportedSpans(Delivery(exporters, warn), script, masker, unstoppable)
+        return ExportedSpans(Delivery(exporters, warn), script, masker)
     except ImportError:
         cause = "install Pipe with its extra `otel`, or set OTEL_TRACES_EXPORTER=none"
     except Exception as error:

@@ -1,0 +1,87 @@
+"""Cancellation is polled, so whatever a program can make long must have a checkpoint."""
+
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from support.attempts import refused, trying
+from support.jail import eventually
+
+from pipe_lang.api import Runtime
+
+# `tree` is small, but holds each branch twice, so a walk over it never ends.
+VALUES = """
+tree: reduce (range 60) (fn t i: [t, t]) 1
+long: repeat "a" 2000000
+many: map (range 300000) (fn i: long)
+other: (repeat "a" 1999999) ++ "b"
+fn same s
+    s == other
+for i in range 300
+    same "a"
+schema: {a: {"$ref": "#/properties/b0"}, b40: {type: "string"}}
+for i in range 40
+    next: {"$ref": "#/properties/b" ++ (to_str (i + 1))}
+    set schema ("b" ++ (to_str i)) {anyOf: [next, next]}
+ai_tool "t" "" schema len
+"""
+ENDLESS = [
+    "to_str tree",
+    "to_json tree",
+    'tool_call "t" {a: tree}',
+    'tool_call "t" {a: 1}',
+    "each many upper",
+    "each many same",
+    "filter many (fn s: s == other)",
+    "for s in many\n        s == other",
+    "index_of many other",
+    "unique (map (range 300000) (fn i: [many]))",
+    "sorted_by many (fn s: s)",
+]
+
+
+def test_one_step_over_a_vast_value_is_stopped(run):
+    source = VALUES + 'sandbox_profile "p" {max_seconds: 0.05}\n'
+    for step in ENDLESS:
+        source += f"fn body\n    {step}\n" + trying('with_sandbox "p" body')
+    errors = dict(zip(ENDLESS, run(source), strict=True))
+    assert [step for step, error in errors.items() if not refused(error, "max_seconds")] == []
+
+
+@pytest.mark.parametrize("double", ["s: s ++ s", 's: "" ++ s ++ s'])
+def test_doubling_without_a_loop_or_call_is_stopped(pipe, double):
+    body = "".join(f"    {line}\n" for line in ['s: "x"', *[double] * 29, "len s"])
+    source = f'sandbox_profile "p" {{max_memory: "16M"}}\nfn body\n{body}    print "done"\n'
+    [error] = pipe.ok(source + trying('with_sandbox "p" body'))
+    assert refused(error, "max_memory")
+
+
+def test_closing_wakes_a_crowd_of_waiting_tasks_and_lowers_the_flag():
+    before = set(threading.enumerate())
+    with Runtime(environ={}) as runtime:
+        runtime.execute("for i in range 200\n    go recv (chan 0)")
+    assert eventually(lambda: set(threading.enumerate()) <= before)
+    assert not runtime.engine.host.threads.stopping
+
+
+SIGNAL_WHILE_CLOSING = """
+import signal
+from pipe_lang.cli.main import main
+from pipe_lang.host.trail.writer import Trail
+
+def close(trail, real=Trail.close):
+    signal.raise_signal(signal.SIGTERM)
+    real(trail)
+    print("closed", flush=True)
+
+Trail.close = close
+main()
+"""
+
+
+def test_a_signal_does_not_cut_the_closing_of_the_trail(pipe):
+    words = [sys.executable, "-c", SIGNAL_WHILE_CLOSING, "-c", "1"]
+    done = subprocess.run(words, env=pipe.env, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (128 + signal.SIGTERM, b"closed\n")
