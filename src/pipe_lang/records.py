@@ -4,9 +4,8 @@
 Together that took as long as two starts of Python. Other modules may use either as they like.
 """
 
-import collections
 from collections.abc import Callable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
 
 T = TypeVar("T")
@@ -130,7 +129,7 @@ else:
             kind._fields = kind.__match_args__ = fields = tuple(kind.__annotations__)
             kind._field_defaults = _defaults(kind, fields)
             for index, field in enumerate(fields):
-                setattr(kind, field, collections._tuplegetter(index, None))
+                setattr(kind, field, property(itemgetter(index)))
             return kind
 
     NamedTuple = type.__new__(_TupleMaker, "NamedTuple", (), {})

@@ -7,7 +7,6 @@ from typing import Any
 
 import anthropic
 import httpx2
-from anthropic._constants import ANTHROPIC_API_VERSION
 
 from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
 from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, ToolCall
@@ -15,6 +14,8 @@ from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.fields import part
 
+# The version of the format that this file writes and reads.
+_API_VERSION = "2026-10-21"
 # A tool loop must send these back as they came.
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
@@ -28,7 +29,7 @@ class _Client(anthropic.Anthropic):
 
 class AnthropicWire(SdkWire):
     def __init__(self, context: Context) -> None:
-        super().__init__(context, {"anthropic-version": ANTHROPIC_API_VERSION})
+        super().__init__(context, {"anthropic-version": _API_VERSION})
 
     def new_client(self, http_client: httpx2.Client) -> _Client:
         return _Client(

@@ -5,7 +5,7 @@ to a temporary, and the variable lets go of it while it is extended. No other ta
 because CPython switches threads only at calls and loops.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Sequence
 
 from pipe_lang.compiler import nodes as py

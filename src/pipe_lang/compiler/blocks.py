@@ -1,6 +1,6 @@
 """Blocks and their `defer`s."""
 
-import _ast as ast
+import ast
 from collections.abc import Iterable
 
 from pipe_lang.compiler import nodes as py

@@ -1,6 +1,6 @@
 """The builtin that a call names, for calls that may not need to run it."""
 
-import _ast as ast
+import ast
 from collections.abc import Sequence
 
 from pipe_lang.compiler import names

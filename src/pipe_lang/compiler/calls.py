@@ -1,6 +1,6 @@
 """Calls, pipelines and tail calls. A call of a Pipe function is a plain Python call."""
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 

@@ -1,6 +1,6 @@
 """Branches, jumps, `try` and tests."""
 
-import _ast as ast
+import ast
 
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import Alternatives, block

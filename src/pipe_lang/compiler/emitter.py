@@ -6,7 +6,7 @@ below CPython's limit of 20 nested loops and `try`s. A region gives `(jump, valu
 that called it carries the jump on.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Protocol

@@ -1,6 +1,6 @@
 """Literals, names, operator chains and conditions."""
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Sequence
 
 from pipe_lang.compiler import nodes as py

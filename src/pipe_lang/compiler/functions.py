@@ -1,6 +1,6 @@
 """A Pipe function as a Python function."""
 
-import _ast as ast
+import ast
 import sys
 
 from pipe_lang.compiler import names

@@ -4,7 +4,7 @@ Only the quick code is taken. Whatever may fail or wait is left to a real call, 
 in the trace.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -4,7 +4,7 @@
 them is wrapped once, where its value is used.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable
 
 from pipe_lang.compiler import nodes as py

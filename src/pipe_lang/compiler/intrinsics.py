@@ -4,7 +4,7 @@ Each recipe covers only arguments with which the builtin cannot fail, and applie
 module has not rebound the name. All else is an ordinary call, with the builtin's own errors.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType

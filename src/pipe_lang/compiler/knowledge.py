@@ -5,7 +5,7 @@ which is far cheaper than a type, and has the general code beside it. Whatever b
 the flag. Only the top of a loop sets it again, after testing every fact that is then in force.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Iterable, Mapping, Sequence
 
 from pipe_lang.compiler import names

@@ -1,6 +1,6 @@
 """Indexes, fields and slices."""
 
-import _ast as ast
+import ast
 
 from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py

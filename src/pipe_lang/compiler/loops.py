@@ -4,7 +4,7 @@ A plain loop asks before each round whether it has become hot. If so, its optimi
 remaining rounds, as a region that shares the plain code's variables.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable
 from functools import partial
 

@@ -8,7 +8,7 @@ In optimised code `speculate` and `operands` give operands whose quick and gener
 apart, so that a whole expression shares one set of tests. `finish` puts the two together.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,6 +1,6 @@
 """`match`."""
 
-import _ast as ast
+import ast
 from collections.abc import Callable
 from functools import partial
 

@@ -1,6 +1,6 @@
 """`push`, `pop` and `set` in optimised code. The rules of `intrinsics` hold here too."""
 
-import _ast as ast
+import ast
 
 from pipe_lang.compiler import appending, integers, lookups
 from pipe_lang.compiler import nodes as py

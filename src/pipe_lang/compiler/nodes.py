@@ -4,7 +4,7 @@ A node's `lineno` is not a line: it is an index into the program's table of site
 that can fail carry one.
 """
 
-import _ast as ast
+import ast
 import sys
 from collections.abc import Sequence
 from types import MappingProxyType

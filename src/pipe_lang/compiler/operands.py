@@ -1,6 +1,6 @@
 """A lowered expression, with what is known about its value."""
 
-import _ast as ast
+import ast
 from enum import IntEnum
 
 from pipe_lang.compiler import nodes as py

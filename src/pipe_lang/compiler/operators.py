@@ -4,7 +4,7 @@ Each is a call into the runtime, which handles every case. Optimised code also g
 operator, for the types that the operands most likely have.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Mapping
 from types import MappingProxyType, NoneType
 

@@ -1,6 +1,6 @@
 """One hot loop or function, from tree to optimised code objects. See docs/compiler.md."""
 
-import _ast as ast
+import ast
 from collections.abc import Collection, Mapping, Sequence
 from types import CodeType, MappingProxyType
 

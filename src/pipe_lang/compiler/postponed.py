@@ -4,7 +4,7 @@ Until then such a function has the code of `stub`. Like all its later code, that
 variables: the function itself, and the number of its unit.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Sequence
 from types import CodeType
 

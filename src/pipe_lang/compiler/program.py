@@ -4,7 +4,7 @@ The top level becomes a run of small Python functions, compiled one at a time, b
 compiler takes time that grows with the square of the definitions in one piece.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from importlib import import_module

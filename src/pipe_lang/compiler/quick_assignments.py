@@ -1,6 +1,6 @@
 """Assignments in optimised code, and what they tell about the variable."""
 
-import _ast as ast
+import ast
 
 from pipe_lang.compiler import bindings, integers
 from pipe_lang.compiler.appending import append

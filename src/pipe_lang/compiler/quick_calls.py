@@ -1,6 +1,6 @@
 """Calls in optimised code: of builtins, of structs, and of functions that were seen before."""
 
-import _ast as ast
+import ast
 
 from pipe_lang.compiler import appending, calls, inlining, intrinsics, names
 from pipe_lang.compiler import nodes as py

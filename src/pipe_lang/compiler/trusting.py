@@ -1,6 +1,6 @@
 """Code that never clears the flag needs to test it only once, before it starts."""
 
-import _ast as ast
+import ast
 from typing import Any
 
 from pipe_lang.compiler import names

@@ -6,7 +6,7 @@ only at run time, so a candidate starts as UNBOUND and each use tests them in tu
 unbound again, so the list ends at the first that is sure to be bound, and most uses need no test.
 """
 
-import _ast as ast
+import ast
 from collections.abc import Collection, Iterable, Mapping
 
 from pipe_lang.compiler import names

@@ -8,7 +8,7 @@ Item stores and slices are admitted because they act only on such values, among 
 them a meaning for lists, maps and strings alone. No variable can hold a module's globals.
 """
 
-import _ast as ast
+import ast
 import re
 from collections.abc import Callable, Iterable
 from types import NoneType

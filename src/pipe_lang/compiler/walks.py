@@ -1,6 +1,6 @@
 """The loop of `map`, `filter` or `reduce`, with one simple function inlined."""
 
-import _ast as ast
+import ast
 from collections.abc import Collection, Mapping
 from types import CodeType
 

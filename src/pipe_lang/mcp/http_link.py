@@ -9,7 +9,6 @@ import anyio
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared._per_request_error import PerRequestError
 
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
@@ -125,8 +124,18 @@ class _FailingByRequest(httpx2.AsyncBaseTransport):
                 await response.aclose()
                 raise httpx2.ReadError(f"the server answered HTTP {response.status_code}")
         except httpx2.HTTPError as error:
-            raise PerRequestError from error
+            raise _request_failure() from error
         return response
+
+
+def _request_failure() -> Exception:
+    """The SDK's only public exception that fails one request and keeps the connection."""
+    from mcp.client.oauth import OAuthError
+
+    class RequestFailed(OAuthError):
+        """A class of our own, so that it is not reported as a failed login."""
+
+    return RequestFailed("the request failed")
 
 
 def _headers(host: Host, credentials: Credentials) -> Headers:
