@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 from support.command import ROOT
-from support.jail import CANARY, needed
+from support.jail import CANARY, eventually, needed
 from support.provider import MockProvider, calls
 
 PROFILE = {"write": ["."], "deny": ["**/.env", "vault"], "network": False}
@@ -132,7 +132,23 @@ def test_a_tracked_denied_file_draws_one_warning(jail):
     start_repository(jail, jail.folder)
     jail.ok("git log", **PROFILE)
     jail.ok("git log", **PROFILE)
+    assert eventually(lambda: jail.warnings)
     assert jail.warnings.count("git tracks the denied 'deep/.env', so its history exposes") == 1
+
+
+def test_the_warning_covers_history_and_spares_templates(jail):
+    jail.write(".env.example", "")
+    start_repository(jail, jail.folder)
+    jail.ok("true", write=["."], deny=["**/.env.*"])
+    assert jail.warnings == ""
+    jail.write("bü ro/.env", CANARY)
+    shell(jail, f"git add . && {COMMIT} 2 && git rm -qr 'bü ro' && {COMMIT} 3", jail.folder)
+    jail.ok("true", write=["."], deny=["**/.env*", "**/.git"])
+    assert jail.warnings == ""
+    jail.ok("true", write=["."], deny=["**/.env*"])
+    jail.ok("true", read=["."], deny=["**/.env"])
+    assert eventually(lambda: jail.warnings)
+    assert jail.warnings.count("\n") == 1 and "the denied 'bü ro/.env', so" in jail.warnings
 
 
 def test_the_code_review_example(jail, pipe):

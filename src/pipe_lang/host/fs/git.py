@@ -55,7 +55,6 @@ class Repositories:
         self._user = user
         self._own = set(own)
         self._controls_of = functools.cache(self._read_controls)
-        self.controls_around = functools.lru_cache(4096)(self._controls_around)
 
     def control(self, real: str, *, is_link: bool = False) -> str | None:
         """The part of one of the user's repositories that a write to `real` would change."""
@@ -101,8 +100,11 @@ class Repositories:
             return False
         return ".git/" not in f"{folder[len(top) :]}/"
 
-    def _controls_around(self, folder: str) -> tuple[str, ...]:
-        """Those of each of the user's work trees that `folder` lies in, by all their names."""
+    def controls_around(self, folder: str) -> tuple[str, ...]:
+        """Those of each of the user's work trees that `folder` lies in, by all their names.
+
+        The work trees are looked for each time, since a child can hide one for a moment by `chmod`.
+        """
         return tuple(name for top in work_trees_around(folder) for name in self._controls_of(top))
 
     def _read_controls(self, top: str) -> list[str]:

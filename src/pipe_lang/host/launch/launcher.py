@@ -14,15 +14,16 @@ from pipe_lang.host.launch import command_line, repositories
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.child import Child
 from pipe_lang.host.launch.commands import Command
+from pipe_lang.host.launch.history import History
 from pipe_lang.host.launch.overseer import Overseer, Shared
 from pipe_lang.host.launch.preparation import Preparation
 from pipe_lang.host.launch.warden_link import WardenLink
 from pipe_lang.policy.launch import Rights, rights_of
+from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values.text import printable
 
 DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "seatbelt"
-_MAX_NAMED = 3
 
 
 class Launcher:
@@ -36,7 +37,7 @@ class Launcher:
         self._preparation = Preparation(host, self._shared, self._warden.folder)
         self._children: set[Child] = set()
         self._warnings: set[str] = set()
-        self._histories_checked: set[Rights] = set()
+        self._history = History(self._warn)
         self._has_confined = False
         self._closed = threading.Event()
 
@@ -52,10 +53,8 @@ class Launcher:
                     "whose traffic nothing inspects; add inspect_tls: true, or network: false"
                 )
             try:
-                if rights and rights.deny and rights not in self._histories_checked:
-                    self._histories_checked.add(rights)
-                    for top in repositories.tops(self._host.environment.cwd, rights.read):
-                        self._warn_of_history(top, launch, chain)
+                if rights and order.plan and rights.deny:
+                    self._check_history(order.plan, rights, launch, chain)
                 return self._carry_out(order, launch, chain, one_output, confined=True)
             except Unenforceable as reason:
                 self._excuse(event, order, chain, str(reason))
@@ -68,6 +67,7 @@ class Launcher:
             child.kill()
         for child in children:
             child.end()
+        self._history.close()
         self._warden.close()
 
     def _carry_out(
@@ -128,25 +128,23 @@ class Launcher:
         self._warn(f"children run unconfined, because {reason}")
         gate.record("unconfined_child", f"{name} ({reason})")
 
-    def _warn_of_history(self, top: str, launch: Launch, chain: Chain) -> None:
-        """`git show` can give any tracked file, so say so if one is denied."""
+    def _check_history(self, plan: Plan, rights: Rights, launch: Launch, chain: Chain) -> None:
         if not (git := self._host.environment.find_program("git")):
             return
-        listing = Launch(
-            ("git", "-c", "core.fsmonitor=", "-C", top, "ls-files", "-z"), git, launch.scope
-        )
-        order = self._preparation.order(listing, chain, self.back_end)
-        self._host.gate.record("exec", f"{shlex.join(listing.argv)} (for denied files in history)")
-        command = Command(self._carry_out(order, listing, chain, True, confined=True), chain)
-        command.collect()
-        _, output, status = command.outcome()
-        names = output.split("\0")[:-1] if status == 0 else []
-        if order.plan and (denied := [n for n in names if order.plan.denies(f"{top}/{n}")]):
-            more = f" and {len(denied) - _MAX_NAMED} more" if len(denied) > _MAX_NAMED else ""
-            self._warn(
-                f"git tracks the denied {', '.join(map(repr, denied[:_MAX_NAMED]))}{more}, so its "
-                'history exposes the content to any child; deny "**/.git" too, or purge it'
-            )
+
+        def start(argv: tuple[str, ...]) -> Command:
+            listing = Launch(argv, git, launch.scope)
+            order = self._preparation.order(listing, chain, self.back_end)
+            # It may run beside other children, and must not be blamed for what they write.
+            order = order._replace(plan=order.plan and order.plan._replace(write=(), protected=()))
+            self._host.gate.record("exec", f"{shlex.join(argv)} (for denied files in history)")
+            child = self._carry_out(order, listing, chain, False, confined=True)
+            # `History` ends it, a little later than the others.
+            self._children.discard(child)
+            return Command(child, chain)
+
+        for top in repositories.tops(self._host.environment.cwd, rights.read):
+            self._history.check(top, plan, start)
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings:

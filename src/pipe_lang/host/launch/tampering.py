@@ -133,7 +133,7 @@ class Tampering:
                     found.add(folder)
                 elif is_autorun(entry.path, is_link=entry.is_symlink()):
                     marks.update(_marks([entry.path]))
-        for path in self._alerts.linked_autorun_files.values():
+        for path in self._alerts.linked_autorun_files.values() if self._plan.write else ():
             marks.update((path, mark) for _, mark in _marks([os.path.realpath(path)]))
         return marks, found
 
