@@ -89,12 +89,13 @@ class Environment:
         return None
 
     def surroundings(self, chain: Chain) -> Surroundings:
+        from pipe_lang.host.fs.locations import stated_path
         from pipe_lang.policy.keys.declaration import Surroundings
 
         return Surroundings(
             cwd=self.cwd,
             home=self.home,
-            real_path=os.path.realpath,
+            real_path=stated_path,
             find_program=self.find_program,
             variable=(chain.variables if chain else self._variables).get,
             fold_case=FOLDS_CASE,

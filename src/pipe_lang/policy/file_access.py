@@ -3,7 +3,7 @@
 import posixpath
 
 from pipe_lang.errors import Refusal
-from pipe_lang.policy.paths import first_match, within, within_any
+from pipe_lang.policy.paths import as_seen, first_match, within, within_any
 from pipe_lang.policy.protected import GIT_MARKERS, shows_process_secrets
 from pipe_lang.policy.scope import Chain, Link
 from pipe_lang.records import Record
@@ -77,7 +77,10 @@ class FileAccess(Record):
         if not within_any(self.real, link.roots(write=self.write)):
             if is_temp_only and any(within(name, link.sandbox_folder) for name in names):
                 return f"a link leads out of '{link.sandbox_folder}'; remove the link"
-            return f'add "{self.real}" to {"write" if self.write else "read"} to allow it'
+            cure = f'add "{self.real}" to {"write" if self.write else "read"} to allow it'
+            if within_any(as_seen(self.real), map(as_seen, link.roots(write=self.write))):
+                return f"a grant differs only in Unicode form or in the kind of space; {cure}"
+            return cure
         if self.hard_linked and is_temp_only and within(self.real, link.sandbox_folder):
             return "the file has several hard links; replace it with a copy"
         root = self.protected_root

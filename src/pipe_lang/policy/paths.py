@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from pipe_lang.records import Record, replace
@@ -10,6 +10,11 @@ from pipe_lang.records import Record, replace
 _WILDCARD = r"[*?\[]"
 _BRACES = r"\{([^{}]*,[^{}]*)\}"
 MAX_ALTERNATIVES = 256
+_OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
+_INVISIBLE = "[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+BACKSLASH = (
+    "a backslash neither separates folders nor escapes anything here; write / between folders"
+)
 
 
 def within(path: str, folder: str) -> bool:
@@ -40,11 +45,18 @@ def normalised(path: str, base: str) -> str:
     return "/" + posixpath.normpath(posixpath.join(base, path)).lstrip("/")
 
 
-def folded(path: str) -> str:
-    """One spelling for the names that a case-blind file system takes to be the same."""
+def as_seen(path: str) -> str:
+    """One spelling for names that look the same: in either Unicode form, with any kind of space."""
+    if path.isascii():
+        return path
     import unicodedata
 
-    return unicodedata.normalize("NFC", path).casefold()
+    return unicodedata.normalize("NFC", re.sub(_OTHER_SPACES, " ", re.sub(_INVISIBLE, "", path)))
+
+
+def folded(path: str) -> str:
+    """One spelling for the names that a case-blind file system takes to be the same."""
+    return as_seen(path).casefold()
 
 
 class PathGlob(Record):
@@ -62,21 +74,32 @@ class PathGlob(Record):
     def __str__(self) -> str:
         return self.text
 
+    def _spelling(self, text: str) -> str:
+        return folded(text) if self.fold_case else as_seen(text)
+
     @cached_property
-    def tail_pattern(self) -> re.Pattern[str]:
-        tail = folded(self.tail) if self.fold_case else self.tail
-        return re.compile(_tail_regex(tail), re.DOTALL)
+    def patterns(self) -> tuple[re.Pattern[str], ...]:
+        """The tail as it is seen, and as it is written."""
+        tails = (self._spelling(self.tail), self.tail)
+        return tuple(re.compile(_tail_regex(tail), re.DOTALL) for tail in tails)
+
+    @cached_property
+    def _spelled_roots(self) -> tuple[str, ...]:
+        return tuple(map(self._spelling, self.roots))
 
     def matches(self, path: str) -> bool:
-        return any(self.tail_pattern.match(rest) for rest in self._rests(path))
+        return any(pattern.match(rest) for pattern, rest in self._rests(path))
 
-    def _rests(self, path: str) -> list[str]:
-        """What the tail has to match: the part of `path` below each root."""
-        roots = self.roots
-        if self.fold_case:
-            path, roots = folded(path), tuple(map(folded, roots))
-        rests = [path[len(root.rstrip("/")) :] for root in roots if within(path, root)]
-        return [path] if self.anywhere and not rests else rests
+    def _rests(self, path: str) -> Iterator[tuple[re.Pattern[str], str]]:
+        """The part of `path` below each root, and the pattern that it has to match."""
+        forms = [(self._spelling(path), self._spelled_roots)]
+        if not path.isascii():
+            # A wildcard may stand for an accent that the other spelling joins to its letter.
+            forms.append((path, self.roots))
+        for pattern, (name, roots) in zip(self.patterns, forms, strict=False):
+            rests = [name[len(root.rstrip("/")) :] for root in roots if within(name, root)]
+            for rest in [name] if self.anywhere and not rests else rests:
+                yield pattern, rest
 
     @cached_property
     def parents(self) -> "tuple[PathGlob, ...]":
@@ -87,13 +110,12 @@ class PathGlob(Record):
 
     def passes_through(self, path: str) -> bool:
         """Whether `path` is a folder that the glob names above its matches. `**` names none."""
-        spelling = folded if self.fold_case else str
-        if any(within(spelling(root), spelling(path)) for root in self.roots):
+        if any(within(root, self._spelling(path)) for root in self._spelled_roots):
             return True
         return any(parent._matches_whole(path) for parent in self.parents)
 
     def _matches_whole(self, path: str) -> bool:
-        return any(self.tail_pattern.fullmatch(rest) for rest in self._rests(path))
+        return any(pattern.fullmatch(rest) for pattern, rest in self._rests(path))
 
 
 def first_match(
@@ -121,13 +143,15 @@ def parse_globs(
         )
         if ".." in segments[plain:]:
             raise ValueError("'..' cannot follow a wildcard")
+        if "\\" in "/".join(segments[plain:]).replace("[\\]", ""):
+            raise ValueError(f"{BACKSLASH}, and [\\] for a backslash in a name")
         root = normalised("/".join(segments[:plain]), "/" if choice.startswith("/") else base)
         roots = tuple(dict.fromkeys([root, real_path(root)]))
         globs.append(
             PathGlob(text, roots, "/".join(segments[plain:]), choice.startswith("**"), fold_case)
         )
         try:
-            _ = globs[-1].tail_pattern
+            _ = globs[-1].patterns
         except re.error:
             raise ValueError("it has a malformed [...] class") from None
     return globs

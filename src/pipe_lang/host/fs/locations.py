@@ -70,6 +70,30 @@ def real_path(path: str) -> str:
     return os.path.realpath(path)
 
 
+def stated_path(path: str) -> str:
+    """The real name of an absolute path that a person wrote in a profile. Raises ValueError.
+
+    A name that is not there stands for one that looks the same, if there is one.
+    """
+    from pipe_lang.policy.paths import BACKSLASH, as_seen
+
+    spelled = "/"
+    for name in reversed(_names(path)):
+        is_plain = name.isascii() and " " not in name and "\\" not in name
+        if not is_plain and not os.path.lexists(os.path.join(spelled, name)):
+            if "\\" in name:
+                raise ValueError(BACKSLASH)
+            with suppress(OSError):
+                alike = (each for each in os.listdir(spelled) if as_seen(each) == as_seen(name))
+                name = min(alike, default=name)
+        spelled = os.path.join(spelled, name)
+    try:
+        # Unlike `realpath`, this names a pipe behind /dev/stderr as a write to it is named.
+        return resolve(spelled).real
+    except OSError:
+        return os.path.realpath(spelled)
+
+
 def is_folder(path: str) -> bool:
     return os.path.isdir(path)
 

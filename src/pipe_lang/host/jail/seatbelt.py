@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from pipe_lang.policy.launch_plan import DEVICES, SOURCE_SUFFIXES, Plan
@@ -91,7 +92,9 @@ def patterns(glob: PathGlob, ending: str = "(/|$)") -> list[str]:
         for part in filter(None, glob.tail.split("/"))
     )
     roots = [""] if glob.anywhere else [_escaped(root.rstrip("/")) for root in glob.roots]
-    return [f"^{root}{tail}{ending}" for root in roots]
+    written = [f"^{root}{tail}{ending}" for root in roots]
+    others = (unicodedata.normalize(form, each) for each in written for form in ("NFC", "NFD"))
+    return list(dict.fromkeys([*written, *others]))
 
 
 def _piece(piece: str) -> str:
