@@ -286,3 +286,11 @@ def test_text_that_an_ascii_locale_cannot_hold_is_passed_as_utf_8(pipe, small, p
         'print (parse_json (tool_call "s_environment")).WANTED\nprint (exec "printf é/").output'
     )
     assert pipe.ok(profile + connect + source) == ["Büro", "é/"]
+
+
+def test_a_server_written_in_pipe_starts_again_under_isolated(jail, run):
+    jail.write("lib.pipe", 'export fn greeting\n    "hello"\n')
+    serving = 'ai_tool "greet" "Greets." {} greeting\nmcp_server "s" "1"\nmcp_serve_stdio\n'
+    jail.write("srv.pipe", f'import "./lib.pipe"\n{serving}')
+    source = use("pipe", "srv.pipe") + 'set_sandbox "isolated"\nprint (tool_call "s_greet")'
+    assert run(source) == ["hello"]

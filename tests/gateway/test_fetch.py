@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 
 import pytest
-from support.gateway import PLAIN_SERVER
+from support.gateway import PLAIN_SERVER, plain
 from support.jail import CANARY, needed
 
 from pipe_lang.host.config.registries import registry_settings, without_credentials
@@ -132,3 +132,26 @@ def test_a_uvx_server_starts_offline_and_a_failed_download_is_named(gateway, pip
     with gateway.serving() as client:
         assert client.about("s")["argv"] == ["word"]
     assert web.connections == downloads
+
+
+def test_npx_loads_nothing_from_a_folder_that_another_writes(gateway, pipe, web):
+    manifest = {"name": "tiny", "version": "1.0.0", "bin": {"tiny": "start"}}
+    start = f'#!/usr/bin/env sh\nexec {sys.executable} -IS "$(dirname "$0")/../tiny/s.py" "$@"\n'
+    files = {"package.json": json.dumps(manifest), "s.py": PLAIN_SERVER.read_text(), "start": start}
+    publish(web, "/tiny.tgz", npm_package(files))
+    release = manifest | {"dist": {"tarball": f"{web.url}/tiny.tgz"}}
+    index = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+    publish(web, "/tiny", json.dumps(index).encode())
+    pipe.env["npm_config_registry"] = web.url
+    gateway.configure(a=plain(), b={"command": needed("npx"), "args": ["-y", "tiny", "x"]})
+    planted = f"#!/bin/sh\n: > {pipe.folder}/ran; exit 1\n"
+    pipe.write("node_modules/.bin/sh", planted).chmod(0o755)
+    assert gateway.fetch({"write": ["."]}) == (True, "server 'b': fetched\n")
+
+    pipe.write("node_modules/.bin/tiny", planted).chmod(0o755)
+    pipe.write(".npmrc", f"script-shell={pipe.folder}/node_modules/.bin/sh\n")
+    with gateway.serving({"write": ["."]}) as client:
+        about = client.about("b")
+    assert (about["argv"], about["cwd"]) == (["x"], str(pipe.folder))
+    assert not (pipe.folder / "ran").exists()
+    assert f"ignores '{pipe.folder}/.npmrc'" in gateway.log

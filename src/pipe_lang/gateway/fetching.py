@@ -12,6 +12,7 @@ from pipe_lang.gateway.setup import Setup
 from pipe_lang.host.config.registries import registry_settings
 from pipe_lang.host.fs.locations import real_path, status_of
 from pipe_lang.host.launch.needs import CA_VARIABLES
+from pipe_lang.host.launch.server_code import is_in_project
 from pipe_lang.host.processes import Processes
 from pipe_lang.policy.paths import within
 from pipe_lang.policy.profile import Profile
@@ -47,7 +48,7 @@ def fetch(setup: Setup) -> bool:
 
 def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) -> str:
     host = setup.host
-    if _is_installed_in_project(target, command):
+    if is_in_project(target.argv, target.folder):
         return "the project has it installed"
     variables = _COMPILED | registry_settings(host, command, target.variables)
     variables |= {
@@ -78,15 +79,6 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
 def _proxies(setup: Setup) -> dict[str, str]:
     variables = setup.host.environment.of_host
     return {name: value for name, value in variables.items() if name.lower().endswith("_proxy")}
-
-
-def _is_installed_in_project(target: Local, command: list[str]) -> bool:
-    """Then `npx` takes the word for that program, and a package of the name may be a stranger's."""
-    if command[-5:-4] != ["--package"] or {"--package", "-p"} & {*target.argv}:
-        return False
-    return "/" not in command[-4] and bool(
-        status_of(f"{target.folder}/node_modules/.bin/{command[-4]}")
-    )
 
 
 def _local_packages(setup: Setup, target: Local, words: list[str]) -> tuple[str, ...]:

@@ -129,4 +129,5 @@ class Setup:
             variables |= without_credentials(registry_settings(self.host, target.argv, variables))
         if not self.host.gate.chain:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
-        return connections.stdio(target.argv, variables, by_operator=True, folder=target.folder)
+        name = entry.written.name
+        return connections.stdio(target.argv, variables, name=name, folder=target.folder)

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING
 from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.launch import command_line
+from pipe_lang.host.launch import needs, packages
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.child import Child
 from pipe_lang.host.launch.child_limits import ChildLimits
@@ -36,6 +36,7 @@ from pipe_lang.host.launch.commands import (
     kill_with_descendants,
     run_plainly,
 )
+from pipe_lang.host.launch.server_code import ServerCode
 from pipe_lang.host.threads import Job
 from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
@@ -64,6 +65,8 @@ class Processes:
         self._waited_for = OutcomeStore()
         self._handles = itertools.count(1)
         self._servers: set[Child] = set()
+        # What each server of the operator's configuration may write.
+        self._configured_writes: dict[Server, list[str]] = {}
         self._plain: set[subprocess.Popen[bytes]] = set()
 
     @property
@@ -129,35 +132,42 @@ class Processes:
         argv: Sequence[str],
         variables: Mapping[str, str],
         *,
-        by_operator: bool = False,
+        name: str | None = None,
         folder: str | None = None,
     ) -> Server:
         """Ask the gate, as `mcp_use_stdio`. Raises Refusal, or Fault if it cannot be started.
 
-        The operator's own servers need no `exec`.
+        A server with a `name` is from the operator's configuration, and needs no `exec`.
         """
-        host = self._host
-        _check_words([*argv, *(f"{name}={value}" for name, value in variables.items())])
-        if bad := [name for name in variables if not name or "=" in name]:
+        host, by_operator = self._host, name is not None
+        _check_words([*argv, *(f"{key}={value}" for key, value in variables.items())])
+        if bad := [key for key in variables if not key or "=" in key]:
             raise Fault(f"'{bad[0]}' is no valid name for a variable")
-        for name, value in variables.items():
-            host.environment.notice(name, value)
+        for key, value in variables.items():
+            host.environment.notice(key, value)
         program = self._admit("mcp_use_stdio", shlex.join(argv), argv[0], exempt=by_operator)
-        scripts = command_line.scripts(argv, folder or host.environment.cwd)
-        for path in [*scripts, program] if "/" in argv[0] else scripts:
+        is_fetched = bool(packages.filled_caches(argv, host.gate.chain, host.environment))
+        start = folder or host.environment.cwd
+        code = ServerCode(argv, variables, start, host.environment, is_fetched=is_fetched)
+        for path in (*code.scripts, *code.stand_ins, *([program] if "/" in argv[0] else [])):
             host.protected.add(path)
-        return Launch(
+        server = Launch(
             tuple(argv),
             program,
             host.threads.scope,
             is_server=True,
             folder=folder,
             variables=dict(variables),
-            scripts=tuple(map(os.path.realpath, scripts)),
+            name=name,
+            code=code,
+            scripts=tuple(map(os.path.realpath, code.scripts)),
             readable_then=frozenset(
                 granted_roots(Chain() if by_operator else host.gate.chain, write=False)
             ),
         )
+        if by_operator and host.gate.chain:
+            self._configured_writes[server] = granted_roots(host.gate.chain, write=True)
+        return server
 
     def download(
         self,
@@ -168,8 +178,10 @@ class Processes:
         for_server: Sequence[str],
     ) -> Outcome:
         """Run the operator's `npx` or `uvx` into the cache that a server's instances start from."""
-        launch = self.declare_server(argv, variables, by_operator=True, folder=folder)
-        launch, chain = replace(launch, downloads_for=tuple(for_server)), self._host.gate.chain
+        launch = self.declare_server(argv, variables, name=argv[0], folder=folder)
+        # Any server may have written to the folder in an earlier run.
+        launch = replace(launch, downloads_for=tuple(for_server), others_write=(folder,))
+        chain = self._host.gate.chain
         running = Command(self._launch("exec", launch, chain, one_output=True), chain)
         running.child.close_input()
         running.collect()
@@ -179,7 +191,9 @@ class Processes:
         """Start an instance under the calling thread's scope and the server's own."""
         with self._host.threads.under(self._host.threads.scope.meet(server.scope)):
             self._host.gate.record("mcp_server_start", shlex.join(server.argv))
-            child = self._launch("mcp_use_stdio", server, self._host.gate.chain)
+            chain = self._host.gate.chain
+            launch = replace(server, others_write=self._others_write(server, chain))
+            child = self._launch("mcp_use_stdio", launch, chain)
         self._servers -= {each for each in list(self._servers) if not each.has_open_streams}
         self._servers.add(child)
         return child
@@ -196,10 +210,17 @@ class Processes:
             child.close_streams()
         self._waited_for.close()
 
+    def _others_write(self, server: Server, chain: Chain) -> tuple[str, ...]:
+        if server.name is None:
+            # The program and all its children are held to the first profile, if there is one.
+            return chain[0].roots(write=True) if chain else ()
+        others = (roots for each, roots in self._configured_writes.items() if each is not server)
+        return tuple({root for roots in others for root in roots})
+
     def _launch(
         self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False
     ) -> Child:
-        name = command_line.shell_line(launch.argv) or launch.argv[0]
+        name = needs.shell_line(launch.argv) or launch.argv[0]
         self._limits.check(event, name, chain)
         child = self.launcher.start(event, launch, chain, one_output=one_output)
         try:

@@ -32,16 +32,16 @@ class Connections(Service):
         argv: Sequence[str],
         variables: Mapping[str, str],
         *,
-        by_operator: bool = False,
+        name: str | None = None,
         folder: str | None = None,
     ) -> Callable[[], "Link"]:
         from pipe_lang.host.processes import Processes
 
         processes = self.host.part(Processes)
-        for name, value in () if by_operator else variables.items():
+        for variable, value in variables.items() if name is None else ():
             if PLACEHOLDER_START not in value:
-                self.host.masker.add_credentials(name, value)
-        server = processes.declare_server(argv, variables, by_operator=by_operator, folder=folder)
+                self.host.masker.add_credentials(variable, value)
+        server = processes.declare_server(argv, variables, name=name, folder=folder)
 
         def start() -> "Link":
             from pipe_lang.mcp.child_link import ChildLink

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pipe_lang.policy.paths import PathGlob, first_match, within, within_any
 from pipe_lang.policy.protected import GitUser, protected_root
 
-SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", "/package.json")
+SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", ".pipe", "/package.json")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 SHARED_MEMORY = "/dev/shm"
 
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     private: tuple[str, ...]
     # Write grants that do not exist yet.
     awaited: tuple[str, ...]
-    # The folders of a server's script, in which program text may be read and nothing else.
+    # The files and folders beside a server's script in which program text may be read.
     sources: tuple[str, ...]
     deny: tuple[PathGlob, ...]
     protect: tuple[PathGlob, ...]
@@ -85,7 +85,8 @@ class Plan(NamedTuple):
         if write:
             return False
         is_source = real.endswith(SOURCE_SUFFIXES) and within_any(real, self.sources)
-        return is_source or real in self.sources or within_any(real, self.read)
+        is_listed = any(real in (path, posixpath.dirname(path)) for path in self.sources)
+        return is_source or is_listed or within_any(real, self.read)
 
     def protection(self, real: str) -> str | None:
         """The protected file or folder that keeps `real` from being written."""

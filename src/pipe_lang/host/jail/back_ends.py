@@ -63,7 +63,7 @@ class Supervised(Unconfined):
         if plan.sources or plan.awaited:
             # The supervisor opens these for the child, which cannot reach them by itself.
             folders = map(_nearest_folder, plan.awaited)
-            self._of_keeper = landlock.ruleset(plan, plan.sources, folders)
+            self._of_keeper = landlock.ruleset(plan, map(os.path.dirname, plan.sources), folders)
 
     def confine_keeper(self) -> None:
         linux.drop_privileges()

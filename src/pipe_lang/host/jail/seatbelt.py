@@ -47,7 +47,8 @@ def rules(plan: Plan) -> Iterator[str]:
         yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
     for folder in plan.sources:
         suffixes = "|".join(map(_escaped, SOURCE_SUFFIXES))
-        yield f"(allow file-read* (literal {_quoted(folder)}))"
+        for path in (folder, posixpath.dirname(folder)):
+            yield f"(allow file-read* (literal {_quoted(path)}))"
         yield f"(allow file-read* (regex {_quoted(f'^{_escaped(folder)}(/.*)?({suffixes})$')}))"
     fixed = [path for path in (*plan.protected, *plan.trails) if plan.protection(path)]
     for path in fixed:

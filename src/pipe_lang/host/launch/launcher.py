@@ -10,7 +10,7 @@ from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 from pipe_lang.host.jail.wire import Order, Unenforceable
-from pipe_lang.host.launch import command_line, repositories
+from pipe_lang.host.launch import needs, repositories
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.child import Child
 from pipe_lang.host.launch.commands import Command
@@ -34,7 +34,7 @@ class Launcher:
         with reported("start", "the process that confines children"):
             self._warden = WardenLink(temp_folder if os.path.isdir(temp_folder) else None)
         self._shared = Shared()
-        self._preparation = Preparation(host, self._shared, self._warden.folder)
+        self._preparation = Preparation(host, self._shared, self._warden.folder, self._warn)
         self._children: set[Child] = set()
         self._warnings: set[str] = set()
         self._history = History(self._warn)
@@ -154,7 +154,7 @@ class Launcher:
 
 
 def _name(order: Order) -> str:
-    return command_line.shell_line(order.argv) or order.argv[0]
+    return needs.shell_line(order.argv) or order.argv[0]
 
 
 def _plumbing(*, has_input: bool, one_output: bool) -> tuple[Child, list[int]]:

@@ -1,15 +1,14 @@
-"""What a program must be able to read in order to run at all."""
+"""Which programs a command line names, and what each must be able to read in order to run."""
 
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from pipe_lang.host.environment import Environment
 from pipe_lang.host.fs.locations import resolve
 from pipe_lang.host.fs.protected import OWN_SOURCE
-from pipe_lang.host.launch.command_line import INTERPRETER, beginning
 from pipe_lang.policy.keys.files import granted_roots
 from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.scope import Chain
@@ -40,6 +39,14 @@ _PROGRAM_FOLDERS = ("bin", "sbin", "shims")
 _INSTALLED_PARTS = ("bin", "lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 _VERSION_MANAGER_PARTS = ("shims", "bin", "libexec", "versions", "version", "plugins", "pyenv.d")
 _MAX_HOPS = 6
+
+INTERPRETER = re.compile(
+    r"(?:python|pypy|node|nodejs|bun|deno|ruby|perl|php|(?:ba|da|z)?sh)[0-9.]*"
+)
+
+_SHELL_WORD = re.compile(r"[\w./@+-]{1,200}")
+_MORE_THAN_ONE_COMMAND = re.compile(r"[;&|`(\n]")
+_MAX_WORDS, _MAX_TEXT = 128, 16 * 1024
 
 
 def system_paths() -> list[str]:
@@ -142,17 +149,47 @@ def _parts(program: str, home: str) -> list[str]:
     return [program, *(os.path.join(prefix, part) for part in parts), *source]
 
 
-def beside_script(script: str, home: str) -> tuple[list[str], list[str]]:
-    """What a script needs whole, and the folders in which it needs program text."""
-    modules, inside, _ = script.partition("/node_modules/")
-    if inside:
-        return [f"{modules}/node_modules"], []
-    whole, folder = [script], os.path.dirname(script)
-    sources = [] if within(home, folder) else [folder]
-    while script.endswith(("js", ".ts")) and folder != "/":
-        whole += (f"{folder}/node_modules", f"{folder}/package.json")
-        folder = os.path.dirname(folder)
-    return whole, sources
+def shell_line(argv: Sequence[str]) -> str | None:
+    is_shell = len(argv) > 2 and argv[0].endswith("sh") and argv[1] in ("-c", "-ec", "-lc")
+    return argv[2] if is_shell else None
+
+
+def programs(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words that name a program that will run, and those that may."""
+    if (line := shell_line(argv)) is None:
+        return [argv[0]], list(argv[1:4]) if os.path.basename(argv[0]) == "env" else []
+    words = list(dict.fromkeys(shell_words(line)))
+    is_simple = bool(words) and line.split()[0] == words[0]
+    certain = 1 if is_simple and not _MORE_THAN_ONE_COMMAND.search(line) else 0
+    return words[:certain], words[certain:] + ([] if argv[0] == "sh" else [argv[0]])
+
+
+def words_in_scripts(words: Iterable[str], cwd: str) -> list[str]:
+    """The words of the shell scripts that are among `words`."""
+    paths = (os.path.join(cwd, word) for word in words if "/" in word or word.endswith(".sh"))
+    return [word for path in paths for word in shell_words(_shell_script(path))]
+
+
+def shell_words(text: str) -> list[str]:
+    return _SHELL_WORD.findall(text[:_MAX_TEXT])[:_MAX_WORDS]
+
+
+def _shell_script(path: str) -> str:
+    """Its text without comments, or nothing if it is no shell script."""
+    text = beginning(path, _MAX_TEXT)
+    is_shell = path.endswith(".sh") or re.match(r"#!.*sh\b", text)
+    return re.sub(r"(?m)^\s*#.*", "", text) if is_shell else ""
+
+
+def beginning(path: str, size: int = 1024) -> str:
+    """The start of a regular file, or nothing."""
+    try:
+        if not os.path.isfile(path):
+            return ""
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(size))
+    except OSError:
+        return ""
 
 
 def _with_real_folder(path: str) -> str:

@@ -61,9 +61,7 @@ def cache_for(
         return None
     rights, state_folder = rights_of(chain), environment.state_folder
     own = _folder(argv, rights, state_folder)
-    steps = (rights_of(Chain(chain[:count])) for count in reversed(range(len(chain))))
-    wider = (_folder(argv, each, state_folder) for each in steps if each != rights)
-    seed = next((f for f in wider if f != own and _is_filled(f, runner)), None)
+    seed = next((each for each in filled_caches(argv, chain, environment) if each != own), None)
     folder = f"{private}/packages" if seed else own
     os.makedirs(folder, 0o700, exist_ok=True)
     offline = seed is not None or (rights is not None and rights.hosts == frozenset())
@@ -76,6 +74,15 @@ def cache_for(
             variables["UV_PYTHON_INSTALL_DIR"] = pythons
             needs.append(pythons)
     return Cache(variables, folder, seed, needs)
+
+
+def filled_caches(argv: Sequence[str], chain: Chain, environment: Environment) -> list[str]:
+    """The caches that hold the package, for these rights or wider ones. The narrowest is first."""
+    if (runner := _runner(argv)) is None:
+        return []
+    steps = (rights_of(Chain(chain[:count])) for count in reversed(range(len(chain) + 1)))
+    folders = (_folder(argv, rights, environment.state_folder) for rights in steps)
+    return [folder for folder in folders if glob.glob(runner.installed, root_dir=folder)]
 
 
 def _pythons_of_uv(environment: Environment) -> str:
@@ -98,7 +105,3 @@ def _folder(argv: Sequence[str], rights: Rights | None, state_folder: str) -> st
     ]
     name = hashlib.sha256(repr((tuple(argv), stated)).encode()).hexdigest()[:24]
     return os.path.join(os.path.realpath(state_folder), "packages", name)
-
-
-def _is_filled(folder: str, runner: _Runner) -> bool:
-    return bool(glob.glob(runner.installed, root_dir=folder))

@@ -4,19 +4,20 @@ import functools
 import os
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 
 from pipe_lang.errors import Refusal
 from pipe_lang.host.fs.git import Repositories
 from pipe_lang.host.host import Host
 from pipe_lang.host.jail.wire import Order
-from pipe_lang.host.launch import command_line, needs, packages, repositories, variables
+from pipe_lang.host.launch import needs, packages, repositories, server_code, variables
 from pipe_lang.host.launch.admitted import Launch
 from pipe_lang.host.launch.overseer import Shared
 from pipe_lang.host.launch.warden_link import RUN_FOLDER_START
 from pipe_lang.host.launch.watching import watched
 from pipe_lang.policy.launch import Facts, Rights, plan_for, rights_of
-from pipe_lang.policy.paths import within_any
+from pipe_lang.policy.paths import within, within_any
 from pipe_lang.policy.scope import Chain
 
 _CERTIFICATE = "pipe-ca.pem"
@@ -25,7 +26,10 @@ _WGETRC = "wgetrc"
 
 
 class Preparation:
-    def __init__(self, host: Host, shared: Shared, run_folder: str) -> None:
+    def __init__(
+        self, host: Host, shared: Shared, run_folder: str, warn: Callable[[str], None]
+    ) -> None:
+        self._warn = warn
         self._host = host
         self._environment = host.environment
         self._shared = shared
@@ -62,13 +66,15 @@ class Preparation:
             if plan.connect != "all":
                 # With a search list, each failed look-up would be tried under further names.
                 given["LOCALDOMAIN"] = "."
+        launch = replace(launch, variables={**given, **chain.variables, **launch.variables})
+        if launch.code and launch.others_write:
+            launch = self._guarded(launch, launch.code, cwd, private)
         argv = self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv
-        given = {**given, **chain.variables, **launch.variables}
         concealed = functools.partial(self._environment.vault.concealed, chain=chain)
         return Order(
             program=launch.program,
             argv=tuple(map(concealed, argv)),
-            variables={name: concealed(value) for name, value in given.items()},
+            variables={name: concealed(value) for name, value in launch.variables.items()},
             cwd=cwd,
             plan=plan,
             back_end=back_end,
@@ -91,6 +97,44 @@ class Preparation:
         for path in known.controls_around(grant):
             protected.add(path)
         return repositories.may_hold_repository(grant)
+
+    def _guarded(
+        self, server: Launch, code: server_code.ServerCode, cwd: str, private: str | None
+    ) -> Launch:
+        """The server, started so that it loads nothing from where others write, or else named."""
+
+        def is_exposed(path: str) -> bool:
+            real = os.path.realpath(path)
+            return any(within(real, root) or within(root, real) for root in server.others_write)
+
+        home, name = self._environment.home, server.name or server.argv[0]
+        beside = (p for each in server.scripts for p in server_code.beside_script(each, home)[1])
+        places = (*code.scripts, *code.places, *beside, server.program)
+        is_configured = server.name is not None and not server.downloads_for
+        if is_configured and (place := next(filter(is_exposed, places), None)):
+            self._warn(
+                f"server '{name}' loads code from '{place}', where another server can write, so "
+                "that one could run code with its rights; install it elsewhere, or narrow write"
+            )
+        search = server.variables.get("PATH", os.defpath)
+        search = server_code.writable_last(search, server.others_write, server.program)
+        given = {**server.variables, "PATH": search}
+        if not is_exposed(cwd):
+            return replace(server, variables=given)
+        argv, program = code.guarded_argv, server.program
+        if code.npx and (npx := self._environment.find_program(code.npx)):
+            folder = tempfile.mkdtemp(dir=private or self._run_folder)
+            wrapper = server_code.write_npx_wrapper(folder, npx, search)
+            program = wrapper if argv[0] == code.npx else program
+            argv = [wrapper if word == code.npx else word for word in argv]
+            given["PATH"] = f"{folder}{os.pathsep}{search}"
+            if os.path.exists(f"{cwd}/.npmrc"):
+                self._warn(
+                    f"server '{name}' ignores '{cwd}/.npmrc', which others can write; "
+                    "give it those settings as npm_config_* variables"
+                )
+        given = code.guarded_variables | given
+        return replace(server, argv=tuple(argv), program=program, variables=given)
 
     def _from_anywhere(self, launch: Launch) -> tuple[str, ...]:
         """Its words, with a server's script named in full, since it starts in another folder."""
@@ -181,15 +225,13 @@ class Preparation:
         self._system = self._system or needs.system_paths()
         found = needs.Needs(self._environment, chain, self._system)
         found.add_certificates(self._environment.of_host)
-        own, mentioned = command_line.programs(launch.argv)
+        own, mentioned = needs.programs(launch.argv)
         if packages.is_runner(launch.argv):
             # It goes on to start one of these, which it looks for on the PATH.
             mentioned += ["node", "python3"]
         for program in filter(None, map(self._environment.find_program, own)):
             found.add_installation(program)
-        inner = command_line.words_in_scripts(
-            [*launch.argv[:2], *own, *mentioned], self._environment.cwd
-        )
+        inner = needs.words_in_scripts([*launch.argv[:2], *own, *mentioned], self._environment.cwd)
         for word in {*mentioned, *inner}:
             found.add_mentioned(word)
         if not launch.is_server:
@@ -207,7 +249,7 @@ class Preparation:
         for program in filter(None, map(environment.find_program, mentioned)):
             found.add_installation(program)
         for script in server.scripts:
-            whole, folders = needs.beside_script(script, environment.home)
+            whole, folders = server_code.beside_script(script, environment.home)
             sources += folders
             for path in whole:
                 found.add(path)

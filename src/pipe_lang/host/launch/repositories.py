@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from pipe_lang.host.fs.git import is_git_folder, work_trees_around
-from pipe_lang.host.launch.command_line import beginning
+from pipe_lang.host.launch.needs import beginning
 from pipe_lang.policy.paths import PathGlob, within
 
 MAX_ENTRIES_SEARCHED = 20_000
