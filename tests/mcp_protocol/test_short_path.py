@@ -5,7 +5,7 @@ import json
 import pytest
 from mcp_protocol.peers import BOTH, HANDSHAKE, STATELESS, odd
 
-from pipe_lang.mcp.child_link import ChildLink
+from pipe_lang.mcp.child_link import ChildTransport
 from pipe_lang.mcp.short_path import ShortPath
 
 TOOLS = """
@@ -175,5 +175,5 @@ def test_a_hub_passes_results_on_alike(serve, taken, monkeypatch):
     by_short_path = [results(HANDSHAKE), results(STATELESS)]
     assert len(taken) == 8
     monkeypatch.setattr(ShortPath, "takes", lambda *_: False)
-    monkeypatch.setattr(ChildLink, "request_directly", lambda *_: None)
+    monkeypatch.setattr(ChildTransport, "request_directly", lambda *_: None)
     assert by_short_path == [results(HANDSHAKE), results(STATELESS)]

@@ -20,7 +20,7 @@ from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
-    from pipe_lang.mcp.link import Link
+    from pipe_lang.mcp.transport import Transport
 
 # For one call, unless the profile has a `timeout`.
 CALL_SECONDS = 600
@@ -34,7 +34,7 @@ class Declared(NamedTuple):
     entry: Entry
     prefix: str
     scope: Scope
-    start: Callable[[], "Link"]
+    start: Callable[[], "Transport"]
     # The same for every job, since a server's tools depend on what its client can do.
     settings: Settings
 
@@ -117,7 +117,7 @@ class Setup:
         with self.host.threads.under(scope):
             return Declared(entry, prefix, scope, self._starter(entry), settings)
 
-    def _starter(self, entry: Entry) -> Callable[[], "Link"]:
+    def _starter(self, entry: Entry) -> Callable[[], "Transport"]:
         connections, target = self.context.service(Connections), entry.target
         if not isinstance(target, Local):
             has_credentials = any(name.lower() == "authorization" for name in target.headers)

@@ -38,6 +38,8 @@ class Backoff:
 
 
 class Upstream:
+    """One configured server, with the thread that starts it again when it stops."""
+
     def __init__(self, setup: Setup, server: Declared) -> None:
         self.server = server
         # Set once the first start has worked or failed.

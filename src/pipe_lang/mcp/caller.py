@@ -29,8 +29,8 @@ class Caller:
     def wait_for(self, reply: Future[Any], deadline: float) -> None:
         """Raises TimeoutError."""
         reply.add_done_callback(lambda _: self._mailbox.put(None))
-        while errand := self._take(deadline):
-            errand()
+        while work := self._take(deadline):
+            work()
 
     def leave(self) -> None:
         self._left = True
@@ -38,9 +38,9 @@ class Caller:
             with suppress(InvalidStateError):
                 outcome.set_exception(Fault("the call is over"))
 
-    def post(self, errand: Callable[[], object]) -> None:
+    def post(self, work: Callable[[], object]) -> None:
         if self._mailbox.qsize() < _MAX_BACKLOG:
-            self._mailbox.put(errand)
+            self._mailbox.put(work)
 
     async def have_done(self, work: Callable[[], Json]) -> Json:
         outcome: Future[Json] = Future()

@@ -16,7 +16,7 @@ from pipe_lang.host.pipes import ChildPipes, LineTooLong
 from pipe_lang.host.processes import Child
 from pipe_lang.mcp.direct_requests import DirectRequests
 from pipe_lang.mcp.framing import LineStream, TooDeep, as_message, decoded, error_message
-from pipe_lang.mcp.link import GOODBYE_SECONDS, Link
+from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
 from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
 from pipe_lang.policy.scope import Chain
 
@@ -26,7 +26,7 @@ _MESSAGE_START = re.compile(rb'(?:\[\s*)?\{\s*"(?:jsonrpc|id|result|error|method
 _REPLY_ID = re.compile(rb'\A\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,15})\s*,\s*"res')
 
 
-class ChildLink(Link):
+class ChildTransport(Transport):
     def __init__(self, host: Host, child: Child) -> None:
         self._loop = host.part(Loop)
         self._masker = host.masker

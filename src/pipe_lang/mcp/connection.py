@@ -14,9 +14,9 @@ from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part
 from pipe_lang.mcp.failures import SessionLost
 from pipe_lang.mcp.instances import Instances
-from pipe_lang.mcp.link import Link
 from pipe_lang.mcp.session import Session
 from pipe_lang.mcp.settings import Settings
+from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
 from pipe_lang.runtime.context import Context
 
@@ -36,7 +36,7 @@ class Connection:
     def __init__(
         self,
         context: Context,
-        start: Callable[[], Link],
+        start: Callable[[], Transport],
         prefix: str,
         settings: Settings,
         announce: Callable[[str, str | None], None],
@@ -108,7 +108,7 @@ class Connection:
         try:
             if self._settings.pins:
                 self._check_still_pinned(name)
-            result, link = self._request(
+            result, transport = self._request(
                 "tools/call", {"name": name, "arguments": arguments}, schema
             )
         except Fault as fault:
@@ -119,7 +119,7 @@ class Connection:
         if result.get("isError") is not True:
             return RichResult(result)
         text = RichResult(result).display()
-        if refusal := link.explain(text):
+        if refusal := transport.explain(text):
             result["content"].append(text_part(f"\n{refusal}"))
             text = f"{text}\n{refusal}"
         raise RemoteToolFailed(self._host.masker.masked(f"mcp call {name}: {text}"), result)
@@ -130,7 +130,9 @@ class Connection:
         if all(each["name"] != name for each in self.bridge.definitions.values()):
             raise Fault("the server has changed or dropped this tool, so it is withheld")
 
-    def _request(self, method: str, params: Json, schema: Json | None = None) -> tuple[Json, Link]:
+    def _request(
+        self, method: str, params: Json, schema: Json | None = None
+    ) -> tuple[Json, Transport]:
         session = self._instances.fitting()
         try:
             result = self._exchange(session, method, params, schema)
@@ -141,7 +143,7 @@ class Connection:
             # So that a tool which the call added can be used as soon as the call returns.
             with suppress(PipeError):
                 self._fetch_stale(session)
-        return result, session.link
+        return result, session.transport
 
     def _exchange(
         self,
@@ -152,7 +154,7 @@ class Connection:
         seconds: float | None = None,
     ) -> Json:
         """One request, repeated for as long as the server wants input."""
-        seconds = seconds or self._settings.seconds + session.link.login_seconds
+        seconds = seconds or self._settings.seconds + session.transport.login_seconds
         seconds = self._host.gate.chain.limited(seconds) or seconds
         deadline, inputs = self._host.clock.monotonic() + seconds, dict[str, object]()
         try:
@@ -162,7 +164,7 @@ class Connection:
                     return _without_envelope(result)
                 inputs = self._inputs_for(result)
         except TimeoutError:
-            raise Fault(f"timed out after {seconds:g} s{session.link.evidence()}") from None
+            raise Fault(f"timed out after {seconds:g} s{session.transport.evidence()}") from None
         raise Fault(f"the server asked for input more than {MAX_INPUT_ROUNDS} times")
 
     def _inputs_for(self, result: Json) -> Json:
@@ -213,7 +215,7 @@ class Connection:
                 self._stale.discard(kind)
                 listed = self._list(session, kind)
                 if kind == "tools":
-                    self._register(listed, session.link.is_http and session.dialect.stateless)
+                    self._register(listed, session.transport.is_http and session.dialect.stateless)
                 elif listed != self.listed[kind]:
                     self.listed[kind] = listed
                     self._announce(wire.list_changed(wire.LISTS[kind].capability), None)
@@ -251,7 +253,7 @@ class Connection:
         cursors: set[str] = set()
         params: Json = {}
         deadline = (
-            self._host.clock.monotonic() + self._settings.seconds + session.link.login_seconds
+            self._host.clock.monotonic() + self._settings.seconds + session.transport.login_seconds
         )
         while len(cursors) < MAX_PAGES and len(items) <= MAX_LISTED:
             page = self._exchange(session, method, params, seconds=seconds)

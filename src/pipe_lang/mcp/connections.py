@@ -11,8 +11,8 @@ from pipe_lang.runtime.context import Context, Service
 
 if TYPE_CHECKING:
     from pipe_lang.mcp.connection import Connection
-    from pipe_lang.mcp.link import Link
     from pipe_lang.mcp.session import Session
+    from pipe_lang.mcp.transport import Transport
 
 
 class Connections(Service):
@@ -34,7 +34,7 @@ class Connections(Service):
         *,
         name: str | None = None,
         folder: str | None = None,
-    ) -> Callable[[], "Link"]:
+    ) -> Callable[[], "Transport"]:
         from pipe_lang.host.processes import Processes
 
         processes = self.host.part(Processes)
@@ -43,21 +43,21 @@ class Connections(Service):
                 self.host.masker.add_credentials(variable, value)
         server = processes.declare_server(argv, variables, name=name, folder=folder)
 
-        def start() -> "Link":
-            from pipe_lang.mcp.child_link import ChildLink
+        def start() -> "Transport":
+            from pipe_lang.mcp.child_link import ChildTransport
 
-            return ChildLink(self.host, processes.start_server(server))
+            return ChildTransport(self.host, processes.start_server(server))
 
         return start
 
-    def http(self, url: str, credentials: Credentials) -> Callable[[], "Link"]:
-        from pipe_lang.mcp.http_link import HttpLink
+    def http(self, url: str, credentials: Credentials) -> Callable[[], "Transport"]:
+        from pipe_lang.mcp.http_link import HttpTransport
 
-        link = HttpLink(self.host, url, credentials)
-        return lambda: link
+        transport = HttpTransport(self.host, url, credentials)
+        return lambda: transport
 
     def add(
-        self, start: Callable[[], "Link"], prefix: str | None, settings: Settings
+        self, start: Callable[[], "Transport"], prefix: str | None, settings: Settings
     ) -> "Connection":
         """A connection that starts nothing until its `refresh`, and stays if that fails."""
         from pipe_lang.mcp.connection import Connection
@@ -75,7 +75,7 @@ class Connections(Service):
         return connection
 
     def use(
-        self, start: Callable[[], "Link"], prefix: str | None, settings: Settings
+        self, start: Callable[[], "Transport"], prefix: str | None, settings: Settings
     ) -> "Connection":
         """Connect and register the server's tools, or raise and leave nothing behind."""
         connection = self.add(start, prefix, settings)

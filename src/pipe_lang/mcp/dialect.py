@@ -12,7 +12,7 @@ from mcp.shared.dispatcher import CallOptions, Outbound
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from pipe_lang.mcp.link import Link
+from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.wire import INTERNAL_ERROR, STATELESS, Json, as_map
 
 # How long an older server may ignore the newest opening before another is tried.
@@ -31,20 +31,22 @@ class Dialect:
     def stateless(self) -> bool:
         return self.version >= STATELESS
 
-    async def agree(self, link: Link) -> None:
+    async def agree(self, transport: Transport) -> None:
         """Try each opening in turn. If none works, raise what the handshake met."""
         *older, newest = (partial(self._shake_hands, each) for each in HANDSHAKE_PROTOCOL_VERSIONS)
         probe = partial(self._discover, _PROBE_SECONDS)
         # A child gets the handshake first, since many die of any other opening or ignore it.
         openings: list[Callable[[], Awaitable[None]]] = [newest, probe, *reversed(older)]
-        if link.discovers_first:
+        if transport.discovers_first:
             openings = [probe, newest, *reversed(older)]
         failures: dict[object, MCPError] = {}
         for opening in openings:
             try:
                 return await opening()
             except MCPError as error:
-                unreachable = isinstance(error.__cause__, httpx2.ConnectError) or not link.is_http
+                unreachable = (
+                    isinstance(error.__cause__, httpx2.ConnectError) or not transport.is_http
+                )
                 if isinstance(error, ConnectionClosedError) and unreachable:
                     raise
                 failures[opening] = error

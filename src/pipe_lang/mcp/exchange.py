@@ -33,8 +33,8 @@ _ANSWER_FIELD = {wire.ELICIT: "action", wire.SAMPLE: "content", wire.ROOTS: "roo
 
 
 @dataclass(eq=False)
-class _Errand:
-    """Something that the handler waits for: a notice to be sent, or requests to be answered."""
+class ClientRequest:
+    """What a handler sends its client and waits for: a notice, or requests to be answered."""
 
     notice: Callable[[Peer], Awaitable[None]] | None = None
     requests: dict[str, Json] = field(default_factory=dict)
@@ -49,6 +49,8 @@ class _Errand:
 
 
 class Exchange(ServedCall):
+    """One request of a client, from the start of its handler to the result."""
+
     def __init__(
         self,
         loop: Loop,
@@ -59,11 +61,11 @@ class Exchange(ServedCall):
     ) -> None:
         self.peer = peer
         self.wants_progress = peer.wants_progress
-        self.unanswered = _Errand()
+        self.unanswered = ClientRequest()
         self._loop = loop
         self._sent_unasked = dict(as_map(peer.params.get("inputResponses")))
         self._lacking: tuple[str, Json] | None = None
-        self._errands: asyncio.Queue[_Errand | None] = asyncio.Queue()
+        self._outgoing: asyncio.Queue[ClientRequest | None] = asyncio.Queue()
         # The handler starts before `outcome` is set, so its thread looks at this instead.
         self._over = False
 
@@ -81,13 +83,13 @@ class Exchange(ServedCall):
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if self.wants_progress:
             sendable("the progress message", {"message": message})
-            self._wait_for(_Errand(lambda peer: peer.progress(done, total, message)))
+            self._wait_for(ClientRequest(lambda peer: peer.progress(done, total, message)))
 
     def log(self, level: str, data: Any, logger: str | None = None) -> None:
         if self.peer.wants_log(level):
             params = {"level": level, "data": data, **({"logger": logger} if logger else {})}
             sendable("the log message", params)
-            self._wait_for(_Errand(lambda peer: peer.notify("notifications/message", params)))
+            self._wait_for(ClientRequest(lambda peer: peer.notify("notifications/message", params)))
 
     def ask(self, requests: Mapping[str, Json], *, by_name: bool = False) -> dict[str, Json]:
         for request in requests.values():
@@ -95,12 +97,12 @@ class Exchange(ServedCall):
                 text = f"the client does not support {next(iter(lacking))}"
                 self._lacking = (text, lacking)
                 raise Fault(text)
-        errand = _Errand(requests=sendable("the request", dict(requests)))
+        pending = ClientRequest(requests=sendable("the request", dict(requests)))
         if by_name:
-            errand.take_answers(self._sent_unasked)
-        if errand.requests and not self._wait_for(errand):
+            pending.take_answers(self._sent_unasked)
+        if pending.requests and not self._wait_for(pending):
             raise Fault("the request that this task served is over")
-        return errand.answers
+        return pending.answers
 
     def raise_if_for_lack(self, error: PipeError) -> None:
         """The stateless revision has a code for a failure that a missing capability caused."""
@@ -112,15 +114,15 @@ class Exchange(ServedCall):
         """Until the handler ends, or (None) must wait for the client's next request."""
         asking: list[asyncio.Task[None]] = []
         try:
-            while errand := await self._errands.get():
-                if errand.notice:
-                    await errand.notice(self.peer)
-                    errand.finished.put(None)
+            while pending := await self._outgoing.get():
+                if pending.notice:
+                    await pending.notice(self.peer)
+                    pending.finished.put(None)
                 elif self.peer.stateless:
-                    self.unanswered = errand
+                    self.unanswered = pending
                     return None
                 else:
-                    asking.append(asyncio.create_task(self._ask_directly(errand)))
+                    asking.append(asyncio.create_task(self._ask_directly(pending)))
         except BaseException:
             self.outcome.cancel()
             raise
@@ -131,28 +133,28 @@ class Exchange(ServedCall):
             raise MCPError(wire.INTERNAL_ERROR, "the request was stopped")
         return self.outcome.result()
 
-    async def _ask_directly(self, errand: _Errand) -> None:
+    async def _ask_directly(self, pending: ClientRequest) -> None:
         failure: PipeError | None = Fault("the client's answer is not valid MCP")
         try:
-            for name, request in list(errand.requests.items()):
-                errand.take_answers({name: await self.peer.request(request)})
-            failure = failure if errand.requests else None
+            for name, request in list(pending.requests.items()):
+                pending.take_answers({name: await self.peer.request(request)})
+            failure = failure if pending.requests else None
         except MCPError as error:
             failure = Fault(f"the client refused: {error.message}")
         except ValueError:
             pass
         finally:
-            errand.finished.put(failure)
+            pending.finished.put(failure)
 
     def _end(self, _: object) -> None:
         self._over = True
-        self._errands.put_nowait(None)
+        self._outgoing.put_nowait(None)
 
-    def _wait_for(self, errand: _Errand) -> bool:
-        self._loop.call_soon(self._errands.put_nowait, errand)
+    def _wait_for(self, pending: ClientRequest) -> bool:
+        self._loop.call_soon(self._outgoing.put_nowait, pending)
         while not self._over:
             with suppress(queue.Empty):
-                if failure := errand.finished.get(timeout=wait_slice()):
+                if failure := pending.finished.get(timeout=wait_slice()):
                     raise failure
                 return True
         return False

@@ -4,8 +4,8 @@ import httpx2
 from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.mcp.link import Link
 from pipe_lang.mcp.message_limits import SDK_NESTING, too_deep
+from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.wire import TOO_LARGE, ProtocolFault
 
 
@@ -13,7 +13,7 @@ class SessionLost(Fault):
     """The server did not run the request, so it is safe to repeat in a new session."""
 
 
-def as_pipe_error(error: BaseException, link: Link) -> PipeError:
+def as_pipe_error(error: BaseException, transport: Transport) -> PipeError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     causes = [error]
@@ -23,7 +23,7 @@ def as_pipe_error(error: BaseException, link: Link) -> PipeError:
         if isinstance(cause, PipeError):
             return cause
     is_of_login = type(error).__module__.startswith("mcp.client.oauth")
-    evidence = link.evidence() if link.is_http else ""
+    evidence = transport.evidence() if transport.is_http else ""
     if network := next((each for each in causes if isinstance(each, httpx2.HTTPError)), None):
         about = f"{error}: " if is_of_login else ""
         return Fault(f"{about}{str(network) or 'the connection was cut'}{evidence}")

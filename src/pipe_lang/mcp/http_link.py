@@ -16,8 +16,8 @@ from pipe_lang.host.http.async_transport import AsyncGatedTransport
 from pipe_lang.host.http.headers import FRAMING, Headers, checked_header, without
 from pipe_lang.host.http.transport import connection_to
 from pipe_lang.mcp.http_mending import Mending
-from pipe_lang.mcp.link import Link
 from pipe_lang.mcp.settings import Credentials
+from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 EVENT = "mcp_use_sse"
@@ -25,8 +25,8 @@ _GREETING_SECONDS = 10
 _SIGN_OFF_SECONDS = 2
 
 
-class HttpLink(Link):
-    """One link serves every caller, since each request is judged under its own scope."""
+class HttpTransport(Transport):
+    """One transport serves every caller, since each request is judged under its own scope."""
 
     is_http = discovers_first = True
 

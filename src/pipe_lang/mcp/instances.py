@@ -7,9 +7,9 @@ from contextlib import suppress
 from pipe_lang.errors import Fault
 from pipe_lang.host.host import Host
 from pipe_lang.host.loop import Loop
-from pipe_lang.mcp.link import Link
 from pipe_lang.mcp.session import Session
 from pipe_lang.mcp.settings import Settings
+from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.watcher import Watcher
 from pipe_lang.mcp.wire import Json
 
@@ -20,10 +20,12 @@ MAX_IDLE = 8
 
 
 class Instances:
+    """Gives each caller a session whose jail fits its scope, and starts one if none does."""
+
     def __init__(
         self,
         host: Host,
-        start: Callable[[], Link],
+        start: Callable[[], Transport],
         settings: Settings,
         on_notice: Callable[[Session, str, Json], None],
         on_restart: Callable[[], None],
@@ -44,15 +46,15 @@ class Instances:
         session = self._found_or_started()
         seconds = self._settings.seconds
         seconds = max(self._host.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
-        seconds += session.link.login_seconds
+        seconds += session.transport.login_seconds
         try:
             dialect = session.wait_until_open(self._host.clock.monotonic() + seconds)
         except TimeoutError:
-            text = f"the server did not answer within {seconds:g} s{session.link.evidence()}"
+            text = f"the server did not answer within {seconds:g} s{session.transport.evidence()}"
             session.end(text, at_once=True)
             raise Fault(text) from None
         except Fault:
-            if session.link.fall_back():
+            if session.transport.fall_back():
                 with suppress(Fault):
                     return self.fitting()
             raise
@@ -80,7 +82,7 @@ class Instances:
         with self._lock:
             chain = self._host.gate.chain
             for session in self._sessions:
-                if session.usable and session.link.fits(chain):
+                if session.usable and session.transport.fits(chain):
                     session.note_use()
                     return session
             if self._closed:

@@ -15,6 +15,8 @@ from pipe_lang.mcp.wire import LOG_LEVELS, STATELESS, Json, as_map
 
 
 class Peer:
+    """A request's parameters, its client's capabilities, and the way to send to that client."""
+
     def __init__(self, context: ServerRequestContext[Any, Any]) -> None:
         self.context = context
         self.params = as_map(context.params)

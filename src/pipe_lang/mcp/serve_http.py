@@ -13,7 +13,7 @@ from pipe_lang.host.console import Console
 from pipe_lang.host.http.asgi import Listener, respond
 from pipe_lang.host.loop import Loop
 from pipe_lang.mcp.http_batches import with_batches
-from pipe_lang.mcp.server import Hub
+from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 from pipe_lang.policy.hosts import address_of, is_loopback, split_authority
 from pipe_lang.runtime.context import Context
@@ -52,7 +52,7 @@ class HttpEndpoint:
                 f'give {{token: ...}}, or serve on ":{port}"'
             )
         self._context = context
-        self._auth = _Doorkeeper(bound_name, admission)
+        self._auth = HttpAuth(bound_name, admission)
         self._listener = Listener(
             context.host, "mcp_serve_sse", bound_name, port, for_good=for_good
         )
@@ -61,8 +61,8 @@ class HttpEndpoint:
         """Serve under the calling thread's scope, for good. The URL goes to standard error."""
         host = self._context.host
         try:
-            hub = Hub(self._context, name, version)
-            host.part(Loop).run(_serve(hub, self._listener, self._auth, host.console))
+            server = McpServer(self._context, name, version)
+            host.part(Loop).run(_serve(server, self._listener, self._auth, host.console))
         except Fault:
             self._listener.close()
             raise
@@ -78,25 +78,27 @@ def parsed_address(address: str) -> tuple[str, int]:
     return name or _LOOPBACK, port
 
 
-async def _serve(hub: Hub, listener: Listener, doorkeeper: "_Doorkeeper", console: Console) -> None:
-    sessions = StreamableHTTPSessionManager(hub.protocol, max_request_body_size=MAX_MESSAGE_BYTES)
+async def _serve(server: McpServer, listener: Listener, auth: "HttpAuth", console: Console) -> None:
+    sessions = StreamableHTTPSessionManager(
+        server.protocol, max_request_body_size=MAX_MESSAGE_BYTES
+    )
     admitted = with_batches(sessions.handle_request)
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
-        if refusal := doorkeeper.refusal(scope["headers"]):
+        if refusal := auth.refusal(scope["headers"]):
             listener.record_refusal(scope, *refusal)
             challenge = [(b"www-authenticate", b"Bearer")] if refusal[0] == 401 else []
             await respond(send, *refusal, *challenge)
         else:
             await admitted(scope, receive, send)
 
-    with hub.running():
+    with server.running():
         async with sessions.run(), listener.serving(application):
             console.write_error(f"pipe: serving MCP at http://{listener.authority}/mcp\n")
             await asyncio.Event().wait()
 
 
-class _Doorkeeper:
+class HttpAuth:
     """Judges a request by its Host, its Origin and its bearer token."""
 
     def __init__(self, bound_name: str, admission: Admission) -> None:

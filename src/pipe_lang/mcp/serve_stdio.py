@@ -15,6 +15,7 @@ from mcp.shared.message import SessionMessage
 
 from pipe_lang.host.loop import Loop
 from pipe_lang.host.pipes import LineReader, LineTooLong, Writer, standard_pipes
+from pipe_lang.mcp.exchange import MAX_RUNNING
 from pipe_lang.mcp.framing import (
     LineStream,
     TooDeep,
@@ -24,7 +25,7 @@ from pipe_lang.mcp.framing import (
     encoded,
     error_message,
 )
-from pipe_lang.mcp.server import Hub
+from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.short_path import ShortPath
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
 from pipe_lang.runtime.context import Context
@@ -36,7 +37,8 @@ _SETTINGS = ("initialize", "logging/setLevel")
 # noticed before hundreds of replies have been made.
 _UNPACED = 64
 _PACE_SECONDS = 0.002
-_MAX_OWED = 4096
+# A request that has started is answered whatever the client does, so few may queue for a handler.
+_MAX_OWED = MAX_RUNNING + _UNPACED
 _BLOCKED_POLL_SECONDS = 0.01
 _MAX_BACKLOG_BYTES = 32 * 1024 * 1024
 # What it takes to keep a line, beside its text.
@@ -49,18 +51,20 @@ def serve_stdio(context: Context, name: str, version: str) -> None:
     """Serve under the calling thread's scope until the end of input."""
     stdin, stdout = context.host.console.hand_over()
     loop = context.host.part(Loop)
-    if not loop.run(_serve(Hub(context, name, version), loop, stdin, stdout)):
+    if not loop.run(_serve(McpServer(context, name, version), loop, stdin, stdout)):
         text = f"the input has ended, and the client has taken no reply for {_LINGER_SECONDS} s"
         context.host.console.write_error(f"pipe: {text}; the rest are dropped\n")
 
 
-async def _serve(hub: Hub, loop: Loop, stdin: BinaryIO, stdout: BinaryIO) -> bool:
+async def _serve(server: McpServer, loop: Loop, stdin: BinaryIO, stdout: BinaryIO) -> bool:
     """Gives whether the client took all that it was due."""
     async with standard_pipes(loop, stdin, stdout, MAX_MESSAGE_BYTES) as (reader, writer):
-        stream = _ClientStream(hub, reader, writer)
-        with hub.running():
+        stream = _ClientStream(server, reader, writer)
+        with server.running():
             async with aclosing(stream.short_path):
-                await hub.protocol.run(stream, stream, hub.protocol.create_initialization_options())
+                await server.protocol.run(
+                    stream, stream, server.protocol.create_initialization_options()
+                )
         return await stream.finish()
 
 
@@ -97,9 +101,9 @@ class _Backlog:
 class _ClientStream(LineStream):
     """The one client's messages, as the SDK reads and writes them."""
 
-    def __init__(self, hub: Hub, reader: LineReader, writer: Writer) -> None:
+    def __init__(self, server: McpServer, reader: LineReader, writer: Writer) -> None:
         super().__init__(writer)
-        self.short_path = ShortPath(hub, self._send_plain)
+        self.short_path = ShortPath(server, self._send_plain)
         self._now = asyncio.get_running_loop().time
         self._backlog = _Backlog()
         # The read that is under way while the backlog waits.
@@ -191,6 +195,9 @@ class _ClientStream(LineStream):
             message = data
         if message.get("method") == "notifications/cancelled" and "id" not in message:
             self._backlog.cancel(as_map(message.get("params")).get("requestId"))
+        elif message.get("method") == "ping" and not self._writer.is_behind:
+            # Or a client would take a server that is only busy to be dead.
+            return self._accept(message)
         elif "method" in message or not message:
             return self._backlog.add(line, message.get("id"))
         # A running handler may be waiting for this, and it draws no reply.

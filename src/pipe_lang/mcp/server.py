@@ -38,8 +38,11 @@ class _LiveServer(Server[Any]):
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
 
-class Hub:
-    """Make it on the thread whose scope is to govern every request."""
+class McpServer:
+    """Answers the requests of MCP clients, over any transport.
+
+    Make it on the thread whose scope is to govern every request.
+    """
 
     def __init__(self, context: Context, name: str, version: str) -> None:
         self._host = context.host

@@ -23,10 +23,10 @@ from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect
 from pipe_lang.mcp.failures import SessionLost, as_pipe_error
-from pipe_lang.mcp.link import GOODBYE_SECONDS, Link
 from pipe_lang.mcp.message_limits import PIPE_NESTING, SDK_NESTING, sendable
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
+from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
 from pipe_lang.policy.scope import Scope
 
@@ -38,15 +38,17 @@ _IDLE_AFTER_SECONDS = 1.0
 
 
 class Session:
+    """Runs the protocol on the event loop, and lets any thread make a request and wait for it."""
+
     def __init__(
         self,
         host: Host,
-        link: Link,
+        transport: Transport,
         settings: Settings,
         on_notice: Callable[["Session", str, Json], None],
     ) -> None:
         """Start it for the calling thread's scope. `on_notice` is called on the loop."""
-        self.link = link
+        self.transport = transport
         self.scope = host.threads.scope
         self.usable = True
         self.dialect: Dialect | None = None
@@ -55,7 +57,7 @@ class Session:
         self._loop = host.part(Loop)
         self._settings = settings
         self._on_notice = on_notice
-        self._nesting = SDK_NESTING if link.is_http else PIPE_NESTING
+        self._nesting = SDK_NESTING if transport.is_http else PIPE_NESTING
         self._callers: dict[int, Caller] = {}
         self._tokens = itertools.count(1)
         self._open_requests = 0
@@ -87,13 +89,13 @@ class Session:
 
     def is_too_wide(self) -> bool:
         scopes = [self.scope, *(caller.scope for caller in list(self._callers.values()))]
-        return not all(self.link.fits(scope.chain) for scope in scopes)
+        return not all(self.transport.fits(scope.chain) for scope in scopes)
 
     def end(self, reason: str, *, at_once: bool) -> None:
         if self.usable:
             self.usable, self._ended_by_us = False, reason
             if at_once:
-                self.link.kill()
+                self.transport.kill()
             self._loop.call_soon(self._stop.set)
 
     def wait_until_ended(self) -> None:
@@ -111,7 +113,7 @@ class Session:
             meta[types.LOG_LEVEL_META_KEY] = wire.LOG_LEVELS[0]
         self._callers[token] = caller
         params = params | {"_meta": meta} if meta else params
-        reply = self.link.request_directly(method, dialect.enveloped(params))
+        reply = self.transport.request_directly(method, dialect.enveloped(params))
         reply = reply or self._loop.submit(dialect.request(method, params, schema))
         try:
             caller.wait_for(reply, deadline)
@@ -130,7 +132,9 @@ class Session:
         if isinstance(error, SessionNotFoundError):
             self.end("the server ended the session", at_once=True)
             raise SessionLost("the server ended the session")
-        if isinstance(error, ConnectionClosedError) and not (self.link.is_http and self.usable):
+        if isinstance(error, ConnectionClosedError) and not (
+            self.transport.is_http and self.usable
+        ):
             if self.usable:
                 self._loop.call_soon(self._stop.set)
             self.wait_until_ended()
@@ -142,7 +146,7 @@ class Session:
         return cast(T, map_texts(self._host.masker.without_secrets, data))
 
     def _as_pipe_error(self, error: BaseException) -> PipeError:
-        failure = as_pipe_error(error, self.link)
+        failure = as_pipe_error(error, self.transport)
         self._host.masker.mask_error(failure)
         if isinstance(failure, ProtocolFault):
             failure.data = self._masked(failure.data)
@@ -151,11 +155,11 @@ class Session:
     def _why_ended(self) -> PipeError:
         if self._ended_by_us:
             return Fault(self._ended_by_us)
-        return self._failure or Fault(self.link.why_ended() + self.link.evidence())
+        return self._failure or Fault(self.transport.why_ended() + self.transport.evidence())
 
     async def _live(self) -> None:
         try:
-            async with self.link.streams() as streams, anyio.create_task_group() as tasks:
+            async with self.transport.streams() as streams, anyio.create_task_group() as tasks:
                 dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
                 await tasks.start(self._dispatch, dispatcher)
                 tasks.start_soon(self._open, dispatcher)
@@ -183,9 +187,9 @@ class Session:
     async def _open(self, dispatcher: JSONRPCDispatcher[Any]) -> None:
         dialect = Dialect(dispatcher, answers.capabilities(self._settings))
         try:
-            await dialect.agree(self.link)
+            await dialect.agree(self.transport)
         except Exception as error:
-            if self.link.is_http or not isinstance(error, ConnectionClosedError):
+            if self.transport.is_http or not isinstance(error, ConnectionClosedError):
                 self._failure = self._as_pipe_error(error)
             self._stop.set()
         else:

@@ -18,7 +18,7 @@ from mcp_types import methods
 from pipe_lang.mcp.fitting import is_plain_text
 from pipe_lang.mcp.framing import as_plain, error_message
 from pipe_lang.mcp.peer import Peer
-from pipe_lang.mcp.server import Hub
+from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.wire import CALL_TOOL, Json, as_map
 
 _MESSAGE_FIELDS = frozenset({"jsonrpc", "id", "method", "params"})
@@ -27,18 +27,18 @@ _ABSENT = object()
 
 
 class ShortPath:
-    """For a hub with one client. Used on the loop alone."""
+    """For a server with one client. Used on the loop alone."""
 
-    def __init__(self, hub: Hub, reply: Callable[[Json], Awaitable[None]]) -> None:
-        self._hub = hub
+    def __init__(self, server: McpServer, reply: Callable[[Json], Awaitable[None]]) -> None:
+        self._server = server
         self._reply = reply
         # A request that the SDK has let in: it shows that the opening is over, and what was agreed.
         self._precedent: Peer | None = None
         self._running: dict[types.RequestId, asyncio.Task[None]] = {}
         self._ids: dict[types.RequestId, types.RequestId] = {}
         self._valid_meta = ("", "")
-        self._stamp = {types.SERVER_INFO_META_KEY: hub.protocol.server_info_stamp}
-        hub.on_request = self._note
+        self._stamp = {types.SERVER_INFO_META_KEY: server.protocol.server_info_stamp}
+        server.on_request = self._note
 
     def takes(self, message: Json) -> bool:
         """Start on the message, if it is a plain call."""
@@ -101,7 +101,7 @@ class ShortPath:
     async def _answer(self, key: types.RequestId, peer: Peer) -> None:
         outcome: Json
         try:
-            outcome = {"result": self._shaped(await self._hub.answer(peer), peer)}
+            outcome = {"result": self._shaped(await self._server.answer(peer), peer)}
         except MCPError as error:
             outcome = {"error": error.error.model_dump(exclude_none=True)}
         except Exception:

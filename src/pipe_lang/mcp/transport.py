@@ -12,7 +12,9 @@ from pipe_lang.policy.scope import Chain
 GOODBYE_SECONDS = 5.0
 
 
-class Link(ABC):
+class Transport(ABC):
+    """Gives a session its streams, and knows why they ended."""
+
     is_http = False
     # Whether the newest revision's opening is tried before the handshake.
     discovers_first = False
