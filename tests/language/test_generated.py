@@ -12,7 +12,7 @@ from pipe_lang.errors import PipeError
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.interpreter import Interpreter
-from pipe_lang.runtime.warming import Warming
+from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.values import Value
 
 
@@ -31,7 +31,7 @@ def compiled_log(host, source, hot_after):
         return value
 
     context = Context(host, {"note": note})
-    context.service(Warming).hot_after = hot_after
+    context.service(TieredCompiler).hot_after = hot_after
     try:
         context.service(Interpreter).run(source, "main.pipe")
     except PipeError as error:

@@ -152,7 +152,8 @@ from pipe_lang.api import Runtime
 with Runtime() as runtime:
     for rounds in (20, 999):
         runtime.run(f"fn f x\\n x + 1\\nfor i in range {rounds}\\n n: f (len [i])")
-        print([f"pipe_lang.compiler.{each}" in sys.modules for each in ("intrinsics", "inlining")])
+        parts = ("intrinsics", "inlining")
+        print([f"pipe_lang.compiler.optimiser.{each}" in sys.modules for each in parts])
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.splitlines() == ["[False, False]", "[True, True]"]

@@ -8,7 +8,7 @@ from pipe_lang.errors import PipeError
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.declaration import builtin
 from pipe_lang.runtime.interpreter import Interpreter
-from pipe_lang.runtime.warming import Warming
+from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.values import Future, Value, display
 
 
@@ -53,7 +53,7 @@ def events(sources, hot_after, folder):
         host = runtime.engine.host
         extras = {each.name: each for each in (note, later, doomed, rerun)}
         context = Context(host, {**stdlib.declarations(), **extras})
-        context.service(Warming).hot_after = hot_after
+        context.service(TieredCompiler).hot_after = hot_after
         interpreter = context.service(Interpreter)
         for source in sources:
             try:

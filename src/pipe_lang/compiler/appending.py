@@ -13,7 +13,7 @@ from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.expressions import fold
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, Quick, Test, derived, held_in, literal
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.syntax import tree
 
 

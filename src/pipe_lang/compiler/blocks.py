@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import DROP, Destination
-from pipe_lang.compiler.knowledge import Facts, common
 from pipe_lang.compiler.lowering import Lowering
+from pipe_lang.compiler.optimiser.knowledge import Facts, common
 from pipe_lang.syntax import tree
 
 

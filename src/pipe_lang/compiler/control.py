@@ -7,8 +7,8 @@ from pipe_lang.compiler.blocks import Alternatives, block
 from pipe_lang.compiler.emitter import DROP, RETURN, Destination, Jump, Rung
 from pipe_lang.compiler.expressions import condition
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.narrowing import narrow
 from pipe_lang.compiler.operands import Operand
+from pipe_lang.compiler.optimiser.narrowing import narrow
 from pipe_lang.syntax import tree
 
 

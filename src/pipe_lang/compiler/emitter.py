@@ -13,7 +13,7 @@ from typing import Protocol
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.knowledge import Facts, Knowledge
+from pipe_lang.compiler.optimiser.knowledge import Facts, Knowledge
 from pipe_lang.compiler.sites import Site
 from pipe_lang.records import NamedTuple
 

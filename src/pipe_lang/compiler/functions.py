@@ -7,13 +7,13 @@ from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import block
 from pipe_lang.compiler.emitter import RETURN, Destination, Frame, Running
-from pipe_lang.compiler.knowledge import holds
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, held_in
+from pipe_lang.compiler.optimiser.guards import drop_guards
+from pipe_lang.compiler.optimiser.knowledge import holds
+from pipe_lang.compiler.optimiser.usage import Usage
 from pipe_lang.compiler.survey import Facts
-from pipe_lang.compiler.trusting import trusting
 from pipe_lang.compiler.units import Definition, Unit
-from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
 from pipe_lang.values import Struct
 
@@ -45,7 +45,7 @@ def declaration(low: Lowering, node: tree.Function, destination: Destination) ->
 
 def _define(low: Lowering, node: Definition, title: str) -> Operand:
     if (
-        low.is_warming
+        low.is_profiling
         and low.variables.is_at_top
         and low.survey.functions[id(node)].size <= _LARGEST_POSTPONED
     ):
@@ -77,7 +77,7 @@ def lower_body(low: Lowering, node: Definition, name: str) -> tuple[Running, lis
     facts = low.survey.functions[id(node)]
     written = [parameter.name for parameter in node.parameters]
     held = _own_names(low, facts, written)
-    surroundings = low.variables.surroundings() if low.is_warming else None
+    surroundings = low.variables.surroundings() if low.is_profiling else None
     frame, mark, outer_usage = Frame(), low.variables.mark(), low.usage
     variables = low.variables.enter(node, held, frame, facts.shared, facts)
     # Of two parameters with one name, the later wins.
@@ -179,7 +179,7 @@ def _start(
     knowledge = low.frame.knowledge
     tests = [test for each, known in expected.items() for test in holds(each, known)]
     as_expected = [_await_argument(each) for each in parameters if each not in expected]
-    quicker = trusting(body)
+    quicker = drop_guards(body)
     as_expected += (
         [*quicker, py.return_(py.constant(None))] if quicker else [knowledge.set_flag(True)]
     )

@@ -2,11 +2,11 @@
 
 import ast
 
-from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, Quick, derived, literal
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.syntax import tree
 from pipe_lang.values import INT_MAX, Struct
 

@@ -11,17 +11,17 @@ from functools import partial
 from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import block
-from pipe_lang.compiler.callees import builtin_named, prepare_builtin
 from pipe_lang.compiler.emitter import DROP, Destination, Jump, OpenLoop
 from pipe_lang.compiler.expressions import condition
-from pipe_lang.compiler.knowledge import Facts, common
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.narrowing import narrow
 from pipe_lang.compiler.operands import Known, Operand, held_in
-from pipe_lang.compiler.shapes import Shape
-from pipe_lang.compiler.trusting import trusting
+from pipe_lang.compiler.optimiser.callees import builtin_named, prepare_builtin
+from pipe_lang.compiler.optimiser.guards import drop_guards
+from pipe_lang.compiler.optimiser.knowledge import Facts, common
+from pipe_lang.compiler.optimiser.narrowing import narrow
+from pipe_lang.compiler.optimiser.shapes import Shape
+from pipe_lang.compiler.optimiser.usage import Usage
 from pipe_lang.compiler.units import Unit
-from pipe_lang.compiler.usage import Usage
 from pipe_lang.syntax import tree
 
 _SHORT = 32
@@ -37,7 +37,7 @@ class _Loop:
         self.state = OpenLoop(dict(low.frame.knowledge.facts))
         self._recovery = low.frame.knowledge.recover() if low.hot else None
         self._mark = low.variables.mark()
-        self._surroundings = low.variables.surroundings() if low.is_warming else None
+        self._surroundings = low.variables.surroundings() if low.is_profiling else None
         self._jumps_before = len(low.jumps)
         low.frame.loops.append(self.state)
         low.frame.blocks += 1
@@ -50,7 +50,7 @@ class _Loop:
             return
         recovering = loop([self._recovery, *body])
         knowledge = self._low.frame.knowledge
-        if not knowledge.covers_module and (quicker := trusting(body)):
+        if not knowledge.covers_module and (quicker := drop_guards(body)):
             either = py.if_(knowledge.test().code, [loop(quicker)], [recovering])
             self._low.emit(self._recovery, either)
         else:
@@ -227,7 +227,7 @@ class _ShortRounds:
 
 
 def _is_range(low: Lowering, node: tree.Expression) -> bool:
-    if not (low.hot or low.is_warming) or type(node) is not tree.Call:
+    if not (low.hot or low.is_profiling) or type(node) is not tree.Call:
         return False
     is_named = type(node.callee) is tree.Name and node.callee.name == "range"
     is_builtin = is_named and "range" in low.builtins and low.variables.is_in_module("range")

@@ -12,18 +12,19 @@ import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pipe_lang.compiler import integers, names
+from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import RETURN, Destination, Emitter
 from pipe_lang.compiler.operands import Known, Operand, Quick, Reuse, held_in
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.compiler.units import File, Link, Unit
 from pipe_lang.compiler.variables import Variables
 from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 
 if TYPE_CHECKING:
-    from pipe_lang.compiler.usage import Usage
+    from pipe_lang.compiler.optimiser.usage import Usage
 
 # CPython allows 20 open blocks. One construct opens at most eight before the next check.
 _MOST_BLOCKS = 10
@@ -39,16 +40,16 @@ class Rules(NamedTuple):
 
 class Lowering(Emitter):
     def __init__(
-        self, rules: Rules, file: File, *, hot: bool = False, is_warming: bool = False
+        self, rules: Rules, file: File, *, hot: bool = False, is_profiling: bool = False
     ) -> None:
-        """`hot` code is optimised. Code that `is_warming` is plain, but hands over when hot."""
+        """`hot` code is optimised. Code that `is_profiling` is plain, but hands over when hot."""
         super().__init__()
         self.file = file
         self.survey = file.survey
         self.builtins = file.builtins
         self.variables = Variables(self, file.survey, file.builtins, file.called)
         self.hot = hot
-        self.is_warming = is_warming
+        self.is_profiling = is_profiling
         self.units: list[Unit] = []
         # These three only steer the guesses of optimised code.
         self.rebound: Collection[str] = ()

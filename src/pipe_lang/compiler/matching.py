@@ -4,13 +4,13 @@ import ast
 from collections.abc import Callable
 from functools import partial
 
-from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.blocks import Alternatives
 from pipe_lang.compiler.emitter import Destination, Rung
 from pipe_lang.compiler.expressions import condition
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, derived
+from pipe_lang.compiler.optimiser import integers
 from pipe_lang.compiler.survey import arm_names
 from pipe_lang.syntax import tree
 from pipe_lang.values import INT_MAX

@@ -4,7 +4,7 @@ import ast
 from enum import IntEnum
 
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.records import NamedTuple
 from pipe_lang.values import INT_MAX, INT_MIN
 

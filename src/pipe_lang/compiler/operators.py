@@ -8,10 +8,10 @@ import ast
 from collections.abc import Mapping
 from types import MappingProxyType, NoneType
 
-from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, Quick, derived
+from pipe_lang.compiler.optimiser import integers
 
 _OPERATORS: Mapping[str, tuple[str, ast.operator | ast.cmpop | None]] = MappingProxyType(
     {

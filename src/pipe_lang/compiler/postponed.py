@@ -36,7 +36,7 @@ def stub() -> CodeType:
 
 def compile_plainly(unit: Unit, label: str) -> Plain:
     assert unit.running and isinstance(unit.node, tree.Lambda | tree.Function)
-    low = Lowering(RULES, unit.file, is_warming=True)
+    low = Lowering(RULES, unit.file, is_profiling=True)
     low.serial = unit.surroundings.serial
     running, body = functions.lower_body(low, unit.node, unit.running.name)
     body.append(py.keep_free([names.POSTPONED]))

@@ -116,7 +116,7 @@ def compile_program(
         with COLLECTOR_PAUSED:
             survey = Survey(program)
             called = {*survey.called, *already_called}
-            low = Lowering(RULES, File(survey, builtins, called, {}), is_warming=may_optimise)
+            low = Lowering(RULES, File(survey, builtins, called, {}), is_profiling=may_optimise)
             for start in range(0, len(statements), _STATEMENTS_IN_A_PIECE):
                 batch = statements[start : start + _STATEMENTS_IN_A_PIECE]
                 pieces.append(_compile(_piece(low, batch, statements[-1]), label))

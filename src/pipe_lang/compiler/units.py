@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from pipe_lang.compiler import names
 from pipe_lang.compiler.emitter import Running
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.compiler.survey import Survey
 from pipe_lang.compiler.variables import Surroundings
 from pipe_lang.records import NamedTuple

@@ -13,7 +13,7 @@ from pipe_lang.compiler import names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Emitter, Frame, Placed
 from pipe_lang.compiler.operands import Known, Operand, Quick, Reuse
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.compiler.survey import Facts, Survey
 from pipe_lang.records import NamedTuple
 

@@ -18,7 +18,7 @@ from pipe_lang.runtime.namespace import UNBOUND, Namespace
 from pipe_lang.runtime.registry import Builtins
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.support import Deferred, Support
-from pipe_lang.runtime.warming import Warming
+from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.parser import parse
 from pipe_lang.values import Builtin, Future, Result, Value, settled
@@ -38,7 +38,7 @@ class Interpreter(Service):
         self._failures = context.service(Failures)
         self._imports = context.service(Imports)
         self._support = context.service(Support)
-        self._warming = context.service(Warming)
+        self._tiers = context.service(TieredCompiler)
         self._main = self._namespace(None)
 
     def run(self, source: str, filename: str, *, wait: bool = True) -> Value:
@@ -112,12 +112,12 @@ class Interpreter(Service):
         named = [declarations[name] for name in sorted(program.names) if name in declarations]
         label = self._failures.new_label()
         builtins = {each.name: each.bare for each in named}
-        called, may_optimise = namespace.called & program.names, self._warming.hot_after is not None
+        called, may_optimise = namespace.called & program.names, self._tiers.hot_after is not None
         code = compile_program(program, label, builtins, called, may_optimise=may_optimise)
         source = self._failures.sources[label] = Source(
             program.filename, program.source, code.sites
         )
-        self._warming.watch(code.units, namespace, source)
+        self._tiers.watch(code.units, namespace, source)
         for declaration in named:
             if declaration.when_named:
                 declaration.when_named(self.host)
@@ -136,7 +136,7 @@ class Interpreter(Service):
         if code.pieces and not code.defines_functions:
             # None of it can run again, and an embedder may run snippets without end.
             del self._failures.sources[code.pieces[0].co_filename]
-            self._warming.forget(code.units)
+            self._tiers.forget(code.units)
         return value
 
     def _prepare_module(self, real_path: str) -> Callable[[], Public]:

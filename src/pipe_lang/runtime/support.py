@@ -17,7 +17,7 @@ from pipe_lang.runtime.failures import Failures, duplicate
 from pipe_lang.runtime.namespace import UNBOUND
 from pipe_lang.runtime.script_error import ScriptError
 from pipe_lang.runtime.tasks import Tasks
-from pipe_lang.runtime.warming import Warming
+from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.values import Future, StructType, Value, settled, truthy, wrap_int
 from pipe_lang.values.text import harmless
 
@@ -30,7 +30,7 @@ class Support(Service):
         self.a_test_failed = False
         self._failures = context.service(Failures)
         self._tasks = context.service(Tasks)
-        self._warming = context.service(Warming)
+        self._tiers = context.service(TieredCompiler)
 
     def table(self) -> dict[str, object]:
         """All but the imports and `repair`, which depend on the module."""
@@ -81,12 +81,12 @@ class Support(Service):
             "failure": lambda: self._failures.final(_being_handled()),
             "failure_text": str,
             "rethrow": _rethrow,
-            "postponed": self._warming.postponed,
-            "first_call": self._warming.first_call,
+            "postponed": self._tiers.postponed,
+            "first_call": self._tiers.first_call,
             "instance": shortcuts.instance,
-            "warm": self._warming.warm,
-            "hot_loop": self._warming.hot_loop,
-            "hot_function": self._warming.hot_function,
+            "warm": self._tiers.warm,
+            "hot_loop": self._tiers.hot_loop,
+            "hot_function": self._tiers.hot_function,
             "counting": access.counting,
             "wrap": wrap_int,
             "joined": shortcuts.joined,

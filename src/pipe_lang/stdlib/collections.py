@@ -19,7 +19,7 @@ from pipe_lang.errors import Fault, PipeError
 from pipe_lang.runtime.access import MAX_RANGE
 from pipe_lang.runtime.arguments import Callback, Items, LooseInt, Mismatch, Unawaited, loose_int
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.runtime.warming import Warming
+from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.stdlib.comparing import (
     fingerprint,
     in_order_of,
@@ -213,10 +213,10 @@ def unique(items: Items) -> list[Value]:
 
 
 @builtin()
-def map_(warming: Warming, items: list[Value], function: Callback) -> list[Value]:
+def map_(tiers: TieredCompiler, items: list[Value], function: Callback) -> list[Value]:
     """The list of `function item` for each item."""
     results: list[Value] = []
-    for call, some, walk in stretches(warming, "map", items, function):
+    for call, some, walk in stretches(tiers, "map", items, function):
         if walk:
             walk(some, call, results)
             continue
@@ -226,10 +226,10 @@ def map_(warming: Warming, items: list[Value], function: Callback) -> list[Value
 
 
 @builtin()
-def filter_(warming: Warming, items: list[Value], function: Callback) -> list[Value]:
+def filter_(tiers: TieredCompiler, items: list[Value], function: Callback) -> list[Value]:
     """The items for which `function item` is neither nil nor false."""
     kept: list[Value] = []
-    for call, some, walk in stretches(warming, "filter", items, function):
+    for call, some, walk in stretches(tiers, "filter", items, function):
         if walk:
             walk(some, call, kept)
             continue
@@ -242,10 +242,10 @@ def filter_(warming: Warming, items: list[Value], function: Callback) -> list[Va
 
 
 @builtin()
-def reduce(warming: Warming, items: list[Value], function: Callback, start: Value) -> Value:
+def reduce(tiers: TieredCompiler, items: list[Value], function: Callback, start: Value) -> Value:
     """Fold from the left: beginning with `start`, the total becomes `function total item`."""
     total = start
-    for call, some, walk in stretches(warming, "reduce", items, function):
+    for call, some, walk in stretches(tiers, "reduce", items, function):
         if walk:
             total = walk(some, call, total)
             continue
@@ -257,9 +257,9 @@ def reduce(warming: Warming, items: list[Value], function: Callback, start: Valu
 
 
 @builtin()
-def each(warming: Warming, items: list[Value], function: Callback) -> None:
+def each(tiers: TieredCompiler, items: list[Value], function: Callback) -> None:
     """Call `function item` for one item after another."""
-    for call, some, _ in stretches(warming, "each", items, function):
+    for call, some, _ in stretches(tiers, "each", items, function):
         for item in some:
             call(settled(item) if type(item) is Future else item)
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from pipe_lang.runtime.access import rounds
 from pipe_lang.runtime.calls import quickest
-from pipe_lang.runtime.warming import HOT_AFTER, Warming
+from pipe_lang.runtime.tiering import HOT_AFTER, TieredCompiler
 from pipe_lang.values import Value
 
 # For fewer items, finding a function's own loop takes longer than it saves.
@@ -15,7 +15,7 @@ Call = Callable[..., Value]
 
 
 def stretches(
-    warming: Warming, way: str, items: list[Value], function: Call
+    tiers: TieredCompiler, way: str, items: list[Value], function: Call
 ) -> Iterator[tuple[Call, Iterator[Value], Call | None]]:
     """What the builtin `way` is to call, the items as `for` sees them, and maybe a quicker loop.
 
@@ -28,5 +28,5 @@ def stretches(
     if count < _WORTH_A_WALK:
         yield function, remaining, None
     else:
-        walk = warming.walk(way, function, count) if way != "each" else None
+        walk = tiers.walk(way, function, count) if way != "each" else None
         yield quickest(function, 2 if way == "reduce" else 1), remaining, walk

@@ -3,12 +3,13 @@
 from types import FunctionType
 from typing import Any
 
-from pipe_lang.compiler import calls, intrinsics, operators, quick_calls
+from pipe_lang.compiler import calls, operators
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.callees import builtin_named, intact
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Operand, derived
+from pipe_lang.compiler.optimiser import intrinsics, quick_calls
+from pipe_lang.compiler.optimiser.callees import builtin_named, intact
 from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 

@@ -13,7 +13,7 @@ class _Unsuited(Exception):
     pass
 
 
-def trusting(statements: list[ast.stmt]) -> list[ast.stmt] | None:
+def drop_guards(statements: list[ast.stmt]) -> list[ast.stmt] | None:
     """A copy that takes the flag to be true, unless they may clear it or are not worth copying."""
     try:
         return [_copy(each) for each in statements]

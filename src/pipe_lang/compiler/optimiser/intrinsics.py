@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 
-from pipe_lang.compiler import integers, lookups
+from pipe_lang.compiler import lookups
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, Quick, derived
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.values.text import WHITE_SPACE
 
 _LENGTH = Known(int, 0, 2**60)

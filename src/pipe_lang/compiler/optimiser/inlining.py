@@ -8,11 +8,11 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipe_lang.compiler import integers
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Known, Operand, Quick, derived
-from pipe_lang.compiler.shapes import Shape
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.compiler.units import Definition
 from pipe_lang.syntax import tree
 

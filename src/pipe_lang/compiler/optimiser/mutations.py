@@ -2,12 +2,13 @@
 
 import ast
 
-from pipe_lang.compiler import appending, integers, lookups
+from pipe_lang.compiler import appending, lookups
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.callees import Intrinsic, prepare_builtin
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Operand, Quick, derived
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.callees import Intrinsic, prepare_builtin
 from pipe_lang.syntax import tree
 
 # By name and number of arguments.

@@ -4,16 +4,17 @@ import ast
 from collections.abc import Collection, Mapping, Sequence
 from types import CodeType, MappingProxyType
 
-from pipe_lang.compiler import functions, loops, names, quick_assignments, quick_calls, quick_stages
+from pipe_lang.compiler import functions, loops, names
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.emitter import Frame, Jump
-from pipe_lang.compiler.knowledge import Knowledge
 from pipe_lang.compiler.lowering import Lowering, Rules
+from pipe_lang.compiler.optimiser import quick_assignments, quick_calls, quick_stages
+from pipe_lang.compiler.optimiser.knowledge import Knowledge
+from pipe_lang.compiler.optimiser.shapes import Shape
+from pipe_lang.compiler.optimiser.usage import Usage
 from pipe_lang.compiler.program import RULES, compile_around, nested_in
-from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.sites import Site
 from pipe_lang.compiler.units import Link, Unit
-from pipe_lang.compiler.usage import Usage
 from pipe_lang.records import NamedTuple
 from pipe_lang.syntax import tree
 

@@ -2,12 +2,13 @@
 
 import ast
 
-from pipe_lang.compiler import bindings, integers
+from pipe_lang.compiler import bindings
 from pipe_lang.compiler.appending import append
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering, shape_after
 from pipe_lang.compiler.operands import PAUSE, Known, Operand
-from pipe_lang.compiler.rebuilding import rebuild
+from pipe_lang.compiler.optimiser import integers
+from pipe_lang.compiler.optimiser.struct_updates import rebuild
 from pipe_lang.syntax import tree
 
 

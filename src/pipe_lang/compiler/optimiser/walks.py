@@ -4,13 +4,14 @@ import ast
 from collections.abc import Collection, Mapping
 from types import CodeType
 
-from pipe_lang.compiler import inlining, integers, names, operators
+from pipe_lang.compiler import names, operators
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Operand, held_in
-from pipe_lang.compiler.optimising import HOT_RULES
+from pipe_lang.compiler.optimiser import inlining, integers
+from pipe_lang.compiler.optimiser.optimise import HOT_RULES
+from pipe_lang.compiler.optimiser.shapes import Shape
 from pipe_lang.compiler.program import compile_around, nested_in
-from pipe_lang.compiler.shapes import Shape
 from pipe_lang.compiler.units import Definition, Unit, parameter_shapes
 from pipe_lang.records import NamedTuple
 

@@ -4,12 +4,13 @@ A struct cannot change, so the new one is made with an empty field. Once the var
 the old one, the string is extended as in `appending`, and put in before anything else can run.
 """
 
-from pipe_lang.compiler import calls, quick_calls
+from pipe_lang.compiler import calls
 from pipe_lang.compiler import nodes as py
 from pipe_lang.compiler.appending import Extension, joins_text
 from pipe_lang.compiler.emitter import Destination
 from pipe_lang.compiler.lowering import Lowering
 from pipe_lang.compiler.operands import Operand, held_in, literal
+from pipe_lang.compiler.optimiser import quick_calls
 from pipe_lang.syntax import tree
 
 

@@ -2,14 +2,15 @@
 
 import ast
 
-from pipe_lang.compiler import appending, calls, inlining, intrinsics, names
+from pipe_lang.compiler import appending, calls, names
 from pipe_lang.compiler import nodes as py
-from pipe_lang.compiler.callees import builtin_named, prepare_builtin
 from pipe_lang.compiler.calls import Prepared
 from pipe_lang.compiler.emitter import DROP, Destination
 from pipe_lang.compiler.lowering import Lowering
-from pipe_lang.compiler.mutations import MUTATIONS, mutate
 from pipe_lang.compiler.operands import Known, Operand, Quick, derived, held_in
+from pipe_lang.compiler.optimiser import inlining, intrinsics
+from pipe_lang.compiler.optimiser.callees import builtin_named, prepare_builtin
+from pipe_lang.compiler.optimiser.mutations import MUTATIONS, mutate
 from pipe_lang.syntax import tree
 from pipe_lang.values import Struct
 
