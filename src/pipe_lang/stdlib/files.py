@@ -2,6 +2,18 @@
 
 Paths are relative to the working directory. New files get mode 0644 and new folders 0755. One read
 gives at most 2 GiB. Under `temp-only`, paths lead into the sandbox folder.
+
+`write_file`, `save` and `file_copy` replace a file by renaming a finished draft over it, so a
+reader, a full disk or a kill finds it old or new, and whole. Its mode, owner, extended attributes
+and the symbolic links to it are kept. They do not wait for the disk. A draft that a kill leaves
+behind, `.pipe-draft-N`, is removed when a file in that folder is next replaced.
+
+Where a rename would lose something, they reserve the space and write in place. A full disk still
+leaves the old content, unless the file system copies on write, but a reader or a kill can meet a
+mix. That is so for a file that has hard links, is locked, is open through `file_open`, is a mount
+point, has an owner that cannot be kept, or lies in a folder that cannot be written. It is also so
+while a confined child runs that was granted just that file, or that may write its folder but not
+the file. Devices, pipes and redirected standard output are written directly.
 """
 
 from pipe_lang.errors import Fault

@@ -1,22 +1,17 @@
 """Replacing one file in one step: a failure or a crash leaves the old file or the new one."""
 
 import os
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
+
+from pipe_lang.host.fs.drafts import Draft
+from pipe_lang.host.fs.locations import holding_folder
 
 
 def replace_file(path: str, pieces: Iterable[bytes], mode: int | None = None) -> None:
     """With no `mode` it is its owner's alone. A link at `path` is not followed. Raises OSError."""
-    descriptor, draft = tempfile.mkstemp(prefix=".pipe-", dir=os.path.dirname(path))
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(pieces)
-            file.flush()
-            if mode is not None:
-                os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    with holding_folder(real) as (folder, name), Draft(folder, 0o600) as draft:
+        if mode is not None:
+            os.fchmod(draft.descriptor, mode)
+        draft.write(pieces, sync=True)
+        draft.publish(folder, name)

@@ -5,15 +5,15 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.console import Console
 from pipe_lang.host.deadlines import deadline_in, wait_slice
 from pipe_lang.host.failures import os_error, reported
-from pipe_lang.host.fs import trees
+from pipe_lang.host.fs import drafts, trees
 from pipe_lang.host.fs.alerts import Alerts
 from pipe_lang.host.fs.locations import holding_folder, is_stream_link, names_a_folder, status_of
 from pipe_lang.host.fs.requests import FileRequests
@@ -38,6 +38,8 @@ class Files:
         self._threads = threads
         # No task may create a file in a folder between the check of its contents and its move.
         self._reshaping = threading.RLock()
+        # Each says whether something holds on to a file itself, and would lose it in a rename.
+        self.holders: list[Callable[[FileAccess, os.stat_result], bool]] = []
 
     def read(self, event: str, path: str) -> bytes:
         return self.read_admitted(event, self.admit(event, path, write=False))
@@ -49,11 +51,13 @@ class Files:
     def write(self, event: str, path: str, data: bytes, *, append: bool = False) -> None:
         """Replace a file's contents, making its folders if need be, or append to it."""
         access = self.admit(event, path, write=True)
-        flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
 
         def write() -> None:
-            with self.open(event, access, flags, make_folders=not append) as file:
-                with reported("write", path):
+            with reported("write", path):
+                if not append:
+                    self._replace(event, access, [data], make_folders=True)
+                    return
+                with self.open(event, access, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as file:
                     write_whole(file.fileno(), data, self._gate.chain.limited(None))
 
         self._undivided(write, access)
@@ -147,10 +151,8 @@ class Files:
                 raise Fault(f"{source} and {target} are the same file")
 
             def write() -> None:
-                with self.open(event, new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as writer:
-                    with reported("copy", source):
-                        for block in blocks(reader.fileno(), seconds):
-                            write_whole(writer.fileno(), block, seconds)
+                with reported("copy", source):
+                    self._replace(event, new, blocks(reader.fileno(), seconds))
 
             self._undivided(write, old, new)
 
@@ -194,6 +196,44 @@ class Files:
         except BaseException:
             os.close(descriptor)
             raise
+
+    def _replace(
+        self, event: str, access: FileAccess, pieces: Iterable[bytes], *, make_folders: bool = False
+    ) -> None:
+        """Give a file new content, so that it is old or new and whole. See `drafts`."""
+
+        @contextmanager
+        def place() -> Iterator[tuple[int, str]]:
+            # The path is walked afresh for the rename, since its folder may have been moved.
+            with self._reshaping, holding_folder(access.real) as held:
+                yield held
+
+        if not status_of(access.real) and not names_a_folder(access.given):
+            with ExitStack() as opened:
+                with reported("open", access.given):
+                    self._check_creating(event, access)
+                    with self._reshaping:
+                        walk = holding_folder(access.real, make_folders=make_folders)
+                        folder, _ = opened.enter_context(walk)
+                    draft = opened.enter_context(drafts.Draft(folder, 0o644))
+                draft.write(pieces)
+                with reported("open", access.given), place() as destination:
+                    draft.publish(*destination)
+            return
+        with self.open(event, access, os.O_WRONLY | os.O_CREAT) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode) or _is_output(status):
+                # Output that is kept for a protocol has been led to standard error: keep that.
+                if stat.S_ISREG(status.st_mode) and _is_at(status, access.real):
+                    os.ftruncate(file.fileno(), 0)
+                for piece in pieces:
+                    write_whole(file.fileno(), piece, self._gate.chain.limited(None))
+            elif is_stream_link(access.real) or any(
+                holds(access, status) for holds in self.holders
+            ):
+                drafts.write_in_place(file.fileno(), pieces)
+            else:
+                drafts.replace_content(file.fileno(), place, pieces)
 
     def _undivided(self, write: Callable[[], None], *accesses: FileAccess) -> None:
         """A stop must not leave a file emptied. A pipe or a device may never be done, though."""
@@ -255,6 +295,19 @@ class Files:
             self._gate.check(event, inner)
             inside += filter(self.alerts.concerns, [inner])
         return inside
+
+
+def _is_output(file: os.stat_result) -> bool:
+    """Whether standard output or error is redirected to `file`."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(file, os.fstat(descriptor)):
+                return True
+    return False
+
+
+def _is_at(file: os.stat_result, real: str) -> bool:
+    return os.path.samestat(file, os.stat(real))
 
 
 def _refuse_dots(path: str) -> None:

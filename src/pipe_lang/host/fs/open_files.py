@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from types import MappingProxyType
 from typing import BinaryIO
 
@@ -51,6 +52,7 @@ class OpenFiles:
         self._numbers = itertools.count(1)
         self._open: dict[int, tuple[BinaryIO, FileAccess]] = {}
         self._locks: dict[FileLock, BinaryIO] = {}
+        files.holders.append(self._holds)
 
     def open(self, path: str, mode: str) -> int:
         if mode not in _MODES:
@@ -98,10 +100,16 @@ class OpenFiles:
 
     def lock(self, path: str) -> FileLock:
         access = self._files.admit("file_lock", path, write=True)
-        file = self._files.open("file_lock", access, os.O_RDWR | os.O_CREAT)
         deadline = deadline_in(self._gate.chain.limited(None))
         with reported("lock", path):
-            while not try_lock(file):
+            while True:
+                file = self._files.open("file_lock", access, os.O_RDWR | os.O_CREAT)
+                # A file that was replaced before we got its lock keeps nobody out.
+                if try_lock(file) and os.path.samestat(
+                    os.fstat(file.fileno()), os.stat(access.real)
+                ):
+                    break
+                file.close()
                 self._threads.sleep(min(wait_slice(deadline), _LOCK_RETRY_SECONDS))
         lock = FileLock(path)
         self._locks[lock] = file
@@ -115,6 +123,14 @@ class OpenFiles:
     def close(self) -> None:
         for file in (*self._locks.values(), *(file for file, _ in self._open.values())):
             file.close()
+
+    def _holds(self, _access: FileAccess, status: os.stat_result) -> bool:
+        for file, _ in self._open.copy().values():
+            # Another task may be closing it.
+            with suppress(OSError, ValueError):
+                if os.path.samestat(status, os.fstat(file.fileno())):
+                    return True
+        return False
 
     def _known(self, handle: int) -> tuple[BinaryIO, FileAccess]:
         if (known := self._open.get(handle)) is None:

@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.host.failures import os_error
+from pipe_lang.host.fs.drafts import Draft
 from pipe_lang.host.fs.locations import holding_folder
+from pipe_lang.host.streams import blocks, write_whole
 
 
 def make_folders(real: str) -> None:
@@ -42,6 +44,9 @@ def move(old: tuple[int, str], new: tuple[int, str]) -> None:
         if error.errno != errno.EXDEV:
             raise
     # Across file systems: the original goes only once a whole copy has taken the new name.
+    if stat.S_ISREG(os.lstat(old[1], dir_fd=old[0]).st_mode):
+        _move_file(old, new)
+        return
     partial = f".pipe-move-{os.urandom(6).hex()}"
     try:
         _copy_tree(old, (new[0], partial))
@@ -53,9 +58,25 @@ def move(old: tuple[int, str], new: tuple[int, str]) -> None:
     remove(*old, whole_tree=True)
 
 
-def _copy_tree(old: tuple[int, str], new: tuple[int, str]) -> None:
-    import shutil
+def _move_file(old: tuple[int, str], new: tuple[int, str]) -> None:
+    source = os.open(old[1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=old[0])
+    with open(source, "rb", buffering=0), Draft(new[0], 0o600) as draft:
+        draft.write(blocks(source, None), sync=True)
+        _copy_status(source, draft.descriptor)
+        draft.publish(*new)
+    os.unlink(old[1], dir_fd=old[0])
 
+
+def _copy_status(source: int, target: int) -> None:
+    """What a rename would have kept. Only root can give a file away."""
+    status = os.fstat(source)
+    os.fchmod(target, status.st_mode & 0o777)
+    with suppress(OSError):
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.fchown(target, status.st_uid, status.st_gid)
+
+
+def _copy_tree(old: tuple[int, str], new: tuple[int, str]) -> None:
     checkpoint()
     mode = os.lstat(old[1], dir_fd=old[0]).st_mode
     if stat.S_ISLNK(mode):
@@ -77,7 +98,6 @@ def _copy_tree(old: tuple[int, str], new: tuple[int, str]) -> None:
             for name in os.listdir(source):
                 _copy_tree((source, name), (target, name))
         else:
-            with open(source, "rb", closefd=False) as reader:
-                with open(target, "wb", closefd=False) as writer:
-                    shutil.copyfileobj(reader, writer)
-        os.fchmod(target, mode & 0o777)
+            for block in blocks(source, None):
+                write_whole(target, block, None)
+        _copy_status(source, target)
