@@ -121,3 +121,18 @@ def test_a_pipe_and_redirected_output_are_written_directly(run, pipe):
     with (pipe.folder / "log").open("ab") as log:
         pipe.start("-c", 'write_file "/dev/stdout" "a"\nprint_raw "b"', stdout=log).communicate()
     assert (pipe.folder / "log").read_text() == "ab"
+
+
+def test_a_running_child_keeps_its_grant_on_just_the_file(pipe):
+    pipe.write("f", "old")
+    pipe.write("signals/keep", "")
+    source = """
+sandbox_profile "p" {read: ["f"], write: ["signals"], exec: true}
+task: spawn (fn: with_sandbox "p" (fn: exec "touch signals/up; until [ -e signals/go ]; do sleep 0.01; done; cat f"))
+while !(file_exists "signals/up")
+    sleep 10
+write_file "f" "new"
+write_file "signals/go" ""
+print (get (await task) "output")
+"""  # noqa: E501
+    assert pipe.ok(source) == ["new"]

@@ -18,8 +18,10 @@ from pipe_lang.host.launch.history import History
 from pipe_lang.host.launch.overseer import Overseer, Shared
 from pipe_lang.host.launch.preparation import Preparation
 from pipe_lang.host.launch.warden_link import WardenLink
+from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.launch import Rights, rights_of
 from pipe_lang.policy.launch_plan import Plan
+from pipe_lang.policy.paths import within_any
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values.text import printable
 
@@ -35,7 +37,8 @@ class Launcher:
             self._warden = WardenLink(temp_folder if os.path.isdir(temp_folder) else None)
         self._shared = Shared()
         self._preparation = Preparation(host, self._shared, self._warden.folder, self._warn)
-        self._children: set[Child] = set()
+        self._children: dict[Child, Plan | None] = {}
+        host.files.holders.append(self._needs_same_file)
         self._warnings: set[str] = set()
         self._history = History(self._warn)
         self._has_confined = False
@@ -69,6 +72,23 @@ class Launcher:
             child.end()
         self._history.close()
         self._warden.close()
+
+    def _forget(self, child: Child) -> None:
+        self._children.pop(child, None)
+
+    def _needs_same_file(self, file: FileAccess, _status: os.stat_result) -> bool:
+        """Whether replacing `file` by a rename would undo a running child's rule on it."""
+        for plan in filter(None, self._children.copy().values()):
+            # The kernel ties a grant to the file, not to its name.
+            if file.real in (*plan.read, *plan.write):
+                return True
+            # The child could open the draft, whose name no rule covers.
+            if within_any(file.real, plan.write) and (
+                self._host.protected.root_of(file.real)
+                or any(glob.matches(file.real) for glob in (*plan.deny, *plan.protect))
+            ):
+                return True
+        return False
 
     def _carry_out(
         self, order: Order, launch: Launch, chain: Chain, one_output: bool, *, confined: bool
@@ -105,8 +125,8 @@ class Launcher:
                 raise Fault("it was killed while it was being confined")
             self._has_confined |= confined and order.plan is not None
             child.declared_in = launch.scope
-            self._children.add(child)
-            child.follow(line, lifeline, overseer, lambda: self._children.discard(child))
+            self._children[child] = order.plan if confined else None
+            child.follow(line, lifeline, overseer, lambda: self._forget(child))
             on_failure.pop_all()
         if self._closed.is_set():
             child.kill()
