@@ -62,7 +62,7 @@ def test_claude_codes_own_file_gives_the_servers_of_this_project(read, pipe):
 
 
 def test_cursor(read, pipe, gateway):
-    lines = ["# keys", "export A='one # two'", 'B = "x\\ny" # note', "C=p#q # note", "PORT=1", "D="]
+    lines = ["# keys", "export A='one # two'", 'B = "x\\ny" # note', "C=p#q # note", "PORT:1", "D="]
     pipe.write("app/.env", "\ufeff" + "\r\n".join(lines))
     servers = read(sample("cursor"), "app/.cursor/mcp.json")
     argv = ("python3", "-u", f"{pipe.folder}/app/server.py", str(pipe.home), "app")

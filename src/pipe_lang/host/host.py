@@ -77,7 +77,9 @@ class Host:
         cwd = self.environment.cwd
         audit_file = options.audit_file and os.path.join(cwd, options.audit_file)
         self.trail = Trail(self.environment.state_folder, audit_file, self.masker, options.script)
+        self._warned: set[str] = set()
         self.threads = Threads()
+        self.threads.warn_of_loss = self._warn_once
         self.spans = Spans()
         # The SDK reads the process's variables, so a runtime with its own would be misdirected.
         if options.environ is None:
@@ -146,6 +148,13 @@ class Host:
         from pipe_lang.host.http.client import HttpClient
 
         return self.part(HttpClient)
+
+    def _warn_once(self, cause: str, example: str) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            # Masked before it is cut, or the start of a secret would show.
+            shown = example and f" ({self.masker.masked(example)[:80]})"
+            self._warn(f"warning: {self.masker.masked(cause)}{shown}")
 
     def _warn(self, text: str) -> None:
         self.console.write_error(f"pipe: {printable(text)}\n")

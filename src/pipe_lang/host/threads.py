@@ -18,6 +18,7 @@ from pipe_lang.errors import Fault, Refusal, Stop
 from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.policy.scope import Scope
 from pipe_lang.records import NamedTuple
+from pipe_lang.values.losses import LOSSES
 from pipe_lang.values.room import ROOM
 
 if TYPE_CHECKING:
@@ -156,6 +157,7 @@ class Threads:
     def __init__(self) -> None:
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
+        self.warn_of_loss: Callable[[str, str], None] | None = None
         self.pool = ThreadPool(self)
         self.running: dict[threading.Thread, ThreadState] = {}
         # The threads that may have to stop. It is nearly always empty, which is quick to test.
@@ -221,6 +223,7 @@ class Threads:
         state, thread = self.state, threading.current_thread()
         if not state.runs_pipe:
             state.runs_pipe, thread.name, ROOM.ask = True, "pipe-task", self._make_room
+            LOSSES.warn = self.warn_of_loss
             CURRENT.flag, CURRENT.poll, CURRENT.wait = self.stopping, self._poll, self._wait
         state.scope, state.job = call.scope, call.job
         self.running[thread] = state

@@ -5,11 +5,14 @@ Under a restricting profile `env` sees only the variables that the profile's `en
 
 import posixpath
 
+from pipe_lang.host.config.env_files import CURE, parse_env
 from pipe_lang.host.config.saved_text import saved_text
 from pipe_lang.host.host import Host
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, display
+from pipe_lang.values.byte_order_mark import BYTE_ORDER_MARK
+from pipe_lang.values.losses import warn_of_loss
 from pipe_lang.values.text import WHITE_SPACE
 
 
@@ -30,7 +33,7 @@ def input_(host: Host, prompt: Value = None) -> str:
     """Show a string prompt, then read one line and trim it. Gives `""` at the end of input."""
     if isinstance(prompt, str):
         host.console.write(prompt)
-    return host.console.read_line().strip(WHITE_SPACE)
+    return host.console.read_line().removeprefix(BYTE_ORDER_MARK).strip(WHITE_SPACE)
 
 
 @builtin(Effect.CONSOLE, bare=True)
@@ -60,20 +63,19 @@ def env(host: Host, name: str) -> str | None:
 
 @builtin(Effect.FS_READ)
 def dotenv(host: Host, path: str, prefix: str = "") -> int:
-    """Set a variable for each `NAME=value` line of a file, and give their number.
+    """Set a variable for each `NAME=value` of a file, and give their number.
 
-    Blank lines and `#` lines are skipped, and quotes stay in the value. Under a restricting
-    profile only `env` sees these variables: children and model providers do not.
+    The file is read as python-dotenv reads it, with `export`, quotes, comments and values over
+    several lines, but `${NAME}` is not expanded. A line that cannot be read is skipped, with a
+    warning. Under a restricting profile only `env` sees these variables: children and model
+    providers do not.
     """
-    lines = saved_text(host.files.read("dotenv", path)).split("\n")
-    settings = [line.strip(WHITE_SPACE).partition("=") for line in lines if "\0" not in line]
-    variables = [
-        (prefix + name.strip(WHITE_SPACE), value.strip(WHITE_SPACE))
-        for name, equals, value in settings
-        if equals and name and not name.startswith("#")
-    ]
-    host.environment.load(dict(variables), host.gate.chain)
-    return len(variables)
+    found = parse_env(saved_text(host.files.read("dotenv", path)))
+    host.environment.load({prefix + name: value for name, value in found.settings}, host.gate.chain)
+    if found.unreadable:
+        lines = ", ".join(map(str, found.unreadable[:10]))
+        warn_of_loss(f"dotenv skipped what it cannot read in {path}; {CURE}", f"line {lines}")
+    return len(found.settings)
 
 
 @builtin(Effect.CLOCK)

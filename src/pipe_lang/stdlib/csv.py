@@ -25,8 +25,9 @@ from pipe_lang.cancellation import checked
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import Items
 from pipe_lang.runtime.declaration import builtin
-from pipe_lang.stdlib.csv_records import read_table
+from pipe_lang.stdlib.csv_records import Record, read_table
 from pipe_lang.values import Value, display, type_name
+from pipe_lang.values.losses import warn_of_loss
 from pipe_lang.values.room import make_room
 from pipe_lang.values.text import WHITE_SPACE
 
@@ -35,13 +36,14 @@ from pipe_lang.values.text import WHITE_SPACE
 def csv_parse(text: str, separator: str | None = None) -> list[dict[str, str]]:
     """One map of strings for each record, with the header's names as its sorted keys.
 
-    Of two columns with one name the later counts. Empty text, a misplaced quote and a record that
-    is longer or shorter than the header are errors.
+    Of two columns with one name the later counts, with a warning. Empty text, a misplaced quote and
+    a record that is longer or shorter than the header are errors.
     """
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise Fault("separator must be one character, and no quote or line break")
     header, *records = read_table(text, separator)
     columns = sorted({name: index for index, name in enumerate(header.fields)}.items())
+    _warn_of_hidden_columns(header.fields, dict(columns), records)
     return [{name: fields[index] for name, index in columns} for _, fields in checked(records)]
 
 
@@ -55,6 +57,9 @@ def csv_format(rows: Items, columns: Items | None = None) -> str:
     maps = [_row(number, row) for number, row in enumerate(rows, 1)]
     if columns is None:
         columns = list(maps[0]) if maps else []
+        if maps and (left_out := set().union(*maps) - maps[0].keys()):
+            cause = "csv_format leaves out keys that the first row lacks; list the columns"
+            warn_of_loss(cause, min(left_out))
     names = [display(column) for column in columns]
     if not names:
         return ""
@@ -65,6 +70,17 @@ def csv_format(rows: Items, columns: Items | None = None) -> str:
         ",".join([_quoted(cell) if needs_quotes(cell) else cell for cell in cells]) + "\n"
         for cells in checked(table)
     )
+
+
+def _warn_of_hidden_columns(names: list[str], kept: dict[str, int], records: list[Record]) -> None:
+    for index, name in enumerate(names):
+        # A spreadsheet pads its rows with empty, nameless columns, and those lose nothing.
+        if index != kept[name] and (name or any(fields[index] for _, fields in records)):
+            warn_of_loss(
+                "a CSV header repeats a name, and only the last such column is kept; rename one",
+                f'columns {index + 1} and {kept[name] + 1} are both "{name}"',
+            )
+            return
 
 
 def _row(number: int, row: Value) -> dict[str, Value]:

@@ -23,6 +23,7 @@ from pipe_lang.runtime.arguments import Data, LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.stdlib.sizes import check_items
 from pipe_lang.values import Value, decode, encode
+from pipe_lang.values.byte_order_mark import without_mark
 
 
 @builtin(Effect.FS_READ)
@@ -34,8 +35,11 @@ def read_file(host: Host, path: str, mode: Value = None) -> str | bytes:
 
 @builtin(Effect.FS_READ)
 def read_lines(host: Host, path: str) -> list[str]:
-    """A file split at each `\\n`. A `\\r` stays, and a final newline leaves a last `""`."""
-    text = decode(host.files.read("read_lines", path))
+    """A file split at each `\\n`. A `\\r` stays, and a final newline leaves a last `""`.
+
+    A byte-order mark is dropped, and text that it marks as UTF-16 is decoded.
+    """
+    text = without_mark(decode(host.files.read("read_lines", path)))
     check_items(text.count("\n"))
     return text.split("\n")
 

@@ -1,6 +1,9 @@
 """JSON
 
 Lists and maps may be nested 1,000 deep. Text may start with a byte-order mark, of UTF-8 or UTF-16.
+
+These lose data, so the first of each in a run draws a warning on standard error: a repeated key, an
+integer past 64 bits, half of a surrogate pair, and text that is not UTF-8.
 """
 
 from pipe_lang.runtime.declaration import builtin

@@ -12,7 +12,8 @@ from pipe_lang.errors import Fault
 from pipe_lang.values.byte_order_mark import without_mark
 from pipe_lang.values.display import display, format_float
 from pipe_lang.values.kinds import INT_MAX, INT_MIN, Value, settled
-from pipe_lang.values.numbers import whole_if_exact
+from pipe_lang.values.losses import warn_of_loss
+from pipe_lang.values.numbers import fitted, whole_if_exact
 from pipe_lang.values.room import make_room
 from pipe_lang.values.text import printable
 
@@ -45,9 +46,9 @@ def parse_json(text: str) -> Value:
     make_room(_likely_bytes(text))
     _check_nesting(text)
     if "\\ud" in text or "\\uD" in text:
-        text = re.sub(_SURROGATE_ESCAPE, lambda found: "\\ufffd" if found[1] else found[0], text)
+        text = re.sub(_SURROGATE_ESCAPE, _without_half_pair, text)
     decoder = json.JSONDecoder(
-        object_hook=_sorted_map,
+        object_pairs_hook=_sorted_map,
         parse_int=_number if re.search("[0-9]{19}", text) else None,
         parse_float=_number,
         parse_constant=_constant,
@@ -84,11 +85,6 @@ def from_plain(data: Any) -> Value:
     return _from_plain(data, 0)
 
 
-def _sorted_map(entries: dict[str, Value]) -> dict[str, Value]:
-    checkpoint()
-    return dict(sorted(entries.items()))
-
-
 def _too_deep() -> Fault:
     return Fault(f"lists and maps are nested more than {MAX_DEPTH} deep")
 
@@ -112,6 +108,31 @@ def _check_nesting(text: str) -> None:
         raise _too_deep()
 
 
+def _sorted_map(pairs: list[tuple[str, Value]]) -> dict[str, Value]:
+    checkpoint()
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        for key, value in pairs:
+            if value is not entries[key]:
+                warn_of_loss("a JSON object repeats a key, and only its last value is kept", key)
+                break
+    return dict(sorted(entries.items()))
+
+
+def _without_half_pair(found: re.Match[str]) -> str:
+    if not found[1]:
+        return found[0]
+    warn_of_loss("JSON text holds half of a surrogate pair, which became U+FFFD", found[0])
+    return "\\ufffd"
+
+
+def _warn_of_replacement() -> None:
+    warn_of_loss(
+        "JSON cannot hold text that is not UTF-8, so each such byte became U+FFFD; "
+        "convert the text to UTF-8, or pass it through to_bytes to get base64"
+    )
+
+
 def _number(text: str) -> int | float:
     checkpoint()
     nearest = float(text)
@@ -127,7 +148,10 @@ def _constant(name: str) -> NoReturn:
 def _escape(found: re.Match[str]) -> str:
     checkpoint()
     code = ord(found[0])
-    return "\\ufffd" if code >= 0xD800 else f"\\u{code:04x}"
+    if code < 0xD800:
+        return f"\\u{code:04x}"
+    _warn_of_replacement()
+    return "\\ufffd"
 
 
 def _finite(number: float) -> float:
@@ -200,7 +224,12 @@ class _Writer:
 
 
 def _valid_unicode(text: str) -> str:
-    return text if text.isascii() else re.sub(_SURROGATE, "\ufffd", text)
+    if text.isascii():
+        return text
+    text, replaced = re.subn(_SURROGATE, "\ufffd", text)
+    if replaced:
+        _warn_of_replacement()
+    return text
 
 
 def _narrowed(number: float) -> int | float:
@@ -240,7 +269,7 @@ def _from_plain(data: Any, depth: int) -> Value:
         return _narrowed(float(data))
     if isinstance(data, int):
         try:
-            return int(data) if INT_MIN <= data <= INT_MAX else float(data)
+            return fitted(int(data))
         except OverflowError:
             raise Fault("a number is too large") from None
     if depth >= MAX_DEPTH:

@@ -4,6 +4,7 @@ import math
 import re
 
 from pipe_lang.values.kinds import INT_MAX, INT_MIN
+from pipe_lang.values.losses import warn_of_loss
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _DECIMAL = rf"[+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?"
@@ -28,7 +29,13 @@ def parse_number(text: str) -> int | float | None:
 
 def whole_if_exact(text: str, nearest: float) -> int | float:
     """The 64-bit integer that the decimal `text` is exactly, or else its `nearest` float."""
-    if not nearest.is_integer() or abs(nearest) > 2**63:
+    if not nearest.is_integer():
+        return nearest
+    if abs(nearest) >= 2**63 and text.lstrip("+-").replace("_", "").isdigit():
+        from decimal import Decimal
+
+        return fitted(int(Decimal(text)))
+    if abs(nearest) > 2**63:
         return nearest
     if nearest == 0:
         underflowed = text.lower().partition("e")[0].strip("+-0._")
@@ -40,6 +47,19 @@ def whole_if_exact(text: str, nearest: float) -> int | float:
     exact = Decimal(text)
     whole = int(exact)
     return whole if whole == exact and INT_MIN <= whole <= INT_MAX else nearest
+
+
+def fitted(whole: int) -> int | float:
+    """`whole` if it fits in 64 bits, or else the nearest float. Raises OverflowError."""
+    if INT_MIN <= whole <= INT_MAX:
+        return whole
+    nearest = float(whole)
+    warn_of_loss(
+        "an integer past 64 bits became a float, which keeps about 16 digits; "
+        "to keep them all, hold it as a string",
+        str(whole),
+    )
+    return nearest
 
 
 def _hex_float(text: str) -> int | float | None:

@@ -160,7 +160,7 @@ class Launcher:
             self._host.gate.record("exec", f"{shlex.join(argv)} (for denied files in history)")
             child = self._carry_out(order, listing, chain, False, confined=True)
             # `History` ends it, a little later than the others.
-            self._children.discard(child)
+            self._children.pop(child, None)
             return Command(child, chain)
 
         for top in repositories.tops(self._host.environment.cwd, rights.read):
