@@ -7,7 +7,7 @@ import pytest
 from support.command import ROOT
 from support.jail import CANARY, eventually, is_alive, python
 
-from pipe_lang.host.launch import warden_link
+from pipe_lang.host.launch import fork_client
 
 LIBC = "import ctypes; c = ctypes.CDLL(None)"
 PROFILE = {"fs": "read-only"}
@@ -139,12 +139,12 @@ def test_what_a_command_leaves_behind_runs_until_the_run_ends(jail):
     assert not is_alive(pid)
 
 
-def test_a_tree_ends_with_a_keeper_that_is_killed_and_no_other_does(jail):
+def test_a_tree_ends_with_a_monitor_that_is_killed_and_no_other_does(jail):
     with jail.under(write=["."]):
         other = jail.processes.start("sleep 60")
-        handle = jail.processes.start(f"echo $PPID > keeper; {STUBBORN}wait")
+        handle = jail.processes.start(f"echo $PPID > monitor; {STUBBORN}wait")
     pids = pids_in(jail.folder)
-    os.kill(int((jail.folder / "keeper").read_text()), signal.SIGKILL)
+    os.kill(int((jail.folder / "monitor").read_text()), signal.SIGKILL)
     assert eventually(lambda: not any(map(is_alive, pids)))
     assert jail.processes.wait(handle).error == "signal: killed"
     assert jail.processes.is_running(other)
@@ -153,25 +153,25 @@ def test_a_tree_ends_with_a_keeper_that_is_killed_and_no_other_does(jail):
 SLOW_TO_SAY_STARTED = """
 import time
 import pipe_lang.host.jail.wire as wire
-send = wire.Line.send
-def slow(line, *message, **rest):
-    time.sleep(0.2 if message == ("started",) else 0)
-    send(line, *message, **rest)
-wire.Line.send = slow
+report = wire.Channel.report
+def slow(channel, message, *rest):
+    time.sleep(0.2 if isinstance(message, wire.Started) else 0)
+    report(channel, message, *rest)
+wire.Channel.report = slow
 """
 
 
 def test_a_refusal_at_the_very_start_is_not_taken_for_a_failure_to_confine(jail, monkeypatch):
-    start = warden_link._START.replace("w.main()", f"exec({SLOW_TO_SAY_STARTED!r}); w.main()")
-    monkeypatch.setattr(warden_link, "_START", start)
+    start = fork_client._START.replace("w.main()", f"exec({SLOW_TO_SAY_STARTED!r}); w.main()")
+    monkeypatch.setattr(fork_client, "_START", start)
     config = jail.write(".git/config", "")
     # Such a profile has no rule of its own, so a child that cannot be confined would run free.
-    assert "it decides the next run" in jail.refused("echo > .git/config", budget=1)
+    assert "it decides the next run" in jail.refused("echo > .git/config", max_tool_calls=1)
     assert (config.read_text(), jail.warnings) == ("", "")
-    jail.ok("echo > other", budget=1)
+    jail.ok("echo > other", max_tool_calls=1)
 
 
-def test_a_keeper_outlasts_a_request_to_end(jail):
+def test_a_monitor_outlasts_a_request_to_end(jail):
     with jail.under(write=["."]):
         handle = jail.processes.start("echo $PPID > pids; until [ -e go ]; do sleep 0.02; done")
     os.kill(int(pids_in(jail.folder, 1)[0]), signal.SIGTERM)
@@ -233,7 +233,7 @@ print(made(call(435, struct.pack("8Q", new_user, 0, 0, 0, 17, 0, 0, 0), 64)))
 def test_calls_fail_if_the_supervisor_dies(jail, monkeypatch):
     note = jail.write("note", "")
     dying = "import pipe_lang.host.jail.supervisor as s; s._arity = None; w.main()"
-    monkeypatch.setattr(warden_link, "_START", warden_link._START.replace("w.main()", dying))
+    monkeypatch.setattr(fork_client, "_START", fork_client._START.replace("w.main()", dying))
     before = note.stat().st_mode
     assert "not implemented" in jail("chmod 0 note", write=["."], timeout=10).output
     assert note.stat().st_mode == before

@@ -6,7 +6,7 @@ import socket
 import pytest
 from support.jail import eventually, python
 
-from pipe_lang.host.launch import warden_link
+from pipe_lang.host.launch import fork_client
 
 LISTED = {"network_whitelist": ["127.0.0.1"], "audit_log": True}
 INSPECTED = {"inspect_tls": True}
@@ -85,10 +85,10 @@ def test_an_abstract_name_is_its_own_only_for_the_socket_that_it_bound(jail, mon
     """Each kind of socket has its own names, and a name that is given up can become another's."""
     if kind == "SOCK_SEQPACKET":
         # As before Linux 6.12, where Landlock has no say in this.
-        start = warden_link._START.replace(
+        start = fork_client._START.replace(
             "w.main()", "w.back_ends.landlock.restrict_self = id; w.main()"
         )
-        monkeypatch.setattr(warden_link, "_START", start)
+        monkeypatch.setattr(fork_client, "_START", start)
     name = f"\0pipe-test-{jail.folder.stat().st_ino}"
     source = f"""
 s = socket(AF_UNIX, {kind}); s.bind({name!r}); s.listen()
@@ -194,10 +194,10 @@ print({{mapped, fetch(bound, target), fetch(fast, target), *asyncio.run(many())}
     assert jail.ok(script(source), timeout=60, **profile) == "{b'hello'}\n"
 
 
-def test_the_keeper_keeps_nothing_of_past_calls(jail, web):
+def test_the_monitor_keeps_nothing_of_past_calls(jail, web):
     jail.options["resolver"] = lambda host, port: ["127.0.0.1"]
     source = f"""
-with open("keeper", "w") as file:
+with open("monitor", "w") as file:
     print(os.getppid(), file=file)
 for stage, count in enumerate((1, 30)):
     for _ in range(count):
@@ -212,7 +212,7 @@ for stage, count in enumerate((1, 30)):
         jail.processes.start(f"exec {script(source)}")
 
     def count(what):
-        return len(os.listdir(f"/proc/{int((jail.folder / 'keeper').read_text())}/{what}"))
+        return len(os.listdir(f"/proc/{int((jail.folder / 'monitor').read_text())}/{what}"))
 
     assert eventually((jail.folder / "done0").exists)
     assert eventually(lambda: count("task") == 2)

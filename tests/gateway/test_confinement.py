@@ -44,7 +44,7 @@ def test_the_default_grants_no_folder_that_is_no_project(gateway, pipe, folder):
     gateway.config = str(pipe.folder / gateway.config)
     gateway.options["cwd"] = folder.format(home=pipe.home)
     with gateway.setup() as (_, setup):
-        assert '"read": []' in setup.confinement.default_notice
+        assert '"read": []' in setup.default_notice
 
 
 def test_an_entry_narrows_its_own_server_and_exec_is_not_needed(gateway, pipe):

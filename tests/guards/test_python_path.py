@@ -81,7 +81,7 @@ def test_a_dependency_that_is_not_found_is_named(pipe):
     assert "the Python package 're2' was not found" in python(pipe, "app.py")
 
 
-def test_beside_pipes_package_where_the_warden_finds_that(pipe):
+def test_beside_pipes_package_where_the_fork_server_finds_that(pipe):
     shutil.copytree(ROOT / "src/pipe_lang", pipe.folder / "pipe_lang")
     pipe.write("app.py", EMBEDDING)
     # Python 3.11's `pickle` looks for Jython's `org`.

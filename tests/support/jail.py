@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pipe_lang.host.host import Host, Options
-from pipe_lang.host.launch import warden_link
+from pipe_lang.host.launch import fork_client
 from pipe_lang.host.processes import Processes
 from support.command import ROOT
 
@@ -53,8 +53,8 @@ def eventually(condition, seconds=20):
 
 def enforce_nothing(monkeypatch):
     """Children start unconfined, to test what Pipe notices where a back end cannot prevent it."""
-    start = "w.keeper.back_end_for = lambda _: w.back_ends.Unconfined(); w.main()"
-    monkeypatch.setattr(warden_link, "_START", warden_link._START.replace("w.main()", start))
+    start = "w.child_monitor.back_end_for = lambda _: w.back_ends.Unconfined(); w.main()"
+    monkeypatch.setattr(fork_client, "_START", fork_client._START.replace("w.main()", start))
 
 
 class Jail:

@@ -168,7 +168,7 @@ def _timeout_verdict(host: Host) -> tuple[str, str]:
         return _not_started(error)
     if time.monotonic() - started >= 5:
         return "NOT ENFORCED", "a process outlived the limit"
-    return "enforced", "by the keeper process"
+    return "enforced", "by the monitor process"
 
 
 def _not_started(error: PipeError) -> tuple[str, str]:

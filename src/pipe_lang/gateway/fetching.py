@@ -57,7 +57,7 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         for name, value in source.items()
         if _RUNNER_SETTING.fullmatch(name) or name in CA_VARIABLES
     }
-    of_server = [*setup.confinement.profiles, *filter(None, [entry.profile])]
+    of_server = [*setup.scopes.profiles, *filter(None, [entry.profile])]
     profile = Profile(
         "fetch",
         read=_local_packages(setup, target, [*command[1:], variables.get("UV_FIND_LINKS", "")]),
@@ -67,7 +67,7 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         timeout=FETCH_SECONDS,
         audit_log=any(each.audit_log for each in of_server),
     )
-    with host.sandbox.narrowed(setup.confinement.hiding(profile)):
+    with host.sandbox.narrowed(setup.scopes.hiding(profile)):
         error, output, _ = host.part(Processes).download(
             command, variables, target.folder, for_server=target.argv
         )

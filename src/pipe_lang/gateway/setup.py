@@ -1,20 +1,23 @@
 """What every job of the gateway starts from: the configuration, its profiles and its servers."""
 
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import load_config
-from pipe_lang.gateway.confinement import Confinement, excess
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
 from pipe_lang.host.config.operator_profiles import load_profile
 from pipe_lang.host.config.pin_file import PinFile
 from pipe_lang.host.config.registries import registry_settings, without_credentials
+from pipe_lang.host.launch.server_scopes import ServerScopes
 from pipe_lang.host.pins import Pins
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.settings import Credentials, OAuth, Settings
+from pipe_lang.policy.profile import NONE, widening
 from pipe_lang.policy.runners import runner_of
-from pipe_lang.policy.scope import Scope
+from pipe_lang.policy.scope import Chain, Scope
 from pipe_lang.policy.tool_names import safe_names
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
@@ -64,11 +67,24 @@ class Setup:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
         given = [load_profile(host, each) for each in profiles]
         self.entries = read_entries(host, config)
-        self.confinement = Confinement(host, config, given, self.entries.env_files)
+        private = [config.real_path, *self.entries.env_files]
+        self.scopes = ServerScopes(host, config.workspace, given, private)
         self.pins = Pins(PinFile(host, config.real_path), config.real_path, command)
         self.has_faults = bool(self.entries.faults)
         for text in (*self.entries.faults, *self.entries.notes):
             self.say(text)
+
+    @property
+    def default_notice(self) -> str:
+        return (
+            "no --sandbox-profile was given, so servers run under this default:\n"
+            f"{json.dumps(self.scopes.default | {'network': False}, ensure_ascii=False)}\n"
+            "A remote server is reached at its own host, and a local one "
+            'reaches those of its "secrets".\n'
+            'To allow more, save that as profile.json, add "write" folders '
+            'or "network": true with a\n'
+            '"network_whitelist", and pass --sandbox-profile profile.json'
+        )
 
     def say(self, text: str) -> None:
         # Our own command must stay fit to paste, even if some `env` value is a folder in it.
@@ -82,9 +98,9 @@ class Setup:
 
     def declare_servers(self, entries: Sequence[Entry]) -> list[Declared]:
         """Enter the profiles, for good. An entry that cannot be used is named and left out."""
-        self.confinement.impose()
-        if self.confinement.is_default:
-            self._write(self.confinement.default_notice)
+        self.scopes.impose()
+        if self.scopes.is_default:
+            self._write(self.default_notice)
         elif not self.host.gate.chain:
             self.say('under the profile "none", only a profile of its own confines a server')
         names = safe_names(each.name for each in self.config.servers)
@@ -102,8 +118,11 @@ class Setup:
         return error.text + (cure if server.has_package else "")
 
     def _declare(self, entry: Entry, prefix: str) -> Declared:
-        scope = self.confinement.scope_for(entry)
-        if stated := excess(entry, scope.chain):
+        target = entry.target
+        url, variables = (None, target.variables) if isinstance(target, Local) else (target.url, {})
+        scope = self.scopes.scope_for(entry.written.name, entry.profile, entry.secrets, url)
+        self.scopes.check_secrets(variables, entry.secrets, scope.chain)
+        if stated := _excess(entry, scope.chain):
             self.say(f"server '{entry.written.name}' gets only what both profiles allow: {stated}")
         seconds = scope.chain.limited(None) or CALL_SECONDS
         folder = entry.target.folder if isinstance(entry.target, Local) else None
@@ -131,3 +150,12 @@ class Setup:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
         name = entry.written.name
         return connections.stdio(target.argv, variables, name=name, folder=target.folder)
+
+
+def _excess(entry: Entry, chain: Chain) -> str | None:
+    """Rights that the server's own profile asks for and the operator's profiles deny."""
+    if entry.profile is None or entry.profile is NONE:
+        return 'the profile "none" lifts nothing' if entry.profile and chain else None
+    stated = {n: s for n, s in (entry.profile.secrets or {}).items() if n not in entry.secrets}
+    own = replace(chain[-1], profile=replace(chain[-1].profile, secrets=stated))
+    return widening(own, Chain(chain[:-1]))

@@ -26,8 +26,7 @@ from pipe_lang.errors import Fault, Stop
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
 from pipe_lang.host.launch import needs, packages
-from pipe_lang.host.launch.admitted import Launch
-from pipe_lang.host.launch.child import Child
+from pipe_lang.host.launch.child import Child, Launch
 from pipe_lang.host.launch.child_limits import ChildLimits
 from pipe_lang.host.launch.commands import (
     Command,

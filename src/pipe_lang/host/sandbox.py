@@ -12,11 +12,13 @@ from pipe_lang.host.environment import Environment
 from pipe_lang.host.gate import Gate
 from pipe_lang.host.threads import Threads
 from pipe_lang.policy.scope import Link, Scope
+from pipe_lang.records import replace
 from pipe_lang.values import Value
 
 if TYPE_CHECKING:
     from pipe_lang.policy.profile import Profile
     from pipe_lang.policy.ratchet import Ratchet
+    from pipe_lang.policy.secrets import Secrets
 
 
 class Sandbox:
@@ -74,11 +76,14 @@ class Sandbox:
         return scope
 
     @contextmanager
-    def narrowed(self, profile: Profile) -> Iterator[None]:
+    def narrowed(
+        self, profile: Profile, *, server_secrets: Secrets | None = None
+    ) -> Iterator[None]:
         """Run a step of our own under a further profile, which no lock or subset check bars."""
         scope = Scope(self._threads.scope)
         with self._switching:
-            self._narrow(scope, self._ratchet.link(profile, scope.chain))
+            link = self._ratchet.link(profile, scope.chain)
+            self._narrow(scope, replace(link, server_secrets=server_secrets or {}))
         with self._threads.under(scope):
             yield
 

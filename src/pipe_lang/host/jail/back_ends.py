@@ -8,22 +8,22 @@ import socket
 from pipe_lang.host.jail import landlock, linux, seatbelt, seccomp
 from pipe_lang.host.jail.filter import Features, filter_for
 from pipe_lang.host.jail.supervisor import Supervisor
-from pipe_lang.host.jail.wire import Line, Order, Unenforceable
+from pipe_lang.host.jail.wire import Channel, SpawnRequest, Unenforceable
 from pipe_lang.policy.launch_plan import Plan
 
 
 class Unconfined:
     """The steps of a start, in order. With no plan there is nothing to do in them."""
 
-    def confine_keeper(self) -> None:
+    def confine_monitor(self) -> None:
         """Before the fork."""
 
-    def confine_child(self, to_keeper: socket.socket) -> None:
+    def confine_child(self, to_monitor: socket.socket) -> None:
         """In the child. It ends by sending one zero byte."""
-        to_keeper.send(b"\0")
+        to_monitor.send(b"\0")
 
-    def attend(self, pid: int, descriptors: list[int], line: Line) -> None:
-        """In the keeper, with the descriptors that came with that byte."""
+    def attend(self, pid: int, descriptors: list[int], channel: Channel) -> None:
+        """In the monitor, with the descriptors that came with that byte."""
 
 
 class Seatbelt(Unconfined):
@@ -39,13 +39,13 @@ class Seatbelt(Unconfined):
         except ValueError as error:
             raise Unenforceable(f"a rule cannot be given to Seatbelt ({error})") from None
 
-    def confine_child(self, to_keeper: socket.socket) -> None:
+    def confine_child(self, to_monitor: socket.socket) -> None:
         if not (sandbox_init := getattr(ctypes.CDLL(None), "sandbox_init", None)):
             raise Unenforceable("this system has neither Landlock nor Seatbelt")
         problem = ctypes.c_char_p()
         if sandbox_init(self._profile, ctypes.c_uint64(0), ctypes.byref(problem)):
             raise Unenforceable(f"Seatbelt refused its rules ({os.fsdecode(problem.value or b'')})")
-        super().confine_child(to_keeper)
+        super().confine_child(to_monitor)
 
 
 class Supervised(Unconfined):
@@ -59,18 +59,18 @@ class Supervised(Unconfined):
             )
         self._plan = plan
         self._filter = filter_for(plan, features())
-        self._of_child = self._of_keeper = landlock.ruleset(plan)
+        self._of_child = self._of_monitor = landlock.ruleset(plan)
         if plan.sources or plan.awaited:
             # The supervisor opens these for the child, which cannot reach them by itself.
             folders = map(_nearest_folder, plan.awaited)
-            self._of_keeper = landlock.ruleset(plan, map(os.path.dirname, plan.sources), folders)
+            self._of_monitor = landlock.ruleset(plan, map(os.path.dirname, plan.sources), folders)
 
-    def confine_keeper(self) -> None:
+    def confine_monitor(self) -> None:
         linux.drop_privileges()
-        landlock.restrict_self(self._of_keeper)
+        landlock.restrict_self(self._of_monitor)
 
-    def confine_child(self, to_keeper: socket.socket) -> None:
-        # A jail inside the keeper's, so that it can neither signal nor trace the keeper.
+    def confine_child(self, to_monitor: socket.socket) -> None:
+        # A jail inside the monitor's, so that it can neither signal nor trace the monitor.
         landlock.restrict_self(self._of_child)
         try:
             listener = seccomp.install(self._filter, listen=True)
@@ -79,17 +79,17 @@ class Supervised(Unconfined):
                 f"its system calls cannot be supervised ({error.strerror}), "
                 "as happens inside another supervised sandbox"
             ) from None
-        socket.send_fds(to_keeper, [b"\0"], [listener])
+        socket.send_fds(to_monitor, [b"\0"], [listener])
         os.close(listener)
 
-    def attend(self, pid: int, descriptors: list[int], line: Line) -> None:
+    def attend(self, pid: int, descriptors: list[int], channel: Channel) -> None:
         try:
             linux.read_memory(pid, id(None), 1)
         except OSError:
             raise Unenforceable(
                 "this system lets no process inspect its own children (kernel.yama.ptrace_scope)"
             ) from None
-        Supervisor(self._plan, seccomp.Listener(descriptors[0]), line).start()
+        Supervisor(self._plan, seccomp.Listener(descriptors[0]), channel).start()
 
 
 @functools.cache
@@ -99,10 +99,10 @@ def features() -> Features:
     return Features(scoped_signals=landlock.has_scopes(), borrows=linux.can_borrow())
 
 
-def back_end_for(order: Order) -> Unconfined:
-    if order.plan is None:
+def back_end_for(request: SpawnRequest) -> Unconfined:
+    if request.plan is None:
         return Unconfined()
-    return Supervised(order.plan) if order.back_end == "supervised" else Seatbelt(order.plan)
+    return Supervised(request.plan) if request.back_end == "supervised" else Seatbelt(request.plan)
 
 
 def _lists_addresses(plan: Plan) -> bool:

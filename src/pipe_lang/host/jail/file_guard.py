@@ -15,7 +15,7 @@ from pipe_lang.host.fs.locations import descendants
 from pipe_lang.host.jail.caller import Place, through
 from pipe_lang.host.jail.linux import failure
 from pipe_lang.host.jail.watch import Watch
-from pipe_lang.host.jail.wire import Line
+from pipe_lang.host.jail.wire import Channel
 from pipe_lang.policy.autorun import is_autorun
 from pipe_lang.policy.launch_plan import Plan
 from pipe_lang.policy.paths import within, within_any
@@ -24,7 +24,7 @@ _MAX_REPORTS = 1000
 
 
 class FileGuard:
-    def __init__(self, plan: Plan, line: Line) -> None:
+    def __init__(self, plan: Plan, line: Channel) -> None:
         self.plan = plan
         self._line = line
         self._watch = Watch(plan, line)

@@ -16,7 +16,7 @@ from pipe_lang.host.jail.diversion import diverted
 from pipe_lang.host.jail.file_calls import existing
 from pipe_lang.host.jail.file_guard import FileGuard
 from pipe_lang.host.jail.linux import AT_FDCWD, failure
-from pipe_lang.host.jail.wire import Line
+from pipe_lang.host.jail.wire import Channel
 
 _INTERNET = (sockets.AF_INET, sockets.AF_INET6)
 _MAX_ADDRESS_BYTES, _MAX_PATH_BYTES = 128, 107
@@ -24,7 +24,7 @@ _DNS_PORT = 53
 
 
 class SocketCalls:
-    def __init__(self, guard: FileGuard, line: Line) -> None:
+    def __init__(self, guard: FileGuard, line: Channel) -> None:
         self._plan = guard.plan
         self._guard = guard
         self._line = line

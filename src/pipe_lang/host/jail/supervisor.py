@@ -1,4 +1,4 @@
-"""The keeper's thread that serves trapped calls, one at a time.
+"""The monitor's thread that serves trapped calls, one at a time.
 
 So a child cannot rename a folder between the check of a path and its use. Only calls that may
 block, and that by then depend on no name, finish on other threads.
@@ -21,14 +21,14 @@ from pipe_lang.host.jail.process_calls import ProcessCalls
 from pipe_lang.host.jail.seccomp import Listener
 from pipe_lang.host.jail.shared_memory import SharedMemoryCalls, redirected
 from pipe_lang.host.jail.socket_calls import SocketCalls
-from pipe_lang.host.jail.wire import Line
+from pipe_lang.host.jail.wire import Channel
 from pipe_lang.policy.launch_plan import Plan
 
 _TAKES_THE_REST = 0x04
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, listener: Listener, line: Line) -> None:
+    def __init__(self, plan: Plan, listener: Listener, line: Channel) -> None:
         guard = FileGuard(plan, line)
         files = FileCalls(guard) if plan.checks_writes else SharedMemoryCalls(FileCalls(guard))
         sockets = SocketCalls(guard, line)

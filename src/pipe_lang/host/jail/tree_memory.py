@@ -1,9 +1,9 @@
-"""How much memory a keeper's tree really holds. What it has only reserved does not count."""
+"""How much memory a monitor's tree really holds. What it has only reserved does not count."""
 
 import os
 
 from pipe_lang.host.jail import family
-from pipe_lang.host.jail.wire import Line
+from pipe_lang.host.jail.wire import Channel, MemoryUsed
 
 _WORTH_TELLING_BYTES = 256 * 1024
 _OWN_PAGES = (b"RssAnon", b"RssShmem", b"VmSwap")
@@ -16,11 +16,11 @@ class TreeMemory:
         self._limit = limit
         self._last = self._told = 0
 
-    def report(self, line: Line) -> bool:
+    def report(self, line: Channel) -> bool:
         """Tell Pipe of a change. False if the tree is past the limit."""
         used = self._measure()
         if used > self._limit or abs(used - self._told) > _WORTH_TELLING_BYTES:
-            line.send("memory", used)
+            line.report(MemoryUsed(used))
             self._told = used
         return used <= self._limit
 

@@ -8,7 +8,7 @@ searched      the last `list` was only Python's look for a module that it then f
 """
 
 from pipe_lang.host.jail.caller import Place
-from pipe_lang.host.jail.wire import Line
+from pipe_lang.host.jail.wire import Channel
 from pipe_lang.policy.launch_plan import DEVICES, Plan
 from pipe_lang.policy.paths import within_any
 
@@ -16,7 +16,7 @@ _PYTHON_CODE = (".py", ".pyc", ".so")
 
 
 class Watch:
-    def __init__(self, plan: Plan, line: Line) -> None:
+    def __init__(self, plan: Plan, line: Channel) -> None:
         self._plan = plan
         self._line = line
         self._told: set[tuple[str, str]] = set()

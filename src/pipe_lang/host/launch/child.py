@@ -1,22 +1,49 @@
-"""A running process, with all that it starts."""
+"""A child: what is to be started, and then the running process with all that it starts."""
 
 import os
 import signal
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from pipe_lang.host.jail.wire import Channel, Exited, MemoryUsed, Question, TimedOut
 from pipe_lang.policy.keys.limits import least_memory, least_seconds
 from pipe_lang.policy.launch import rights_of
 from pipe_lang.policy.scope import Chain, Scope
 
 if TYPE_CHECKING:
-    from pipe_lang.host.jail.wire import Line
     from pipe_lang.host.launch.overseer import Overseer
+    from pipe_lang.host.launch.server_code import ServerCode
 
 _ENDING_SECONDS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A program that the gate has admitted."""
+
+    argv: tuple[str, ...]
+    program: str
+    # It is held to this scope as well as to that of whoever starts it.
+    scope: Scope
+    is_server: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # Its name in the operator's configuration, if it comes from there.
+    name: str | None = None
+    # A server's code, and what could be read when it was declared. Every instance may read the
+    # scripts that could.
+    code: "ServerCode | None" = None
+    scripts: tuple[str, ...] = ()
+    readable_then: frozenset[str] = frozenset()
+    # What others can write while it runs: the program, its commands and other servers.
+    others_write: tuple[str, ...] = ()
+    # Where it starts, if not in the working directory.
+    folder: str | None = None
+    # The server whose package this downloads, for instances under any profile.
+    downloads_for: tuple[str, ...] | None = None
 
 
 class Child:
@@ -57,10 +84,14 @@ class Child:
         return bool(self._open)
 
     def follow(
-        self, line: "Line", lifeline: socket.socket, overseer: "Overseer", gone: Callable[[], None]
+        self,
+        channel: Channel,
+        lifeline: socket.socket,
+        overseer: "Overseer",
+        gone: Callable[[], None],
     ) -> None:
         self._lifeline, self._overseer = lifeline, overseer
-        threading.Thread(target=self._listen, args=(line, overseer, gone), daemon=True).start()
+        threading.Thread(target=self._listen, args=(channel, overseer, gone), daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> int | None:
         """The exit status, negative for a signal, or None if it still runs after `seconds`."""
@@ -68,7 +99,7 @@ class Child:
         return self._status
 
     def measure(self, limit: int, on_change: Callable[[], None]) -> None:
-        """Have its keeper keep `memory` up to date."""
+        """Have its monitor keep `memory` up to date."""
         self._on_memory = on_change
         with self._closing, suppress(OSError):
             if self._lifeline:
@@ -120,14 +151,14 @@ class Child:
                 self._open.remove(descriptor)
                 os.close(descriptor)
 
-    def _listen(self, line: "Line", overseer: "Overseer", gone: Callable[[], None]) -> None:
+    def _listen(self, channel: Channel, overseer: "Overseer", gone: Callable[[], None]) -> None:
         try:
             with suppress(OSError), overseer.acting():
                 while True:
-                    self._hear(line, overseer)
+                    self._handle_report(channel, overseer)
         finally:
             self.kill()
-            line.close()
+            channel.close()
             with self._closing:
                 if self._lifeline:
                     self._lifeline.close()
@@ -136,18 +167,18 @@ class Child:
             gone()
             self._gone.set()
 
-    def _hear(self, line: "Line", overseer: "Overseer") -> None:
-        kind, *details = line.receive()
-        if kind == "question":
-            line.send(overseer.answer(*details))
-        elif kind == "timed_out":
-            self.timed_out = True
-        elif kind == "memory":
-            self.memory = details[0]
-            self._on_memory()
-        else:
-            overseer.compare_protected()
-            self._settle(details[0])
+    def _handle_report(self, channel: Channel, overseer: "Overseer") -> None:
+        match channel.receive_report():
+            case Question(topic, details):
+                channel.answer(overseer.answer(topic, *details))
+            case TimedOut():
+                self.timed_out = True
+            case MemoryUsed(size):
+                self.memory = size
+                self._on_memory()
+            case Exited(status):
+                overseer.compare_protected()
+                self._settle(status)
 
     def _settle(self, status: int) -> None:
         if self._status is None:

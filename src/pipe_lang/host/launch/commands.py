@@ -118,7 +118,7 @@ def kill_with_descendants(root: int) -> None:
 
 
 class Command:
-    """A command that a keeper watches."""
+    """A command that a monitor watches."""
 
     def __init__(self, child: Child, chain: Chain) -> None:
         self.child = child

@@ -9,15 +9,14 @@ from contextlib import ExitStack, suppress
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.host.failures import reported
 from pipe_lang.host.host import Host
-from pipe_lang.host.jail.wire import Order, Unenforceable
+from pipe_lang.host.jail.wire import Refused, SpawnRequest, Started, Unenforceable
 from pipe_lang.host.launch import needs, repositories
-from pipe_lang.host.launch.admitted import Launch
-from pipe_lang.host.launch.child import Child
+from pipe_lang.host.launch.child import Child, Launch
 from pipe_lang.host.launch.commands import Command
+from pipe_lang.host.launch.fork_client import ForkClient
 from pipe_lang.host.launch.history import History
 from pipe_lang.host.launch.overseer import Overseer, Shared
 from pipe_lang.host.launch.preparation import Preparation
-from pipe_lang.host.launch.warden_link import WardenLink
 from pipe_lang.policy.file_access import FileAccess
 from pipe_lang.policy.launch import Rights, rights_of
 from pipe_lang.policy.launch_plan import Plan
@@ -34,9 +33,9 @@ class Launcher:
         self._host = host
         temp_folder = host.environment.of_host.get("TMPDIR", "")
         with reported("start", "the process that confines children"):
-            self._warden = WardenLink(temp_folder if os.path.isdir(temp_folder) else None)
+            self._fork_server = ForkClient(temp_folder if os.path.isdir(temp_folder) else None)
         self._shared = Shared()
-        self._preparation = Preparation(host, self._shared, self._warden.folder, self._warn)
+        self._preparation = Preparation(host, self._shared, self._fork_server.folder, self._warn)
         self._children: dict[Child, Plan | None] = {}
         host.files.holders.append(self._needs_same_file)
         self._warnings: set[str] = set()
@@ -47,21 +46,21 @@ class Launcher:
     def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
         rights = rights_of(chain)
         with reported("start", launch.argv[0]):
-            order = self._preparation.order(launch, chain, self.back_end)
-            if order.plan and (chain.audited or self._host.trail.always_on):
-                order = order._replace(plan=order.plan._replace(logged=True))
+            request = self._preparation.spawn_request(launch, chain, self.back_end)
+            if request.plan and (chain.audited or self._host.trail.always_on):
+                request = request._replace(plan=request.plan._replace(logged=True))
             if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
                 self._warn(
                     f"the budget of profile '{chain.budgeted[0].name}' does not bind children, "
                     "whose traffic nothing inspects; add inspect_tls: true, or network: false"
                 )
             try:
-                if rights and order.plan and rights.deny:
-                    self._check_history(order.plan, rights, launch, chain)
-                return self._carry_out(order, launch, chain, one_output, confined=True)
+                if rights and request.plan and rights.deny:
+                    self._check_history(request.plan, rights, launch, chain)
+                return self._spawn(request, launch, chain, one_output, confined=True)
             except Unenforceable as reason:
-                self._excuse(event, order, chain, str(reason))
-                return self._carry_out(order, launch, chain, one_output, confined=False)
+                self._refuse_or_warn(event, request, chain, str(reason))
+                return self._spawn(request, launch, chain, one_output, confined=False)
 
     def close(self) -> None:
         self._closed.set()
@@ -71,7 +70,7 @@ class Launcher:
         for child in children:
             child.end()
         self._history.close()
-        self._warden.close()
+        self._fork_server.close()
 
     def _forget(self, child: Child) -> None:
         self._children.pop(child, None)
@@ -90,51 +89,59 @@ class Launcher:
                 return True
         return False
 
-    def _carry_out(
-        self, order: Order, launch: Launch, chain: Chain, one_output: bool, *, confined: bool
+    def _spawn(
+        self,
+        request: SpawnRequest,
+        launch: Launch,
+        chain: Chain,
+        one_output: bool,
+        *,
+        confined: bool,
     ) -> Child:
-        supervised = confined and order.back_end == "supervised"
+        supervised = confined and request.back_end == "supervised"
         overseer = Overseer(
             self._host,
             self._shared,
             chain,
-            order.plan,
-            _name(order),
-            order.cwd,
+            request.plan,
+            _name(request),
+            request.cwd,
             supervised=supervised,
         )
         overseer.confined &= confined
         with ExitStack() as always, ExitStack() as on_failure:
-            child, streams = _plumbing(has_input=launch.is_server, one_output=one_output)
+            child, streams = _make_streams(has_input=launch.is_server, one_output=one_output)
             for stream in set(streams):
                 always.callback(os.close, stream)
             on_failure.callback(child.close_streams)
             try:
-                sent = self._preparation.confined(order) if confined else order._replace(plan=None)
-                line, lifeline = self._warden.order(sent, streams)
-                on_failure.callback(line.close)
+                sent = (
+                    self._preparation.confined(request) if confined else request._replace(plan=None)
+                )
+                channel, lifeline = self._fork_server.spawn(sent, streams)
+                on_failure.callback(channel.close)
                 on_failure.callback(lifeline.close)
-                word, *details = line.receive()
+                report = channel.receive_report()
             except ConnectionError:
                 raise Fault(
                     "the process that watches over it could not start, or was killed"
                 ) from None
-            if word == "refused":
-                raise Unenforceable(*details)
-            if word != "started":
+            if isinstance(report, Refused):
+                raise Unenforceable(report.reason)
+            if not isinstance(report, Started):
                 raise Fault("it was killed while it was being confined")
-            self._has_confined |= confined and order.plan is not None
+            self._has_confined |= confined and request.plan is not None
             child.declared_in = launch.scope
-            self._children[child] = order.plan if confined else None
-            child.follow(line, lifeline, overseer, lambda: self._forget(child))
+            self._children[child] = request.plan if confined else None
+            child.follow(channel, lifeline, overseer, lambda: self._forget(child))
             on_failure.pop_all()
         if self._closed.is_set():
             child.kill()
         return child
 
-    def _excuse(self, event: str, order: Order, chain: Chain, reason: str) -> None:
+    def _refuse_or_warn(self, event: str, request: SpawnRequest, chain: Chain, reason: str) -> None:
         """Refuse the child, unless the operator has said otherwise or there is nothing to hold."""
-        gate, name, plan = self._host.gate, _name(order), order.plan
+        gate, name, plan = self._host.gate, _name(request), request.plan
         has_no_rules = plan is not None and plan.limits_nothing and not plan.logged
         # A free child could read a secret's value in our environment, also one that was dropped.
         # And where a child has been confined, the machine is not the cause: that child may be.
@@ -154,11 +161,13 @@ class Launcher:
 
         def start(argv: tuple[str, ...]) -> Command:
             listing = Launch(argv, git, launch.scope)
-            order = self._preparation.order(listing, chain, self.back_end)
+            request = self._preparation.spawn_request(listing, chain, self.back_end)
             # It may run beside other children, and must not be blamed for what they write.
-            order = order._replace(plan=order.plan and order.plan._replace(write=(), protected=()))
+            request = request._replace(
+                plan=request.plan and request.plan._replace(write=(), protected=())
+            )
             self._host.gate.record("exec", f"{shlex.join(argv)} (for denied files in history)")
-            child = self._carry_out(order, listing, chain, False, confined=True)
+            child = self._spawn(request, listing, chain, False, confined=True)
             # `History` ends it, a little later than the others.
             self._children.pop(child, None)
             return Command(child, chain)
@@ -173,11 +182,11 @@ class Launcher:
                 self._host.console.write_error(printable(f"pipe: warning: {text}") + "\n")
 
 
-def _name(order: Order) -> str:
-    return needs.shell_line(order.argv) or order.argv[0]
+def _name(request: SpawnRequest) -> str:
+    return needs.shell_line(request.argv) or request.argv[0]
 
 
-def _plumbing(*, has_input: bool, one_output: bool) -> tuple[Child, list[int]]:
+def _make_streams(*, has_input: bool, one_output: bool) -> tuple[Child, list[int]]:
     """A child with our ends of its streams, and its own ends. Our streams are never among them."""
     its_input, stdin = os.pipe() if has_input else (os.open(os.devnull, os.O_RDONLY), -1)
     stdout, its_output = os.pipe()

@@ -1,4 +1,4 @@
-"""Answers a keeper's questions through the gate, and remembers what its child was refused."""
+"""Answers a monitor's questions through the gate, and remembers what its child was refused."""
 
 import os
 import socket

@@ -1,20 +1,20 @@
-"""From a program and a chain to the order that a keeper carries out."""
+"""From a program and a chain to the request that a monitor carries out."""
 
 import functools
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from pipe_lang.errors import Refusal
 from pipe_lang.host.fs.git import Repositories
 from pipe_lang.host.host import Host
-from pipe_lang.host.jail.wire import Order
-from pipe_lang.host.launch import needs, packages, repositories, server_code, variables
-from pipe_lang.host.launch.admitted import Launch
+from pipe_lang.host.jail.wire import SpawnRequest
+from pipe_lang.host.launch import needs, packages, repositories, server_code
+from pipe_lang.host.launch.child import Launch
+from pipe_lang.host.launch.fork_client import RUN_FOLDER_START
 from pipe_lang.host.launch.overseer import Shared
-from pipe_lang.host.launch.warden_link import RUN_FOLDER_START
 from pipe_lang.host.launch.watching import watched
 from pipe_lang.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.policy.paths import within, within_any
@@ -23,9 +23,22 @@ from pipe_lang.policy.scope import Chain
 _CERTIFICATE = "pipe-ca.pem"
 # A wget that is built with GnuTLS takes its CAs from no variable.
 _WGETRC = "wgetrc"
+# A child's environment is built from nothing. These are kept from ours.
+_BASICS = ("PATH", "LANG", "LANGUAGE", "TZ", *needs.CA_VARIABLES)
+# An unconfined server runs as its user, and may need the company's proxy to fetch itself.
+_OF_THE_USER = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+# Each names a file of CAs to some program.
+_CA_FILES = (
+    *(name for name in needs.CA_VARIABLES if name != "SSL_CERT_DIR"),
+    *("PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "HTTPLIB2_CA_CERTS"),
+    *("NIX_SSL_CERT_FILE", "npm_config_cafile"),
+)
 
 
 class Preparation:
+    """Works out each child's plan, private folder and environment."""
+
     def __init__(
         self, host: Host, shared: Shared, run_folder: str, warn: Callable[[str], None]
     ) -> None:
@@ -41,15 +54,15 @@ class Preparation:
         self._making_folder = threading.Lock()
         host.protected.add(run_folder)
 
-    def order(self, launch: Launch, chain: Chain, back_end: str) -> Order:
+    def spawn_request(self, launch: Launch, chain: Chain, back_end: str) -> SpawnRequest:
         """Raises OSError."""
         of_host, rights = self._environment.of_host, rights_of(chain)
         cwd = self._start_folder(launch, rights)
         private = self._private_folder(launch, rights) if rights else None
         if private:
-            given = variables.for_jail(of_host, private)
+            given = _variables_for_jail(of_host, private)
         else:
-            given = variables.for_unconfined_server(of_host) if launch.is_server else dict(of_host)
+            given = _variables_for_unconfined_server(of_host) if launch.is_server else dict(of_host)
         cache = None
         if launch.is_server:
             named_for = Chain() if launch.downloads_for else chain
@@ -71,7 +84,7 @@ class Preparation:
             launch = self._guarded(launch, launch.code, cwd, private)
         argv = self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv
         concealed = functools.partial(self._environment.vault.concealed, chain=chain)
-        return Order(
+        return SpawnRequest(
             program=launch.program,
             argv=tuple(map(concealed, argv)),
             variables={name: concealed(value) for name, value in launch.variables.items()},
@@ -83,12 +96,12 @@ class Preparation:
             seed=(cache.seed, cache.folder) if cache and cache.seed else None,
         )
 
-    def confined(self, order: Order) -> Order:
+    def confined(self, request: SpawnRequest) -> SpawnRequest:
         """With what only a child that is really held to its plan may be given."""
-        if order.plan is None or order.plan.connect != "inspected":
-            return order
-        files = (f"{order.plan.private[0]}/{name}" for name in (_CERTIFICATE, _WGETRC))
-        return order._replace(variables=variables.for_inspection(order.variables, *files))
+        if request.plan is None or request.plan.connect != "inspected":
+            return request
+        files = (f"{request.plan.private[0]}/{name}" for name in (_CERTIFICATE, _WGETRC))
+        return request._replace(variables=_variables_for_inspection(request.variables, *files))
 
     def _find_repositories(self, grant: str) -> bool:
         """Protect those around a write grant now: the supervisor may be unable to read them."""
@@ -260,3 +273,24 @@ class Preparation:
             [path for path in found.paths if within_any(path, server.readable_then)],
             [path for path in sources if within_any(path, server.readable_then)],
         )
+
+
+def _basics(of_host: Mapping[str, str]) -> dict[str, str]:
+    kept = {n: v for n, v in of_host.items() if n in _BASICS or n.startswith("LC_")}
+    return {"PATH": os.defpath} | kept
+
+
+def _variables_for_unconfined_server(of_host: Mapping[str, str]) -> dict[str, str]:
+    return _basics(of_host) | {n: of_host[n] for n in (*_OF_THE_USER, *_PROXIES) if n in of_host}
+
+
+def _variables_for_jail(of_host: Mapping[str, str], private: str) -> dict[str, str]:
+    return _basics(of_host) | {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
+
+
+def _variables_for_inspection(
+    given: Mapping[str, str], certificate: str, wgetrc: str
+) -> dict[str, str]:
+    """It trusts the run's CA, and leaves the operator's proxy to the gate."""
+    direct = {n: v for n, v in given.items() if n not in (*_PROXIES, "ALL_PROXY", "all_proxy")}
+    return direct | dict.fromkeys(_CA_FILES, certificate) | {"SYSTEM_WGETRC": wgetrc}

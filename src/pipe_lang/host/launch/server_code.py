@@ -133,8 +133,9 @@ class ServerCode:
                 is_first = False
         if uv_scripts is not None:
             self._note_uv_run(words, self.scripts[uv_scripts:])
-        if self.scripts and self.guarded_variables.pop("PYTHONSAFEPATH", None):
+        if self.scripts and "PYTHONSAFEPATH" in self.guarded_variables:
             # The variable would also take a script's own folder off the path.
+            del self.guarded_variables["PYTHONSAFEPATH"]
             self.places.append(self._folder)
 
     @staticmethod

@@ -1,7 +1,6 @@
 """The process that starts one child and outlasts everything that the child starts."""
 
 import os
-import pickle
 import select
 import signal
 import socket
@@ -13,36 +12,44 @@ from typing import NoReturn
 from pipe_lang.host.jail import family, linux
 from pipe_lang.host.jail.back_ends import Unconfined, back_end_for
 from pipe_lang.host.jail.tree_memory import TreeMemory
-from pipe_lang.host.jail.wire import Line, Order, Unenforceable
+from pipe_lang.host.jail.wire import (
+    Channel,
+    Exited,
+    Refused,
+    SpawnRequest,
+    Started,
+    TimedOut,
+    Unenforceable,
+)
 
 _LONGEST_WAIT_SECONDS = 3600.0
 _MEASURING_SECONDS = 0.025
 
 
-def keep(to_pipe: int, lifeline: int, *streams: int) -> None:
+def main(to_pipe: int, lifeline: int, *streams: int) -> None:
     """The tree is ended as soon as `lifeline` is closed: Pipe has said so, or has gone.
 
     Pipe may first send a limit on memory there. It is then told of the tree's use, since several
     trees may share that limit.
     """
-    line = Line(socket.socket(fileno=to_pipe))
-    order: Order = pickle.loads(line.receive()[0])
+    channel = Channel(socket.socket(fileno=to_pipe))
+    request = channel.receive_request()
     woken = _wake_on_child_exit()
     if sys.platform == "linux":
         linux.adopt_orphans()
-    tree = _Tree(line)
+    tree = _Tree(channel)
     try:
-        _start(order, streams, tree, line)
-        _watch(order, tree, line, lifeline, woken)
+        _start(request, streams, tree, channel)
+        _watch(request, tree, channel, lifeline, woken)
     except Unenforceable as problem:
-        line.send("refused", str(problem))
+        channel.report(Refused(str(problem)))
     finally:
         tree.end()
 
 
 class _Tree:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         # The first process, until it has been reaped.
         self.root = 0
 
@@ -53,7 +60,7 @@ class _Tree:
                 if ended[0] == self.root:
                     self.root = 0
                     with suppress(OSError):
-                        self._line.send("exited", os.waitstatus_to_exitcode(ended[1]))
+                        self._channel.report(Exited(os.waitstatus_to_exitcode(ended[1])))
         except ChildProcessError:
             return False
         return True
@@ -84,26 +91,26 @@ def _wake_on_child_exit() -> int:
     return woken
 
 
-def _start(order: Order, streams: tuple[int, ...], tree: _Tree, line: Line) -> None:
-    back_end = back_end_for(order)
-    back_end.confine_keeper()
-    if order.seed:
-        _copy(*order.seed)
+def _start(request: SpawnRequest, streams: tuple[int, ...], tree: _Tree, channel: Channel) -> None:
+    back_end = back_end_for(request)
+    back_end.confine_monitor()
+    if request.seed:
+        _copy(*request.seed)
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             if not (pid := os.fork()):
                 ours.close()
-                _become(order, streams, back_end, theirs)
+                _exec_child(request, streams, back_end, theirs)
         tree.root = pid
         for stream in streams:
             os.close(stream)
         word, descriptors, *_ = socket.recv_fds(ours, 4096, 1)
         if word != b"\0":
             raise Unenforceable(word.decode(errors="replace") or "it ended while being confined")
-        back_end.attend(pid, descriptors, line)
+        back_end.attend(pid, descriptors, channel)
         # Before the child may run, or a question about its first call could overtake this.
-        line.send("started")
+        channel.report(Started())
         ours.send(b"\0")
 
 
@@ -112,8 +119,8 @@ def _copy(source: str, target: str) -> None:
     os.waitpid(os.posix_spawnp("cp", ["cp", "-RPp", f"{source}/.", target], {}), 0)
 
 
-def _become(
-    order: Order, streams: tuple[int, ...], back_end: Unconfined, to_keeper: socket.socket
+def _exec_child(
+    request: SpawnRequest, streams: tuple[int, ...], back_end: Unconfined, to_monitor: socket.socket
 ) -> NoReturn:
     try:
         os.setsid()
@@ -123,27 +130,27 @@ def _become(
             signal.signal(ignored, signal.SIG_DFL)
         if sys.platform == "linux":
             linux.end_with_parent()
-        back_end.confine_child(to_keeper)
-        if to_keeper.recv(1):
-            os.chdir(order.cwd)
-            os.execve(order.program, order.argv, order.variables)
+        back_end.confine_child(to_monitor)
+        if to_monitor.recv(1):
+            os.chdir(request.cwd)
+            os.execve(request.program, request.argv, request.variables)
     except Unenforceable as problem:
-        to_keeper.send(str(problem).encode(errors="replace"))
+        to_monitor.send(str(problem).encode(errors="replace"))
     except OSError as error:
-        os.write(2, os.fsencode(f"{error.filename or order.program}: {error.strerror}\n"))
+        os.write(2, os.fsencode(f"{error.filename or request.program}: {error.strerror}\n"))
     finally:
         os._exit(126)
 
 
-def _watch(order: Order, tree: _Tree, line: Line, lifeline: int, woken: int) -> None:
-    deadline = time.monotonic() + (order.seconds or float("inf"))
+def _watch(request: SpawnRequest, tree: _Tree, channel: Channel, lifeline: int, woken: int) -> None:
+    deadline = time.monotonic() + (request.seconds or float("inf"))
     group = tree.root
     memory: TreeMemory | None = None
-    while tree.reap() and (tree.root or not order.ends_as_one):
+    while tree.reap() and (tree.root or not request.ends_as_one):
         if (left := deadline - time.monotonic()) <= 0:
-            line.send("timed_out")
+            channel.report(TimedOut())
             return
-        if memory and not memory.report(line):
+        if memory and not memory.report(channel):
             return
         longest = _MEASURING_SECONDS if memory else _LONGEST_WAIT_SECONDS
         ready = select.select([lifeline, woken], [], [], min(left, longest))[0]

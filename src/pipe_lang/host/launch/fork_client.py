@@ -1,7 +1,6 @@
-"""Starting the warden, and asking it for a keeper."""
+"""Starting the fork server, and asking it for a monitor."""
 
 import os
-import pickle
 import shutil
 import socket
 import subprocess
@@ -11,19 +10,19 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pipe_lang.host.jail.wire import Line, Order
+from pipe_lang.host.jail.wire import Channel, SpawnRequest
 
 _PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
 # A program may be able to write beside Pipe's package, so nothing else is looked for there.
 _START = (
     f"import sys; sys.path.append({_PACKAGES!r}); import pipe_lang; sys.path.pop(); "
-    "import pipe_lang.host.jail.warden as w; w.main()"
+    "import pipe_lang.host.jail.fork_server as w; w.main()"
 )
 _CLOSING_SECONDS = 5.0
 RUN_FOLDER_START = "pipe-jail-"
 
 
-class WardenLink:
+class ForkClient:
     def __init__(self, temp_folder: str | None) -> None:
         # Every private folder of the run lies in this one.
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix=RUN_FOLDER_START, dir=temp_folder))
@@ -42,20 +41,20 @@ class WardenLink:
                 start_new_session=True,
             )
 
-    def order(self, order: Order, streams: Sequence[int]) -> tuple[Line, socket.socket]:
-        """The line to a new keeper, and its lifeline. Raises OSError."""
+    def spawn(self, request: SpawnRequest, streams: Sequence[int]) -> tuple[Channel, socket.socket]:
+        """The channel to a new monitor, and its lifeline. Raises OSError."""
         (ours, theirs), (lifeline, far_end) = socket.socketpair(), socket.socketpair()
         with theirs, far_end, self._sending:
             socket.send_fds(self._requests, [b"\0"], [theirs.fileno(), far_end.fileno(), *streams])
-        line = Line(ours)
-        line.send(pickle.dumps(order))
-        return line, lifeline
+        channel = Channel(ours)
+        channel.send_request(request)
+        return channel, lifeline
 
     def close(self) -> None:
         with suppress(OSError):
             self._requests.shutdown(socket.SHUT_RDWR)
         self._requests.close()
         with suppress(subprocess.TimeoutExpired):
-            # The warden removes the folder, unless it has been killed.
+            # The fork server removes the folder, unless it has been killed.
             if self._process.wait(_CLOSING_SECONDS) != 0:
                 shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The process that forks keepers. It ends with Pipe, and then removes the private folders."""
+"""The process that forks monitors. It ends with Pipe, and then removes the private folders."""
 
 import gc
 import os
@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from pipe_lang.host.jail import back_ends, family, keeper, linux
+from pipe_lang.host.jail import back_ends, child_monitor, family, linux
 from pipe_lang.host.jail.wire import Unenforceable
 
 
@@ -18,17 +18,17 @@ def main() -> None:
     if sys.platform == "linux":
         linux.adopt_orphans()
     signal.signal(signal.SIGCHLD, lambda *_: _reap())
-    # What asks Pipe to end often asks us and the keepers too, and we must outlast it.
+    # What asks Pipe to end often asks us and the monitors too, and we must outlast it.
     for request in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(request, lambda *_: None)
-    # Asked here, so that every keeper inherits the answer.
+    # Asked here, so that every monitor inherits the answer.
     with suppress(Unenforceable):
         if sys.platform == "linux":
             back_ends.features()
     gc.freeze()
-    while _offer_keeper(requests):
+    while _offer_monitor(requests):
         pass
-    # If it was the waiting keeper that died, Pipe must not wait for another.
+    # If it was the waiting monitor that died, Pipe must not wait for another.
     requests.close()
     while _reap():
         time.sleep(0.001)
@@ -36,8 +36,8 @@ def main() -> None:
     os._exit(0)
 
 
-def _offer_keeper(requests: socket.socket) -> bool:
-    """Fork a keeper ahead of need. True once it has taken a request, false if Pipe has gone."""
+def _offer_monitor(requests: socket.socket) -> bool:
+    """Fork a monitor ahead of need. True once it has taken a request, false if Pipe has gone."""
     taken, tell = os.pipe()
     try:
         if os.fork() == 0:
@@ -47,7 +47,7 @@ def _offer_keeper(requests: socket.socket) -> bool:
                     os.close(tell)
                     os.close(taken)
                     os.dup2(1, requests.detach())
-                    keeper.keep(*descriptors)
+                    child_monitor.main(*descriptors)
             finally:
                 os._exit(0)
     except OSError:
@@ -63,12 +63,12 @@ def _offer_keeper(requests: socket.socket) -> bool:
 
 
 def _reap() -> bool:
-    """Say whether any process is left. A keeper that was killed leaves its tree to us to end."""
+    """Say whether any process is left. A monitor that was killed leaves its tree to us to end."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             for pid in family.children(os.getpid()) if ended[1] else ():
                 with suppress(OSError):
-                    # Keepers are in our session, and nothing in a jail is.
+                    # Monitors are in our session, and nothing in a jail is.
                     if os.getsid(pid) != os.getsid(0):
                         os.kill(pid, signal.SIGKILL)
     except ChildProcessError:
