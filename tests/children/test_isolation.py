@@ -58,7 +58,7 @@ from pipe_lang.policy.scope import Chain, Link
 plan = plan_for(rights_of(Chain([Link(Profile("p"), 0, "/", {}, ())])), Facts("/"))
 ours, theirs = socket.socketpair()
 if not os.fork():
-    rules = filter.filter_for(plan, filter.Features(scoped_signals=False, borrows=True))
+    rules = filter.filter_for(plan, filter.Features(scoped_signals=False, copies_sockets=True))
     socket.send_fds(theirs, [b"."], [seccomp.install(rules, listen=True)])
     os.execvp("sh", ["sh", "-c", sys.argv[1]])
 supervisor.Supervisor(plan, seccomp.Listener(socket.recv_fds(ours, 1, 1)[1][0]), None).start()
@@ -212,8 +212,8 @@ def test_no_descendant_of_a_server_outlives_pipe(pipe, ending, confined):
 
 def test_a_child_cannot_arrange_for_the_next_to_run_free(jail, bystander):
     """A profile with no rules is excused where the machine cannot confine, and only there."""
-    jail.ok(f"own=$(dirname $HOME); rm -r $own && ln -s {jail.outside} $own", budget=1)
-    assert "Permission denied" in jail(f"cat /proc/{bystander.pid}/environ", budget=1).output
+    jail.ok(f"own=$(dirname $HOME); rm -r $own && ln -s {jail.outside} $own", timeout=60)
+    assert "Permission denied" in jail(f"cat /proc/{bystander.pid}/environ", timeout=60).output
     assert jail.warnings == ""
 
 
@@ -232,7 +232,7 @@ print(made(call(435, struct.pack("8Q", new_user, 0, 0, 0, 17, 0, 0, 0), 64)))
 
 def test_calls_fail_if_the_supervisor_dies(jail, monkeypatch):
     note = jail.write("note", "")
-    dying = "import pipe_lang.host.jail.supervisor as s; s._arity = None; w.main()"
+    dying = "import pipe_lang.host.jail.supervisor as s; s.Caller = None; w.main()"
     monkeypatch.setattr(fork_client, "_START", fork_client._START.replace("w.main()", dying))
     before = note.stat().st_mode
     assert "not implemented" in jail("chmod 0 note", write=["."], timeout=10).output

@@ -10,7 +10,7 @@ import pytest
 from support.gateway import Gateways, plain
 from support.jail import eventually, is_alive
 
-from pipe_lang.host.jail import family
+from pipe_lang.host.jail import process_tree
 
 TRAIL = ["--audit-file", "../trail.jsonl"]
 JAILED = 'sandbox_profile "p" {audit_log: true}\nset_sandbox "p"\n'
@@ -41,7 +41,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM]
 
 def assert_ends(pipe, process, number):
     """Gives how many processes the run had started."""
-    children = family.descendants(process.pid)
+    children = process_tree.descendants(process.pid)
     process.send_signal(number)
     assert process.wait(ORDERLY_SECONDS) == 128 + number
     assert b"Traceback" not in process.stderr.read()

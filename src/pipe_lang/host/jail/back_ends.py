@@ -13,7 +13,7 @@ from pipe_lang.policy.launch_plan import Plan
 
 
 class Unconfined:
-    """The steps of a start, in order. With no plan there is nothing to do in them."""
+    """The steps of starting a child, in order. This base class confines nothing."""
 
     def confine_monitor(self) -> None:
         """Before the fork."""
@@ -22,7 +22,7 @@ class Unconfined:
         """In the child. It ends by sending one zero byte."""
         to_monitor.send(b"\0")
 
-    def attend(self, pid: int, descriptors: list[int], channel: Channel) -> None:
+    def supervise(self, pid: int, descriptors: list[int], channel: Channel) -> None:
         """In the monitor, with the descriptors that came with that byte."""
 
 
@@ -52,26 +52,28 @@ class Supervised(Unconfined):
     """The back end of Linux: Landlock, and the supervisor for what Landlock cannot express."""
 
     def __init__(self, plan: Plan) -> None:
-        if not features().borrows and _lists_addresses(plan):
+        if not features().copies_sockets and _lists_addresses(plan):
             raise Unenforceable(
                 "host, listen and inspection rules need pidfd_getfd, which is forbidden here "
                 "(in Docker: --cap-add SYS_PTRACE)"
             )
         self._plan = plan
         self._filter = filter_for(plan, features())
-        self._of_child = self._of_monitor = landlock.ruleset(plan)
+        self._child_rules = self._monitor_rules = landlock.ruleset(plan)
         if plan.sources or plan.awaited:
             # The supervisor opens these for the child, which cannot reach them by itself.
             folders = map(_nearest_folder, plan.awaited)
-            self._of_monitor = landlock.ruleset(plan, map(os.path.dirname, plan.sources), folders)
+            self._monitor_rules = landlock.ruleset(
+                plan, map(os.path.dirname, plan.sources), folders
+            )
 
     def confine_monitor(self) -> None:
         linux.drop_privileges()
-        landlock.restrict_self(self._of_monitor)
+        landlock.restrict_self(self._monitor_rules)
 
     def confine_child(self, to_monitor: socket.socket) -> None:
         # A jail inside the monitor's, so that it can neither signal nor trace the monitor.
-        landlock.restrict_self(self._of_child)
+        landlock.restrict_self(self._child_rules)
         try:
             listener = seccomp.install(self._filter, listen=True)
         except OSError as error:
@@ -82,7 +84,7 @@ class Supervised(Unconfined):
         socket.send_fds(to_monitor, [b"\0"], [listener])
         os.close(listener)
 
-    def attend(self, pid: int, descriptors: list[int], channel: Channel) -> None:
+    def supervise(self, pid: int, descriptors: list[int], channel: Channel) -> None:
         try:
             linux.read_memory(pid, id(None), 1)
         except OSError:
@@ -96,7 +98,9 @@ class Supervised(Unconfined):
 def features() -> Features:
     if not linux.NUMBERS:
         raise Unenforceable(f"there is no system call filter for {os.uname().machine}")
-    return Features(scoped_signals=landlock.has_scopes(), borrows=linux.can_borrow())
+    return Features(
+        scoped_signals=landlock.has_scopes(), copies_sockets=linux.can_copy_descriptors()
+    )
 
 
 def back_end_for(request: SpawnRequest) -> Unconfined:

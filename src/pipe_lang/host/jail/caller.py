@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from pipe_lang.host.jail import family, linux
+from pipe_lang.host.jail import linux, process_tree
 from pipe_lang.host.jail.linux import AT_FDCWD, failure
-from pipe_lang.host.jail.seccomp import Listener, Notice
+from pipe_lang.host.jail.seccomp import Listener, Notification
 
 _PATH_MAX, _MAX_LINKS = 4096, 40
 _HANDLE = 0o10000000 | os.O_CLOEXEC
@@ -21,7 +21,7 @@ _OPEN_FILE_LINK = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/(?:fd/[0-9]+|exe)")
 
 
 def through(descriptor: int) -> str:
-    """A path that leads to the very thing that one of our descriptors holds."""
+    """The /proc path of one of our descriptors, which leads to the same file whatever its name."""
     return f"/proc/self/fd/{descriptor}"
 
 
@@ -46,7 +46,11 @@ class Place(NamedTuple):
 
 
 class Caller:
-    def __init__(self, listener: Listener, notice: Notice, redirect: Callable[[str], str]) -> None:
+    """One trapped call: reads its arguments, holds descriptors for it, and answers it."""
+
+    def __init__(
+        self, listener: Listener, notice: Notification, redirect: Callable[[str], str]
+    ) -> None:
         self._redirect = redirect
         self._listener = listener
         self._notice = notice
@@ -65,7 +69,7 @@ class Caller:
             with suppress(OSError):
                 self._held.close()
 
-    def serve_aside(self, work: Callable[["Caller"], None]) -> None:
+    def serve_on_thread(self, work: Callable[["Caller"], None]) -> None:
         """Finish on another thread, because `work` may block. What is held goes with it."""
         other = Caller(self._listener, self._notice, self._redirect)
         other._held = self._held
@@ -108,25 +112,25 @@ class Caller:
         except OSError:
             return False
 
-    def borrow_socket(self, descriptor: int) -> socket.socket:
+    def copy_socket(self, descriptor: int) -> socket.socket:
         """Our own copy of one of its sockets. Raises ENOTSOCK for anything else."""
-        copy = self.hold(linux.borrow(self.process, signed(descriptor)))
+        copy = self.hold(linux.copy_descriptor(self.process, signed(descriptor)))
         self._listener.confirm(self._notice)
-        borrowed = socket.socket(fileno=copy)
-        self._held.callback(borrowed.detach)
-        return borrowed
+        copied = socket.socket(fileno=copy)
+        self._held.callback(copied.detach)
+        return copied
 
     @property
     def process(self) -> int:
-        return int(self._state(b"Tgid"))
+        return int(self._status_field(b"Tgid"))
 
     def masked(self, mode: int) -> int:
-        return mode & 0xFFFF & ~int(self._state(b"Umask"), 8)
+        return mode & 0xFFFF & ~int(self._status_field(b"Umask"), 8)
 
     def open_file(self, descriptor: int) -> Place:
         name = "cwd" if signed(descriptor) == AT_FDCWD else f"fd/{signed(descriptor)}"
         try:
-            place = self._behind(f"/proc/{self.thread}/{name}", ())
+            place = self._open_link_target(f"/proc/{self.thread}/{name}", ())
         except FileNotFoundError:
             raise failure(errno.EBADF) from None
         self._listener.confirm(self._notice)
@@ -144,7 +148,7 @@ class Caller:
             path = f"{base.real.rstrip('/')}/{path}"
         if not path.startswith("/proc"):
             with suppress(OSError):
-                place = self._at(path, ())
+                place = self._open_real(path, ())
                 if not (follow and place.status and stat.S_ISLNK(place.status.st_mode)):
                     return place
         return self._walk(path, follow)
@@ -152,15 +156,15 @@ class Caller:
     def folder_of(self, place: Place) -> tuple[int, str]:
         """A handle on the folder that holds `place`, and its name there."""
         folder, name = os.path.split(place.real)
-        return self._at(folder, ()).handle, name
+        return self._open_real(folder, ()).handle, name
 
-    def _at(self, real: str, aliases: tuple[str, ...]) -> Place:
+    def _open_real(self, real: str, aliases: tuple[str, ...]) -> Place:
         handle = self.hold(os.open(real, _HANDLE | os.O_NOFOLLOW))
         if os.readlink(through(handle)) != real:
             raise failure(errno.ELOOP)
         return Place(real, aliases, handle, os.fstat(handle))
 
-    def _behind(self, link: str, aliases: tuple[str, ...]) -> Place:
+    def _open_link_target(self, link: str, aliases: tuple[str, ...]) -> Place:
         handle = self.hold(os.open(link, _HANDLE))
         real, status = os.readlink(through(handle)), os.fstat(handle)
         if status.st_nlink == 0:
@@ -195,11 +199,11 @@ class Caller:
             if len(aliases) > _MAX_LINKS:
                 raise failure(errno.ELOOP)
             if not pending and _OPEN_FILE_LINK.fullmatch(step):
-                return self._behind(step, aliases)
+                return self._open_link_target(step, aliases)
             target = self._target(step)
             real = "" if target.startswith("/") else real
             pending += target.split("/")[::-1]
-        return self._at(real or "/", aliases)
+        return self._open_real(real or "/", aliases)
 
     def _target(self, link: str) -> str:
         if link == "/proc/self":
@@ -208,7 +212,7 @@ class Caller:
             return f"{self.process}/task/{self.thread}"
         return os.readlink(link)
 
-    def _state(self, field: bytes) -> bytes:
+    def _status_field(self, field: bytes) -> bytes:
         state = os.read(self.hold(os.open(f"/proc/{self.thread}/status", os.O_RDONLY)), 1024)
         return state.partition(b"\n" + field + b":")[2].split()[0]
 
@@ -219,8 +223,8 @@ def signed(word: int) -> int:
 
 
 def _check_process_folder(path: str) -> None:
-    """The supervisor may open its own memory and descriptors, so it must never do so for others."""
-    if (found := _PROCESS_FOLDER.match(path)) and not family.descends_from(
+    """The supervisor may open its own memory and descriptors, but never for a child."""
+    if (found := _PROCESS_FOLDER.match(path)) and not process_tree.descends_from(
         int(found[1]), os.getpid()
     ):
         raise failure(errno.EACCES if os.path.lexists(found[0]) else errno.ENOENT)

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from pipe_lang.host.jail import family, linux
+from pipe_lang.host.jail import linux, process_tree
 from pipe_lang.host.jail.back_ends import Unconfined, back_end_for
-from pipe_lang.host.jail.tree_memory import TreeMemory
+from pipe_lang.host.jail.process_tree import TreeMemory
 from pipe_lang.host.jail.wire import (
     Channel,
     Exited,
@@ -70,7 +70,7 @@ class _Tree:
         if self.root:
             _kill(self.root)
         while self.reap():
-            for pid in family.children(os.getpid()):
+            for pid in process_tree.children(os.getpid()):
                 _kill(pid)
             time.sleep(0.001)
 
@@ -108,7 +108,7 @@ def _start(request: SpawnRequest, streams: tuple[int, ...], tree: _Tree, channel
         word, descriptors, *_ = socket.recv_fds(ours, 4096, 1)
         if word != b"\0":
             raise Unenforceable(word.decode(errors="replace") or "it ended while being confined")
-        back_end.attend(pid, descriptors, channel)
+        back_end.supervise(pid, descriptors, channel)
         # Before the child may run, or a question about its first call could overtake this.
         channel.report(Started())
         ours.send(b"\0")

@@ -49,7 +49,7 @@ class FileCalls:
         if stat.S_ISREG(place.status.st_mode) or place.is_folder or place.real in DEVICES:
             return _reopen(caller, place.handle, flags, mode)
         # A pipe or a device can keep its opener waiting.
-        return caller.serve_aside(lambda aside: _reopen(aside, place.handle, flags, mode))
+        return caller.serve_on_thread(lambda aside: _reopen(aside, place.handle, flags, mode))
 
     def _create(self, caller: Caller, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:

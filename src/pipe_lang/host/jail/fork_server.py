@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from pipe_lang.host.jail import back_ends, child_monitor, family, linux
+from pipe_lang.host.jail import back_ends, child_monitor, linux, process_tree
 from pipe_lang.host.jail.wire import Unenforceable
 
 
@@ -66,7 +66,7 @@ def _reap() -> bool:
     """Say whether any process is left. A monitor that was killed leaves its tree to us to end."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            for pid in family.children(os.getpid()) if ended[1] else ():
+            for pid in process_tree.children(os.getpid()) if ended[1] else ():
                 with suppress(OSError):
                     # Monitors are in our session, and nothing in a jail is.
                     if os.getsid(pid) != os.getsid(0):

@@ -96,7 +96,7 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
     return buffer.raw[:count]
 
 
-def borrow(pid: int, descriptor: int) -> int:
+def copy_descriptor(pid: int, descriptor: int) -> int:
     """A copy of another process's descriptor."""
     process = call("pidfd_open", pid, 0)
     try:
@@ -105,9 +105,9 @@ def borrow(pid: int, descriptor: int) -> int:
         os.close(process)
 
 
-def can_borrow() -> bool:
+def can_copy_descriptors() -> bool:
     try:
-        os.close(borrow(os.getpid(), 1))
+        os.close(copy_descriptor(os.getpid(), 1))
     except OSError as error:
         return error.errno not in (errno.EPERM, errno.ENOSYS)
     return True

@@ -1,13 +1,12 @@
 """Calls that name another process, which must be one of the jail's.
 
-A public method is named for its system call and takes that call's arguments. These are in
-registers, where they cannot change, so the kernel may make the call itself.
+Their arguments are in registers, which cannot change, so the kernel may make the call itself.
 """
 
 import errno
 import os
 
-from pipe_lang.host.jail import family
+from pipe_lang.host.jail import process_tree
 from pipe_lang.host.jail.caller import Caller, signed
 from pipe_lang.host.jail.linux import failure
 
@@ -20,13 +19,13 @@ class ProcessCalls:
         if pid == -1:
             raise failure(errno.EPERM)
         if pid < 0:
-            # A process group never spans sessions, so one member speaks for all.
-            pid = next(iter(family.in_group(-pid)), -1)
+            # A process group never spans sessions, so checking one member is enough.
+            pid = next(iter(process_tree.in_group(-pid)), -1)
         self.tgkill(caller, pid)
 
     def tgkill(self, caller: Caller, target: int) -> None:
         pid = signed(target)
-        if pid and not family.descends_from(pid, os.getpid()):
+        if pid and not process_tree.descends_from(pid, os.getpid()):
             raise failure(errno.EPERM if os.path.lexists(f"/proc/{pid}") else errno.ESRCH)
         caller.let_through()
 

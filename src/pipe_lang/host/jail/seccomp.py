@@ -29,7 +29,7 @@ def fail(number: int) -> int:
     return 0x00050000 | number
 
 
-class Test(NamedTuple):
+class Condition(NamedTuple):
     """Holds if the low half of an argument, masked, equals `value`; or, negated, if it does not."""
 
     argument: int
@@ -39,11 +39,11 @@ class Test(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The first rule for a call whose tests all hold decides. With none, the call is allowed."""
+    """The first rule whose conditions all hold decides a call. With none, it is allowed."""
 
     call: str
     action: int
-    tests: tuple[Test, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
@@ -52,10 +52,10 @@ def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
 
 def _compiled(rule: Rule) -> list[bytes]:
     steps = [_step(_RETURN, rule.action)]
-    for test in reversed(rule.tests):
-        jumps = (len(steps), 0) if test.negated else (0, len(steps))
-        load = _step(_LOAD, 16 + 8 * test.argument)
-        steps = [load, _step(_AND, test.mask), _step(_IF_EQUAL, test.value, *jumps), *steps]
+    for each in reversed(rule.conditions):
+        jumps = (len(steps), 0) if each.negated else (0, len(steps))
+        load = _step(_LOAD, 16 + 8 * each.argument)
+        steps = [load, _step(_AND, each.mask), _step(_IF_EQUAL, each.value, *jumps), *steps]
     return steps
 
 
@@ -76,11 +76,11 @@ def install(steps: bytes, *, listen: bool = False) -> int:
     linux.forbid_new_privileges()
     buffer = ctypes.create_string_buffer(steps)
     header = struct.pack("HP", len(steps) // 8, ctypes.addressof(buffer))
-    # Were the wait interruptible, a call that we had already made would be made again.
+    # Only a kill may interrupt the wait, or a call that we had already made would be repeated.
     return linux.call("seccomp", 1, _NEW_LISTENER | _WAIT_KILLABLE if listen else 0, header)
 
 
-class Notice(NamedTuple):
+class Notification(NamedTuple):
     id: int
     thread: int
     number: int
@@ -88,21 +88,21 @@ class Notice(NamedTuple):
 
 
 class Listener:
-    """Answering a call whose caller has been killed does nothing."""
+    """Receives and answers trapped calls. Answering a caller that was killed does nothing."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         with suppress(OSError):
             fcntl.ioctl(descriptor, _SET_FLAGS, _WAKE_ON_THIS_CPU)
 
-    def receive(self) -> Notice:
+    def receive(self) -> Notification:
         buffer = bytearray(80)
         fcntl.ioctl(self._descriptor, _RECEIVE, buffer)
         fields = struct.unpack("QI4xi12x6Q", buffer)
-        return Notice(fields[0], fields[1], fields[2], fields[3:])
+        return Notification(fields[0], fields[1], fields[2], fields[3:])
 
     def close(self) -> None:
-        # First forgotten, so that a thread that answers late does not use another's number.
+        # Forget the number first, so that a thread that answers late cannot use it once reused.
         descriptor, self._descriptor = self._descriptor, _NOT_OPEN
         os.close(descriptor)
 
@@ -111,17 +111,17 @@ class Listener:
         watch.register(self._descriptor, select.POLLHUP)
         return not watch.poll(0)
 
-    def confirm(self, notice: Notice) -> None:
-        """Raises OSError unless the caller still waits, so that its id is not another's by now."""
+    def confirm(self, notice: Notification) -> None:
+        """Raises OSError unless the caller still waits, which proves its pid was not reused."""
         fcntl.ioctl(self._descriptor, _IS_VALID, struct.pack("Q", notice.id))
 
-    def answer(self, notice: Notice, error: int = 0) -> None:
+    def answer(self, notice: Notification, error: int = 0) -> None:
         self._send(notice, -error, 0)
 
-    def let_through(self, notice: Notice) -> None:
+    def let_through(self, notice: Notification) -> None:
         self._send(notice, 0, 1)
 
-    def answer_with(self, notice: Notice, descriptor: int, flags: int) -> None:
+    def answer_with(self, notice: Notification, descriptor: int, flags: int) -> None:
         """Give the caller a descriptor that was opened with these flags, and close ours."""
         # One step is quicker. But a file cannot be run while we still have it open for writing.
         at_once = 0 if flags & (os.O_WRONLY | os.O_RDWR) else _AND_SEND
@@ -133,7 +133,7 @@ class Listener:
         if not at_once:
             self._send(notice, 0, 0, number)
 
-    def _send(self, notice: Notice, error: int, flags: int, value: int = 0) -> None:
+    def _send(self, notice: Notification, error: int, flags: int, value: int = 0) -> None:
         with suppress(OSError):
             reply = bytearray(struct.pack("QqiI", notice.id, value, error, flags))
             fcntl.ioctl(self._descriptor, _SEND, reply)

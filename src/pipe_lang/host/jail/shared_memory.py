@@ -20,10 +20,7 @@ def redirected(plan: Plan, path: str) -> str:
 
 
 class SharedMemoryCalls:
-    """In place of `FileCalls` where Landlock alone can judge every other path.
-
-    A public method is named for its system call and takes that call's arguments.
-    """
+    """Passes calls on /dev/shm to `FileCalls`, and leaves every other path to Landlock."""
 
     def __init__(self, files: FileCalls) -> None:
         self._files = files
@@ -32,26 +29,26 @@ class SharedMemoryCalls:
         self.openat(caller, AT_FDCWD, path, flags, mode)
 
     def openat(self, caller: Caller, at: int, path: int, flags: int, mode: int) -> None:
-        if _kept(caller, path):
+        if _intercept(caller, path):
             self._files.openat(caller, at, path, flags, mode)
 
     def link(self, caller: Caller, old: int, new: int) -> None:
         self.linkat(caller, AT_FDCWD, old, AT_FDCWD, new, 0)
 
     def linkat(self, caller: Caller, old_at: int, old: int, at: int, new: int, flags: int) -> None:
-        if _kept(caller, new):
+        if _intercept(caller, new):
             self._files.linkat(caller, old_at, old, at, new, flags)
 
     def unlink(self, caller: Caller, path: int) -> None:
         self.unlinkat(caller, AT_FDCWD, path, 0)
 
     def unlinkat(self, caller: Caller, at: int, path: int, flags: int) -> None:
-        if _kept(caller, path):
+        if _intercept(caller, path):
             self._files.unlinkat(caller, at, path, flags)
 
 
-def _kept(caller: Caller, path: int) -> bool:
-    """Whether the call is ours to make. Any other is left to the kernel."""
+def _intercept(caller: Caller, path: int) -> bool:
+    """True if the path is in /dev/shm. Otherwise the call is let through to the kernel."""
     if caller.begins_with(path, f"{SHARED_MEMORY}/".encode()):
         return True
     caller.let_through()

@@ -1,7 +1,7 @@
 """The monitor's thread that serves trapped calls, one at a time.
 
-So a child cannot rename a folder between the check of a path and its use. Only calls that may
-block, and that by then depend on no name, finish on other threads.
+Because calls never overlap, a child cannot rename a folder between the check of a path and its use.
+Only calls that may block finish on other threads, and by then they hold descriptors, not names.
 """
 
 import errno
@@ -16,6 +16,7 @@ from pipe_lang.host.jail import linux
 from pipe_lang.host.jail.caller import Caller
 from pipe_lang.host.jail.file_calls import FileCalls
 from pipe_lang.host.jail.file_guard import FileGuard
+from pipe_lang.host.jail.filter import SUPERVISED
 from pipe_lang.host.jail.metadata_calls import MetadataCalls
 from pipe_lang.host.jail.process_calls import ProcessCalls
 from pipe_lang.host.jail.seccomp import Listener
@@ -24,26 +25,34 @@ from pipe_lang.host.jail.socket_calls import SocketCalls
 from pipe_lang.host.jail.wire import Channel
 from pipe_lang.policy.launch_plan import Plan
 
-_TAKES_THE_REST = 0x04
+_CO_VARARGS = 0x04
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, listener: Listener, line: Channel) -> None:
-        guard = FileGuard(plan, line)
-        files = FileCalls(guard) if plan.checks_writes else SharedMemoryCalls(FileCalls(guard))
-        sockets = SocketCalls(guard, line)
-        kinds = (files, MetadataCalls(guard), sockets, ProcessCalls())
+    """Sends each call in `SUPERVISED` to the method of its name, with the call's arguments."""
+
+    def __init__(self, plan: Plan, listener: Listener, channel: Channel) -> None:
+        guard = FileGuard(plan, channel)
+        files, processes = FileCalls(guard), ProcessCalls()
+        groups: dict[str, object] = {
+            "metadata": MetadataCalls(guard),
+            "socket": SocketCalls(guard, channel),
+            **dict.fromkeys(("signal", "tuning", "priority"), processes),
+        }
+        if plan.checks_writes:
+            groups |= dict.fromkeys(("open", "exec", "change"), files)
+        else:
+            groups["shared memory"] = SharedMemoryCalls(files)
+        self._handlers: dict[int, tuple[Callable[..., None], int]] = {}
+        for group, handlers in groups.items():
+            for name in linux.NUMBERS.keys() & SUPERVISED[group].split():
+                handler = getattr(handlers, name)
+                self._handlers[linux.NUMBERS[name]] = handler, _arity(handler)
         self._listener = listener
         self._redirect = partial(redirected, plan)
-        self._handlers: dict[int, Callable[..., None]] = {
-            linux.NUMBERS[name]: getattr(kind, name)
-            for kind in kinds
-            for name in vars(type(kind))
-            if name in linux.NUMBERS
-        }
 
     def start(self) -> None:
-        # Each caller's own mask is applied to what is made for it.
+        # Handlers apply the caller's umask to the files that they make for it.
         os.umask(0)
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -64,12 +73,12 @@ class Supervisor:
                 if error.errno in (errno.EINTR, errno.ENOENT) and self._listener.has_callers():
                     continue
                 return
-            handler = self._handlers[notice.number]
+            handler, arity = self._handlers[notice.number]
             caller = Caller(self._listener, notice, self._redirect)
-            caller.serve(partial(handler, caller, *notice.arguments[: _arity(handler)]))
+            caller.serve(partial(handler, caller, *notice.arguments[:arity]))
 
 
 def _arity(handler: Any) -> int:
     """How many of the six argument registers it takes, after `self` and the caller."""
     code = handler.__code__
-    return 6 if code.co_flags & _TAKES_THE_REST else int(code.co_argcount) - 2
+    return 6 if code.co_flags & _CO_VARARGS else int(code.co_argcount) - 2

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.host.deadlines import wait_slice
-from pipe_lang.host.jail import family
+from pipe_lang.host.jail import process_tree
 from pipe_lang.host.launch.child import Child
 from pipe_lang.policy.scope import Chain
 from pipe_lang.values import decode
@@ -111,7 +111,7 @@ def kill_with_descendants(root: int) -> None:
     for pid in tree:
         with suppress(OSError):
             os.kill(pid, signal.SIGSTOP)
-            tree += family.children(pid)
+            tree += process_tree.children(pid)
     for pid in reversed(tree):
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)

@@ -8,10 +8,10 @@ from pipe_lang.policy.launch_plan import Plan
 
 def watched(plan: Plan, needed: Iterable[str], host: Host) -> Plan:
     """`needed` is what the child may read under any profile."""
-    from pipe_lang.host.jail.linux import can_borrow
+    from pipe_lang.host.jail.linux import can_copy_descriptors
 
     plan = plan._replace(watched_beyond=tuple(sorted(needed)))
-    if not can_borrow():
+    if not can_copy_descriptors():
         host.gate.show("unobserved", "the hosts that children connected to")
         return plan
     # With a list, each look-up and address comes to the gate, which still allows what it did.
