@@ -208,9 +208,10 @@ def test_bad_input_gets_a_clear_error_and_loses_nothing(audit, trail, pipe, word
     assert {path: path.read_bytes() for path in pipe.folder.glob("*.*")} == before
 
 
-def test_a_file_named_audit_is_a_script(pipe):
+def test_a_file_named_audit_runs_only_by_its_path(pipe):
     pipe.write("audit", 'print "mine"')
-    assert pipe.run("audit").lines == ["mine"]
+    assert "there is no trail" in pipe.run("audit").stderr
+    assert pipe.run("./audit").lines == ["mine"]
 
 
 def test_memory_does_not_grow_with_the_trail(forge, monkeypatch):

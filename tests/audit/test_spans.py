@@ -175,8 +175,8 @@ def test_a_runtime_with_its_own_environment_exports_nothing(run, web, monkeypatc
 
 def test_the_sdk_is_needed_only_when_asked_for(pipe, web):
     stand_in = "print('imported', flush=True)\nraise ImportError"
-    pipe.write("without/opentelemetry/__init__.py", stand_in)
-    without_extra = {"PYTHONPATH": str(pipe.folder / "without")}
+    pipe.write("site-packages/opentelemetry/__init__.py", stand_in)
+    without_extra = {"PYTHONPATH": str(pipe.folder / "site-packages")}
     plain = pipe('file_exists "a"', env=without_extra)
     assert (plain.status, plain.stdout, plain.stderr) == (0, "", "")
     asked = pipe('file_exists "a"', env=without_extra | {ENDPOINT: web.url})
