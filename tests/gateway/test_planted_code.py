@@ -47,9 +47,10 @@ def test_python_and_uv_load_nothing_from_a_folder_that_another_writes(gateway, p
         pipe.write(name, PLANTED)
     for name in ("uv.toml", "pyproject.toml"):
         pipe.write(name, "uv would stop at this")
+    line = f"cd {pipe.folder} && python3 -m server_b x"
     gateway.configure(
         direct={"command": sys.executable, "args": ["-Sm", "server_b", "x"], "env": installed},
-        shell={"command": "sh", "args": ["-c", "python3 -m server_b x"], "env": installed},
+        shell={"command": "sh", "args": ["-c", line], "env": installed, "cwd": "../lib"},
         uv={"command": needed("uv"), "args": ["run", "--offline", str(script), "x"]},
     )
     with gateway.serving(WRITING | {"read": [str(script.parent)]}) as client:

@@ -132,7 +132,7 @@ class Preparation:
         search = server.variables.get("PATH", os.defpath)
         search = server_code.writable_last(search, server.others_write, server.program)
         given = {**server.variables, "PATH": search}
-        if not is_exposed(cwd):
+        if not (is_exposed(cwd) or is_exposed(code.folder)):
             return replace(server, variables=given)
         argv, program = code.guarded_argv, server.program
         if code.npx and (npx := self._environment.find_program(code.npx)):

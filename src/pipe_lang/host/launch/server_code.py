@@ -64,7 +64,9 @@ class ServerCode:
         self.guarded_argv = list(argv)
         self.guarded_variables: dict[str, str] = {}
         self.npx: str | None = None
-        self._environment, self._folder, self._is_fetched = environment, folder, is_fetched
+        # Where its launcher runs, after any `cd` or `--directory`.
+        self.folder = folder
+        self._environment, self._is_fetched = environment, is_fetched
         assigned = dict(word.split("=", 1) for word in argv if "=" in word)
         lists = ({**variables, **assigned}.get(name) for name in _SEARCH_PATHS)
         self._search = [self._path(entry) for each in lists if each for entry in each.split(":")]
@@ -74,7 +76,7 @@ class ServerCode:
             self._scan(words, is_shell=True)
 
     def _path(self, word: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, word.removeprefix("file:")))
+        return os.path.normpath(os.path.join(self.folder, word.removeprefix("file:")))
 
     def _scan(self, words: Sequence[str], *, is_shell: bool) -> None:
         """`words` are one command's, or all those of a shell script."""
@@ -86,15 +88,15 @@ class ServerCode:
             name, path = os.path.basename(word), self._path(word)
             is_python = launcher.startswith(("python", "pypy"))
             if previous in _CHANGES_FOLDER and os.path.isdir(path):
-                self._folder = path
+                self.folder = path
             elif previous in (*_NAMES_A_PACKAGE, *_NAMES_A_JAVA_PATH):
                 self.places += [path] if "/" in word or word.endswith((".", ".jar", ".whl")) else []
             elif previous in _NAMES_A_FILE and launcher:
                 is_file = os.path.isfile(path)
-                (self.scripts if is_file else self.places).append(path if is_file else self._folder)
+                (self.scripts if is_file else self.places).append(path if is_file else self.folder)
             elif launcher.endswith("sh") and re.fullmatch(r"-[a-z]*c", previous) and not is_shell:
                 inner = shell_words(whole)
-                self._scan([*inner, *words_in_scripts(inner, self._folder)], is_shell=True)
+                self._scan([*inner, *words_in_scripts(inner, self.folder)], is_shell=True)
                 return
             elif runner := runner_of(words[index:]):
                 self._note_runner(runner[0], words[index:], is_shell=is_shell)
@@ -113,11 +115,11 @@ class ServerCode:
                 if name == "uv":
                     uv_scripts = len(self.scripts)
                 elif _READS_A_PROJECT.fullmatch(name):
-                    self.places.append(self._folder)
+                    self.places.append(self.folder)
                 if "/" in word and os.path.isfile(path):
                     self.places.append(path)
             elif launcher and word in ("-c", "-e", "--eval") and not launcher.endswith("sh"):
-                self.places.append(self._folder)
+                self.places.append(self.folder)
                 launcher = ""
             elif not launcher or whole.startswith("-") or word in _SUBCOMMANDS:
                 continue
@@ -136,7 +138,7 @@ class ServerCode:
         if self.scripts and "PYTHONSAFEPATH" in self.guarded_variables:
             # The variable would also take a script's own folder off the path.
             del self.guarded_variables["PYTHONSAFEPATH"]
-            self.places.append(self._folder)
+            self.places.append(self.folder)
 
     @staticmethod
     def _is_script(path: str, launcher: str, is_first: bool) -> bool:
@@ -151,10 +153,10 @@ class ServerCode:
         if kind == "uvx":
             self.guarded_variables["UV_NO_CONFIG"] = "1"
             return
-        is_own = local or (not self._is_fetched and is_in_project(words, self._folder))
-        if is_own or self._folder in self.places or (is_shell and "/" in words[0]):
+        is_own = local or (not self._is_fetched and is_in_project(words, self.folder))
+        if is_own or self.folder in self.places or (is_shell and "/" in words[0]):
             self.npx = None
-            self.places.append(self._folder)
+            self.places.append(self.folder)
         else:
             self.npx = words[0]
             # It then runs in a private folder, and looks for programs in every folder above.
@@ -165,12 +167,12 @@ class ServerCode:
         """A script that lies elsewhere belongs to the project there."""
         if any(word.startswith("--project") for word in words):
             return
-        if not scripts or within(scripts[-1], self._folder):
-            self.places.append(self._folder)
+        if not scripts or within(scripts[-1], self.folder):
+            self.places.append(self.folder)
             return
         self.guarded_variables["UV_PROJECT"] = os.path.dirname(scripts[-1])
         # With no project, uv takes the nearest virtual environment.
-        self.places += filter(os.path.lexists, (f"{up}/.venv" for up in upwards(self._folder)))
+        self.places += filter(os.path.lexists, (f"{up}/.venv" for up in upwards(self.folder)))
 
     def _is_installed(self, module: str, before: Sequence[str]) -> bool:
         """False if the module lives in the working directory. Either place is noted."""
@@ -187,7 +189,7 @@ class ServerCode:
         is_in_runner = any(os.path.basename(word) == "uvx" for word in before)
         if not is_in_runner and (entry := next(filter(os.path.isfile, entries), None)):
             self.scripts.append(entry)
-            self.places.append(self._folder)
+            self.places.append(self.folder)
             return False
         self.stand_ins += entries
         return True
