@@ -146,7 +146,7 @@ def test_the_end_of_a_run_waits_for_a_write_that_has_begun(pipe, monkeypatch):
         time.sleep(0.1)
         os.write(descriptor, data)
 
-    monkeypatch.setattr("pipe_lang.host.fs.files.write_whole", slow_write)
+    monkeypatch.setattr("pipe_lang.host.fs.drafts.write_whole", slow_write)
     state = pipe.write("state", "old")
     with runtime_with(pipe) as runtime:
         runtime.execute('go write_file "state" "new"')
@@ -160,7 +160,7 @@ def test_a_write_that_never_ends_is_stopped(pipe, run, monkeypatch):
     assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
     # As if the pipe had taken a file's place after the look at it.
     monkeypatch.setattr("pipe_lang.host.fs.files.status_of", lambda _: None)
-    assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
+    assert refused(*run(within("{max_seconds: 0.1}", 'append_file "unread" "x"')), OUT_OF_TIME)
 
 
 def pausing_after(monkeypatch, owner, method):
