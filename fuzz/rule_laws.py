@@ -7,14 +7,15 @@ from itertools import permutations
 from pathlib import Path
 
 # Loaded on first use, which would be too late for the fuzzer to see into it.
-import pipe_lang.host.config.config_files  # noqa: F401
+import pipe_lang.config.config_files  # noqa: F401
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.policy.hosts import HostRule, ListenRule, normal_host
+from pipe_lang.core.policy.keys.declaration import Surroundings
+from pipe_lang.core.policy.keys.limits import parse_size, size_text
+from pipe_lang.core.policy.paths import normalised
+from pipe_lang.core.policy.profile import BadKey, parse_profile
+from pipe_lang.core.policy.tool_rules import Callee
 from pipe_lang.errors import Fault
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.hosts import HostRule, ListenRule, normal_host
-from pipe_lang.policy.keys.declaration import Surroundings
-from pipe_lang.policy.keys.limits import parse_size, size_text
-from pipe_lang.policy.paths import normalised
-from pipe_lang.policy.profile import BadKey, parse_profile
 from pipe_lang.values.text import decode
 
 _NOWHERE = Surroundings("/work", "/home", lambda path: path, lambda _: None, lambda _: None)
@@ -67,7 +68,7 @@ def tool_rules(data):
         )
         assert allowing.allow[0].covers(denying.deny[0]) or "[" in name
         for given in ({"p": values[0]}, {"p": values}):
-            assert allowing.objection(tool, given) or denying.objection(tool, given)
+            assert allowing.objection(Callee(tool), given) or denying.objection(Callee(tool), given)
 
 
 def sizes(data):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import language_laws
 import rule_laws
 
-from pipe_lang.policy.profile import Profile
+from pipe_lang.core.policy.profile import Profile
 from pipe_lang.syntax.tokens import BINARY_LEVELS, KEYWORDS, UPDATES
 
 ROOT = Path(__file__).resolve().parents[1]

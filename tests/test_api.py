@@ -200,19 +200,19 @@ def test_a_task_that_outlasts_the_host_makes_no_part(new_runtime, pipe, monkeypa
     def while_loading():
         loading.set()
         closed.wait(60)
-        engine.host.part(Late)
+        engine.operator.part(Late)
 
     pipe.write("slow_part.py", "while_loading()")
     monkeypatch.setattr("builtins.while_loading", while_loading, raising=False)
     monkeypatch.syspath_prepend(pipe.folder)
-    with engine.host.threads.under(engine.host.sandbox.root):
-        task = engine.host.threads.start(lambda: importlib.import_module("slow_part"))
+    with engine.operator.threads.under(engine.operator.sandbox.root):
+        task = engine.operator.threads.start(lambda: importlib.import_module("slow_part"))
     assert loading.wait(60)
     engine.close()
     closed.set()
     task.join(60)
     assert unclosed == [] and not task.is_alive()
-    assert [new_runtime().engine.host.part(Late)] == unclosed
+    assert [new_runtime().engine.operator.part(Late)] == unclosed
 
 
 def test_the_example_in_the_manual(pipe):

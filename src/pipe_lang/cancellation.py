@@ -70,7 +70,7 @@ def _wait_one_slice(wakeup: Wakeup, seconds: float | None) -> None:
 
 CURRENT = _Current()
 # The hosts that are open. While there is one, a signal's handler must not raise.
-OPEN_HOSTS: set[int] = set()
+OPEN_RUNTIMES: set[int] = set()
 
 
 def checkpoint() -> bool:

@@ -9,11 +9,11 @@ from support.provider import Answer, calls, error
 
 from pipe_lang.ai.chat import complete
 from pipe_lang.ai.wire import Message
-from pipe_lang.host.spend.payment import Pacer
-from pipe_lang.host.spend.prices import tariff_for
-from pipe_lang.host.spend.providers import PROVIDERS
-from pipe_lang.host.spend.usage import Tokens
-from pipe_lang.policy.scope import Chain
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.drivers.spend.payment import Pacer
+from pipe_lang.drivers.spend.prices import tariff_for
+from pipe_lang.drivers.spend.providers import PROVIDERS
+from pipe_lang.drivers.spend.usage import Tokens
 
 # An answer of 1000 tokens from gpt-4o-mini, with a short prompt.
 ONE_CALL = 1000 * 0.6e-6 + 20 * 0.15e-6
@@ -204,8 +204,8 @@ def test_a_call_that_is_stopped_is_charged_and_ties_up_nothing(ai, provider):
     provider.script(lambda _: (arrived.set(), released.wait(30), "late")[2])
     ai.enter(f"budget: {1.5 * ONE_CALL:.8f}")
     context = ai.runtime.engine.context
-    with context.host.threads.under(context.host.sandbox.root):
-        caller = context.host.threads.worker(lambda: complete(context, "s", [QUESTION], 1000))
+    with context.task.threads.under(ai.runtime.engine.operator.sandbox.root):
+        caller = context.task.threads.worker(lambda: complete(context, "s", [QUESTION], 1000))
     assert arrived.wait(30)
     caller.stop()
     assert ai('ai_chat "s" "u" 1000') == "ok"

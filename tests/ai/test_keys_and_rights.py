@@ -132,7 +132,7 @@ def test_no_key_is_shown_to_a_model(new_session, provider, pipe):
 
 
 def test_keys_are_masked_before_any_model_is_used(new_session):
-    masker = new_session(ENV).runtime.engine.host.masker
+    masker = new_session(ENV).runtime.engine.operator.masker
     assert masker.without_keys(f"{KEY} and {OTHER_KEY}") == "*** and ***"
 
 
@@ -172,7 +172,7 @@ def test_a_missing_or_mangled_key_is_named_but_not_shown(new_session, provider):
 
 def test_settings_made_without_the_ai_right_reach_no_wider_call(ai, provider, web, monkeypatch):
     sleeps = []
-    monkeypatch.setattr("pipe_lang.host.threads.Threads.sleep", lambda _, s: sleeps.append(s))
+    monkeypatch.setattr("pipe_lang.core.threads.Threads.sleep", lambda _, s: sleeps.append(s))
     settings = [
         'ai_provider "deepseek"',
         'ai_model "gpt-4o"',

@@ -47,7 +47,7 @@ def publish(hub, files):
 @pytest.fixture
 def hub(web, pipe, monkeypatch):
     """A hub with one model, which can be chosen without the extra because it is never asked."""
-    monkeypatch.setattr("pipe_lang.host.models.files._LIBRARIES", ())
+    monkeypatch.setattr("pipe_lang.local_model.files._LIBRARIES", ())
     pipe.env["HF_ENDPOINT"] = web.url
     publish(web, FILES | UNWANTED)
     return web

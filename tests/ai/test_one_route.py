@@ -9,12 +9,12 @@ from support.provider import KEY, Answer, error
 
 from pipe_lang.ai.local import LocalWire
 from pipe_lang.ai.wire import Reply
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.drivers.net.http.transport import GatedTransport
+from pipe_lang.drivers.spend.keys import Keys, Origin
+from pipe_lang.drivers.spend.providers import PROVIDERS
+from pipe_lang.drivers.spend.usage import Tokens
 from pipe_lang.errors import Refusal
-from pipe_lang.host.http.transport import GatedTransport
-from pipe_lang.host.spend.keys import Keys, Origin
-from pipe_lang.host.spend.providers import PROVIDERS
-from pipe_lang.host.spend.usage import Tokens
-from pipe_lang.policy.scope import Chain
 
 CHAT = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
 CLAUDE = CHAT | {"model": "claude-haiku-5-5", "max_tokens": 100}
@@ -122,14 +122,14 @@ def test_a_budget_admits_no_raw_connection_to_a_provider(new_session, web):
 
 
 def test_a_faulty_wire_neither_sees_the_key_nor_sends_it_elsewhere(new_session, provider, web):
-    host = new_session({"OPENAI_API_KEY": KEY}).runtime.engine.host
+    operator = new_session({"OPENAI_API_KEY": KEY}).runtime.engine.operator
 
     def send(origin, url):
         request = httpx2.Request("POST", f"{url}/v1/chat/completions", json=CHAT)
-        return GatedTransport(host, "ai_request", origin=origin).handle_request(request)
+        return GatedTransport(operator, "ai_request", origin=origin).handle_request(request)
 
-    with host.threads.under(host.sandbox.root):
-        origin = host.part(Keys).origin(PROVIDERS["openai"], provider.url)
+    with operator.threads.under(operator.sandbox.root):
+        origin = operator.part(Keys).origin(PROVIDERS["openai"], provider.url)
         provider.script(error(401, f"bad key {KEY}", x_echo=KEY))
         reply = send(origin, provider.url)
         assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"

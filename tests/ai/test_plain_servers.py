@@ -28,7 +28,7 @@ def test_a_server_that_ignores_stream_still_answers(new_session, new_web, name, 
 
 @pytest.mark.parametrize("builtin", ["ai_chat", "ai_stream"])
 def test_a_compressed_reply_counts_at_its_full_size(new_session, new_web, monkeypatch, builtin):
-    monkeypatch.setattr("pipe_lang.host.http.sending.MAX_RESPONSE_BYTES", 2**21)
+    monkeypatch.setattr("pipe_lang.drivers.net.http.sending.MAX_RESPONSE_BYTES", 2**21)
     web, ai = new_web(), new_session()
     ai(f'ai_provider "openai" {{host: "{web.url}"}}\nai_set_key "openai" "canary-key"')
 

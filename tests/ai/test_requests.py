@@ -8,14 +8,14 @@ import threading
 import pytest
 from support.provider import KEY, Answer, calls, error
 
-from pipe_lang.host.spend.usage import MAX_LISTED_CALLS, Tokens
+from pipe_lang.drivers.spend.usage import MAX_LISTED_CALLS, Tokens
 
 
 @pytest.fixture
 def sleeps(monkeypatch):
     """The waits asked for, which take no time."""
     asked = []
-    monkeypatch.setattr("pipe_lang.host.threads.Threads.sleep", lambda _, s: asked.append(s))
+    monkeypatch.setattr("pipe_lang.core.threads.Threads.sleep", lambda _, s: asked.append(s))
     return asked
 
 
@@ -247,7 +247,7 @@ def test_the_cache_expires_and_keeps_no_bad_reply(ai, provider, monkeypatch):
     assert ai("ai_cache 2") == "ai cache enabled (ttl: 2 min)"
     assert "invalid JSON" in ai.fails('ai_chat_json "s" "u"')
     assert ai('[ai_chat_json("s", "u"), ai_chat_json("s", "u")]') == [1, 1]
-    clock = ai.runtime.engine.host.clock
+    clock = ai.runtime.engine.operator.clock
     monkeypatch.setattr(clock, "monotonic", lambda real=clock.monotonic: real() + 120)
     assert ai('ai_chat_json "s" "u"') == 2
 
@@ -302,7 +302,7 @@ def test_the_providers_cache_is_counted_and_priced(ai, provider, name, usage, do
 
 
 def test_the_report_lists_calls_in_bounded_memory(ai):
-    usage = ai.runtime.engine.host.usage
+    usage = ai.runtime.engine.operator.usage
     assert usage.report() == ""
     usage.add("ollama", "m", None, None)
     assert usage.report().splitlines()[1] == "  1. ollama m: usage not reported, no known price"

@@ -133,7 +133,7 @@ def test_a_conversation_from_python_is_charged_like_the_rest(ai, provider):
     turns = [Message("user", "a"), Message("assistant", "b"), Message("user", "c")]
     ai.enter("budget: 0.00003")
     provider.default = "word " * 100
-    with context.host.threads.under(context.host.sandbox.root):
+    with context.task.threads.under(ai.runtime.engine.operator.sandbox.root):
         assert complete(context, "s", turns, 40).startswith("word")
         with pytest.raises(Refusal, match="budget exceeded"):
             complete(context, "s", turns, 40)

@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from pipe_lang.analysis import check as check_source
-from pipe_lang.host.host import Options
-from pipe_lang.host.inspection import Inspector
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.state import Options
 
 
 @pytest.fixture

@@ -125,11 +125,6 @@ def test_bad_input_is_named(pipe):
     assert "needs a file" in pipe.run("check").stderr
 
 
-def test_a_file_named_like_the_command_is_run(pipe):
-    pipe.write("check", 'print "a script"')
-    assert pipe.run("check").lines == ["a script"]
-
-
 def test_a_module_that_is_not_downloaded_yet_is_no_error(pipe, web):
     pipe.write("main.pipe", f'import "{web.url}/words.pipe"')
     outcome = pipe.run("check", "main.pipe")

@@ -4,8 +4,8 @@ import pytest
 from support.command import Outcome
 
 from pipe_lang.cli import audit as command
+from pipe_lang.core import trail_format
 from pipe_lang.errors import PipeError
-from pipe_lang.host.trail import trail_format
 
 SMALL_RUN = """
 ai_tool "ping" "" {} (fn: "pong")

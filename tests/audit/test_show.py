@@ -15,7 +15,7 @@ from pipe_lang.audit.filters import Filter
 from pipe_lang.audit.page import as_page
 from pipe_lang.audit.report import Report
 from pipe_lang.audit.table import Table
-from pipe_lang.host.trail.trail_files import read_lines
+from pipe_lang.audit.trail_files import read_lines
 
 AUDITED = 'sandbox_profile "p" {audit_log: true}\nset_sandbox "p"\n'
 

@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from support.provider import KEY, MockProvider, calls, error
 
-from pipe_lang.host.trail import otel_delivery
+from pipe_lang.telemetry import delivery as otel_delivery
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 Got = namedtuple("Got", "name attributes raw")

@@ -8,8 +8,8 @@ import pytest
 from support.command import ROOT
 
 from pipe_lang.audit.verifying import verify
+from pipe_lang.core import trail_format
 from pipe_lang.errors import Fault
-from pipe_lang.host.trail import trail_format
 
 
 def lines_of(trail):

@@ -228,7 +228,7 @@ def test_the_trail_is_never_writable(jail):
 
 def test_the_default_trail_is_safe_under_full_access(jail):
     jail.ok("true", audit_log=True)
-    path = jail.host.trail.path
+    path = jail.operator.trail.path
     for attempt in (f"echo >> {path}", f"rm -r {jail.home}/.local", f"mv {jail.home} moved"):
         jail.refused(attempt, audit_log=True)
     assert jail.trail[0][1:] == ("exec", "true")

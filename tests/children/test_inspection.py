@@ -15,10 +15,10 @@ import trustme
 from support.jail import eventually, needed, python
 from support.sites import TOKEN, send_chunks, with_bearer
 
+from pipe_lang.drivers.net.relay import requests
 from pipe_lang.errors import Refusal
-from pipe_lang.host.host import Host, Options
-from pipe_lang.host.launch.packages import cache_for
-from pipe_lang.host.relay import requests
+from pipe_lang.handles import Operator, Options
+from pipe_lang.jail.launch.packages import cache_for
 
 CLIENTS = pytest.mark.parametrize("client", ["curl", "node", "python"])
 SECRET = {"secrets": {"TOKEN": ["api.test"]}, "fs": "none", "audit_log": True}
@@ -41,7 +41,7 @@ def test_the_token_reaches_its_host_and_no_other(jail, sites, client):
     assert f"Bearer {'*' * len(TOKEN)}" in output
     output += jail.ok(with_bearer(client, f"{sites.other.url}/echo"), **SECRET)
     assert authorizations(sites.other)[0].startswith("Bearer pipe_secret_")
-    assert TOKEN not in output + Path(jail.host.trail.path).read_text()
+    assert TOKEN not in output + Path(jail.operator.trail.path).read_text()
     logged = [
         (e[0], e[2].split(" (")[0]) for e in jail.trail if e[1] in ("child_request", "secret_use")
     ]
@@ -281,14 +281,14 @@ def test_a_handshake_that_the_server_never_answers_is_given_up(jail, monkeypatch
 
 def test_a_package_cache_is_found_again_in_the_next_run(pipe):
     def folder(hosts):
-        with closing(Host(Options(cwd=str(pipe.folder), environ=pipe.env))) as host:
+        with closing(Operator(Options(cwd=str(pipe.folder), environ=pipe.env))) as operator:
             profile = {"secrets": {"TOKEN": hosts}, "budget": 1}
             with (
-                host.threads.under(host.sandbox.root),
-                host.sandbox.narrowed(host.sandbox.parse("p", profile)),
+                operator.threads.under(operator.sandbox.root),
+                operator.sandbox.narrowed(operator.sandbox.parse("p", profile)),
             ):
                 return cache_for(
-                    ["npx", "a-server"], host.gate.chain, host.environment, None
+                    ["npx", "a-server"], operator.gate.chain, operator.environment, None
                 ).folder
 
     assert folder(["api.test"]) == folder(["api.test"]) != folder(["other.test"])

@@ -7,7 +7,7 @@ import pytest
 from support.command import ROOT
 from support.jail import CANARY, eventually, is_alive, python
 
-from pipe_lang.host.launch import fork_client
+from pipe_lang.jail.launch import fork_client
 
 LIBC = "import ctypes; c = ctypes.CDLL(None)"
 PROFILE = {"fs": "read-only"}
@@ -24,7 +24,7 @@ def bystander():
 def test_the_environment_is_built_from_nothing(jail):
     jail.env |= {"OPENAI_API_KEY": CANARY, "SSH_AUTH_SOCK": CANARY, "PASSED": "yes"}
     with jail.under(env=["PASSED"], fs="none"):
-        jail.host.environment.load({"LOADED": CANARY}, jail.host.gate.chain)
+        jail.operator.environment.load({"LOADED": CANARY}, jail.operator.gate.chain)
         lines = jail.processes.run("env").output.splitlines()
     seen = dict(line.split("=", 1) for line in lines)
     assert set(seen) - {"PWD", "SHLVL", "_"} == {"PATH", "LANG", "TZ", "HOME", "TMPDIR", "PASSED"}
@@ -50,10 +50,12 @@ def test_other_processes_are_out_of_reach(jail, bystander, profile):
 
 OLD_KERNEL = """
 import os, socket, sys
-from pipe_lang.host.jail import filter, seccomp, supervisor
-from pipe_lang.policy.launch import Facts, plan_for, rights_of
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.jail.monitor import filter
+from pipe_lang.jail.monitor import seccomp
+from pipe_lang.jail.monitor import supervisor
+from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.scope import Chain, Link
 
 plan = plan_for(rights_of(Chain([Link(Profile("p"), 0, "/", {}, ())])), Facts("/"))
 ours, theirs = socket.socketpair()
@@ -152,7 +154,7 @@ def test_a_tree_ends_with_a_monitor_that_is_killed_and_no_other_does(jail):
 
 SLOW_TO_SAY_STARTED = """
 import time
-import pipe_lang.host.jail.wire as wire
+import pipe_lang.jail.monitor.wire as wire
 report = wire.Channel.report
 def slow(channel, message, *rest):
     time.sleep(0.2 if isinstance(message, wire.Started) else 0)
@@ -232,7 +234,7 @@ print(made(call(435, struct.pack("8Q", new_user, 0, 0, 0, 17, 0, 0, 0), 64)))
 
 def test_calls_fail_if_the_supervisor_dies(jail, monkeypatch):
     note = jail.write("note", "")
-    dying = "import pipe_lang.host.jail.supervisor as s; s.Caller = None; w.main()"
+    dying = "import pipe_lang.jail.monitor.supervisor as s; s.Caller = None; w.main()"
     monkeypatch.setattr(fork_client, "_START", fork_client._START.replace("w.main()", dying))
     before = note.stat().st_mode
     assert "not implemented" in jail("chmod 0 note", write=["."], timeout=10).output

@@ -12,13 +12,13 @@ import pytest
 from support.command import PIPE, ROOT
 from support.jail import CANARY
 
+from pipe_lang.core.policy.paths import parse_globs
 from pipe_lang.errors import Refusal
-from pipe_lang.host.jail import seatbelt
-from pipe_lang.policy.paths import parse_globs
+from pipe_lang.jail.monitor import seatbelt
 
 WITHOUT = """
 import os, sys
-from pipe_lang.host.jail import seccomp
+from pipe_lang.jail.monitor import seccomp
 missing = (seccomp.Rule(name, seccomp.fail(int(sys.argv[2]))) for name in sys.argv[1].split())
 seccomp.install(seccomp.program(missing))
 os.execv(sys.argv[3], sys.argv[3:])

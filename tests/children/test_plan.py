@@ -3,12 +3,12 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipe_lang.host.launch.packages import _folder
-from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.launch import Facts, plan_for, rights_of
-from pipe_lang.policy.paths import parse_globs
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.scope import Chain, Link
+from pipe_lang.core.policy.file_access import FileAccess
+from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
+from pipe_lang.core.policy.paths import parse_globs
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.jail.launch.packages import _folder
 
 paths = st.lists(st.sampled_from(["a", "ab", "a b"]), max_size=3).map(lambda p: "/" + "/".join(p))
 grants = st.none() | st.lists(paths, max_size=3).map(tuple)

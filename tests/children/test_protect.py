@@ -7,8 +7,8 @@ import pytest
 from support.attempts import refused, under
 from support.jail import CANARY
 
-from pipe_lang.host.jail import seatbelt
-from pipe_lang.policy.launch import Facts, plan_for, rights_of
+from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
+from pipe_lang.jail.monitor import seatbelt
 
 GLOBS = ["ci/jobs/main.yml", "**/.tool/run", "later/conf", "*.lock"]
 PROFILE = {"write": ["."], "protect": GLOBS}
@@ -81,7 +81,7 @@ def test_an_unreadable_subfolder_moves_but_hides_nothing(jail, run, files):
 
 def test_seatbelt_is_told_of_the_files_and_of_their_folders(jail):
     with jail.under(**PROFILE):
-        plan = plan_for(rights_of(jail.host.gate.chain), Facts(cwd=str(jail.folder)))
+        plan = plan_for(rights_of(jail.operator.gate.chain), Facts(cwd=str(jail.folder)))
     rules = list(seatbelt.rules(plan))
     assert any(rule.startswith("(deny file-write* ") and "ci/jobs/main" in rule for rule in rules)
     pinned = "\n".join(rule for rule in rules if "file-write-unlink" in rule)

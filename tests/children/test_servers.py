@@ -230,7 +230,7 @@ def test_narrowing_stops_the_wider_instance(jail, pipe, small):
 def test_an_instance_fits_only_a_caller_with_the_same_rights(jail, small):
     def chain(**profile):
         with jail.under(**profile):
-            return jail.host.gate.chain
+            return jail.operator.gate.chain
 
     with jail.under():
         server = jail.processes.declare_server(small, {})

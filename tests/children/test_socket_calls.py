@@ -6,7 +6,7 @@ import socket
 import pytest
 from support.jail import eventually, python
 
-from pipe_lang.host.launch import fork_client
+from pipe_lang.jail.launch import fork_client
 
 LISTED = {"network_whitelist": ["127.0.0.1"], "audit_log": True}
 INSPECTED = {"inspect_tls": True}
@@ -168,7 +168,7 @@ print("%s:%d" % s.getsockname(), end="")
 def test_a_port_is_known_as_ours_even_if_its_child_has_no_rules(jail):
     """Or a program could drop its secrets for one child, and then send them to it."""
     port = jail.ok(script('print(create_server(("127.0.0.1", 0)).getsockname()[1])'), budget=1)
-    assert int(port) in jail.host.environment.vault.own_ports
+    assert int(port) in jail.operator.environment.vault.own_ports
 
 
 @pytest.mark.parametrize("profile", [LISTED, INSPECTED])

@@ -6,8 +6,8 @@ import pytest
 from support.attempts import refused, under
 from support.jail import CANARY
 
+from pipe_lang.core.policy.paths import parse_globs
 from pipe_lang.errors import PipeError
-from pipe_lang.policy.paths import parse_globs
 
 ALIKE = [("B\xfcro", "Bu\u0308ro"), ("my keys", "my\xa0keys"), ("a\u200bb c", "ab\u202fc")]
 ALIKE += [pair[::-1] for pair in ALIKE]

@@ -10,7 +10,7 @@ import pytest
 from support.gateway import Gateways, plain
 from support.jail import eventually, is_alive
 
-from pipe_lang.host.jail import process_tree
+from pipe_lang.jail.monitor import process_tree
 
 TRAIL = ["--audit-file", "../trail.jsonl"]
 JAILED = 'sandbox_profile "p" {audit_log: true}\nset_sandbox "p"\n'

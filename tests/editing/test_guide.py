@@ -13,7 +13,7 @@ from pipe_lang.analysis.editing.outline import Outline
 from pipe_lang.analysis.editing.pending import Pending
 from pipe_lang.analysis.editing.pieces import scan
 from pipe_lang.compiler.survey import Survey
-from pipe_lang.policy.profile import Profile
+from pipe_lang.core.policy.profile import Profile
 from pipe_lang.syntax.lexer import tokenize
 from pipe_lang.syntax.parser import parse
 from pipe_lang.syntax.source import Source

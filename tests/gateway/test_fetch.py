@@ -10,8 +10,8 @@ import pytest
 from support.gateway import PLAIN_SERVER, plain
 from support.jail import CANARY, needed
 
-from pipe_lang.host.config.registries import registry_settings, without_credentials
-from pipe_lang.policy.runners import download_command
+from pipe_lang.config.registries import registry_settings, without_credentials
+from pipe_lang.core.policy.runners import download_command
 
 NPM_END = " --yes --call true"
 UV_END = " python -c pass"

@@ -6,9 +6,9 @@ import pytest
 from support.gateway import PLAIN_SERVER, plain
 from support.jail import CANARY, needed
 
-from pipe_lang.host.environment import Environment
-from pipe_lang.host.launch.server_code import ServerCode
-from pipe_lang.host.masking import Masker
+from pipe_lang.core.environment import Environment
+from pipe_lang.core.masking import Masker
+from pipe_lang.jail.launch.server_code import ServerCode
 
 SERVER = PLAIN_SERVER.read_text()
 PLANTED = "open('ran', 'w')\n"

@@ -63,13 +63,13 @@ def test_closing_wakes_a_crowd_of_waiting_tasks_and_lowers_the_flag():
     with Runtime(environ={}) as runtime:
         runtime.execute("for i in range 200\n    go recv (chan 0)")
     assert eventually(lambda: set(threading.enumerate()) <= before)
-    assert not runtime.engine.host.threads.stopping
+    assert not runtime.engine.operator.threads.stopping
 
 
 SIGNAL_WHILE_CLOSING = """
 import signal
 from pipe_lang.cli.main import main
-from pipe_lang.host.trail.writer import Trail
+from pipe_lang.core.trail import Trail
 
 def close(trail, real=Trail.close):
     signal.raise_signal(signal.SIGTERM)

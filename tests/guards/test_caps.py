@@ -7,7 +7,7 @@ import zlib
 import pytest
 from support.attempts import trying
 
-from pipe_lang.host.http.sending import MAX_RESPONSE_BYTES
+from pipe_lang.drivers.net.http.sending import MAX_RESPONSE_BYTES
 
 MIB = 2**20
 TOO_LARGE = "the response is larger than 256 MiB"
@@ -32,7 +32,7 @@ ENCODINGS = {
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_compressed_response_counts_at_its_full_size(run, web, encoding, monkeypatch):
-    monkeypatch.setattr("pipe_lang.host.http.client.MAX_RESPONSE_BYTES", 8 * MIB)
+    monkeypatch.setattr("pipe_lang.drivers.net.http.client.MAX_RESPONSE_BYTES", 8 * MIB)
     for path, mib in (("/fits", 8), ("/bomb", 4000)):
         web.routes[path] = (200, {"Content-Encoding": encoding}, ENCODINGS[encoding](mib))
     fits, whole, line = run(
@@ -59,7 +59,7 @@ def test_a_response_that_states_too_large_a_size_is_not_waited_for(run, web):
 @pytest.mark.parametrize("form", ['exec "{}"', 'proc_wait (proc_start "{}")'])
 @pytest.mark.parametrize("profile", [(), {"ai": False}])
 def test_the_output_of_a_command_is_capped(run, monkeypatch, form, profile):
-    monkeypatch.setattr("pipe_lang.host.launch.commands.MAX_OUTPUT_BYTES", MIB)
+    monkeypatch.setattr("pipe_lang.jail.launch.commands.MAX_OUTPUT_BYTES", MIB)
     fitting = form.format(f"head -c {MIB} /dev/zero")
     fits, endless = run(trying(f"len ({fitting}).output", form.format("yes")), profile=profile)
     assert fits == str(MIB) and "the command wrote more than 1 GiB" in endless
@@ -70,7 +70,7 @@ def test_a_file_is_not_read_whole_past_the_cap(pipe, run, monkeypatch):
     opened = 'file_read (file_open "large" "r") 0'
     whole, part, small = run(trying('read_file "large"', f"{opened} {2**32}", f"len ({opened} 5)"))
     assert "larger than 2 GiB" in whole and "too large" in part and small == "5"
-    monkeypatch.setattr("pipe_lang.host.streams.MAX_READ_BYTES", 8 * MIB)
+    monkeypatch.setattr("pipe_lang.core.streams.MAX_READ_BYTES", 8 * MIB)
     assert "larger than 2 GiB" in run(trying('read_file "/dev/zero"'))[0]
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.attempts import refused, trying, under
 from support.command import PIPE
 
-from pipe_lang.host.fs.locations import names_of
+from pipe_lang.core.locations import names_of
 
 CANARY = "canary-4f9a"
 READS = [
@@ -352,7 +352,7 @@ class TestProtectedPaths:
                 both_under_way.wait()
             return names_of(path)
 
-        monkeypatch.setattr("pipe_lang.host.fs.protected.names_of", overlapping)
+        monkeypatch.setattr("pipe_lang.drivers.files.protected.names_of", overlapping)
         tasks = "".join(f'fn load_{n}\n    import "{n}.pipe"\n{n}: spawn load_{n}\n' for n in "ab")
         writes = (f'append_file "{name}" " "' for name in ["other.txt", *modules])
         control, a, b = run(under('{fs: "full"}', *writes, before=f"{tasks}await a\nawait b"))

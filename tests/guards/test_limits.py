@@ -19,9 +19,9 @@ from support.command import PIPE
 from support.jail import eventually
 
 from pipe_lang.api import Runtime
+from pipe_lang.core.policy.ledger import Ledger
+from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Refusal
-from pipe_lang.host.spend.usage import Usage
-from pipe_lang.policy.ledger import Ledger
 
 OUT_OF_TIME = "max_seconds (0.1) exceeded in profile 'p'; raise max_seconds to allow more"
 OUT_OF_MEMORY = "max_memory (16M) exceeded in profile 'p'; raise max_memory to allow more"
@@ -146,7 +146,7 @@ def test_the_end_of_a_run_waits_for_a_write_that_has_begun(pipe, monkeypatch):
         time.sleep(0.1)
         os.write(descriptor, data)
 
-    monkeypatch.setattr("pipe_lang.host.fs.drafts.write_whole", slow_write)
+    monkeypatch.setattr("pipe_lang.drivers.files.drafts.write_whole", slow_write)
     state = pipe.write("state", "old")
     with runtime_with(pipe) as runtime:
         runtime.execute('go write_file "state" "new"')
@@ -155,11 +155,11 @@ def test_the_end_of_a_run_waits_for_a_write_that_has_begun(pipe, monkeypatch):
 
 
 def test_a_write_that_never_ends_is_stopped(pipe, run, monkeypatch):
-    monkeypatch.setattr("pipe_lang.host.threads._LONGEST_STEP_SECONDS", 0.2)
+    monkeypatch.setattr("pipe_lang.core.threads._LONGEST_STEP_SECONDS", 0.2)
     os.mkfifo(pipe.folder / "unread")
     assert refused(*run(within("{max_seconds: 0.1}", 'write_file "unread" "x"')), OUT_OF_TIME)
     # As if the pipe had taken a file's place after the look at it.
-    monkeypatch.setattr("pipe_lang.host.fs.files.status_of", lambda _: None)
+    monkeypatch.setattr("pipe_lang.drivers.files.files.status_of", lambda _: None)
     assert refused(*run(within("{max_seconds: 0.1}", 'append_file "unread" "x"')), OUT_OF_TIME)
 
 
@@ -278,7 +278,7 @@ def test_a_task_that_is_starting_another_is_stopped(run):
 
 
 def test_tasks_are_capped_without_any_profile(run, monkeypatch):
-    monkeypatch.setattr("pipe_lang.host.threads.MAX_TASKS", 20)
+    monkeypatch.setattr("pipe_lang.core.threads.MAX_TASKS", 20)
     source = """
 gate: chan 0
 tasks: []
@@ -423,7 +423,7 @@ def test_a_limit_on_the_whole_run_ends_it_and_is_in_the_trail(pipe, entry):
 @pytest.mark.parametrize("entry", ["flag", "set_sandbox", "with_sandbox"])
 def test_the_command_ends_at_max_seconds_even_if_the_watchdog_never_runs(pipe, entry):
     starved = (
-        "from pipe_lang.cli import main, signals; from pipe_lang.host.limits import Allowance;"
+        "from pipe_lang.cli import main, signals; from pipe_lang.core.limits import Allowance;"
         "signals._CLOSING_SECONDS = -0.9; Allowance.has_run_out = lambda _: False; main.main()"
     )
     pipe.write("p.toml", "max_seconds = 0.1")
@@ -514,7 +514,7 @@ def test_a_run_that_is_stuck_in_python_still_raises_on_time(pipe):
 
 
 def test_the_memory_of_a_neighbour_stops_no_runtime(pipe):
-    from pipe_lang.host.limits import MemoryMeter
+    from pipe_lang.core.limits import MemoryMeter
 
     # Earlier tests have forked, so the next full collection touches every page afresh.
     gc.collect()
@@ -535,7 +535,7 @@ def test_without_limits_nothing_is_loaded_or_watched(pipe):
     source = 'sandbox_profile "p" {ai: false}\nwith_sandbox "p" (fn\n    1)'
     words = [sys.executable, "-X", "importtime", PIPE, "-c", source]
     loaded = subprocess.run(words, env=pipe.env, capture_output=True, text=True, check=True).stderr
-    assert "pipe_lang.host.sandbox" in loaded and "pipe_lang.host.limits" not in loaded
+    assert "pipe_lang.core.sandbox" in loaded and "pipe_lang.core.limits" not in loaded
 
 
 def test_check_reads_the_keys(pipe):

@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.scope import Link, Scope
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.scope import Chain, Link, Scope, root_scope
 
 PROFILES = 'sandbox_profile "a" {exec: false}\nsandbox_profile "b" {exec: false}\n'
 
@@ -15,7 +15,7 @@ def link(order):
 
 
 def test_deep_scopes_take_linear_memory_and_still_follow_their_ancestors():
-    scopes = [Scope()]
+    scopes = [root_scope(Chain())]
     scopes[0].narrow(link(0))
     tracemalloc.start()
     try:

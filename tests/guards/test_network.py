@@ -6,7 +6,7 @@ import pytest
 import trustme
 from support.attempts import refused, trying, under
 
-from pipe_lang.policy.hosts import HostRule, Target, normal_host
+from pipe_lang.core.policy.hosts import HostRule, Target, normal_host
 
 CANARY = "canary-4f9a"
 

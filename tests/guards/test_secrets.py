@@ -17,15 +17,15 @@ from support.provider import MockProvider
 from support.sites import TOKEN, send_chunks
 
 from pipe_lang.ai.scrubbing import ScrubbedStream
+from pipe_lang.core.masking import Masker, credentials_in
+from pipe_lang.core.policy.hosts import HostRule, Target
+from pipe_lang.core.policy.network_access import Connection, SecretUse
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.secrets import Secret
+from pipe_lang.drivers.net.connector import Connector
+from pipe_lang.drivers.net.http.echoes import Echoes
 from pipe_lang.errors import PipeError
-from pipe_lang.host.http.echoes import Echoes
-from pipe_lang.host.masking import Masker, credentials_in
-from pipe_lang.host.net.connector import Connector
-from pipe_lang.policy.hosts import HostRule, Target
-from pipe_lang.policy.network_access import Connection, SecretUse
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.scope import Chain, Link
-from pipe_lang.policy.secrets import Secret
 
 MASK = "*" * len(TOKEN)
 ENTER = 'sandbox_profile "p" {secrets: {TOKEN: ["api.test"]}, audit_log: true}\nset_sandbox "p"\n'

@@ -17,12 +17,12 @@ from pipe_lang.values import Value
 
 
 @pytest.fixture
-def host(tmp_path):
+def operator(tmp_path):
     with Runtime(stdout=io.BytesIO(), stderr=io.BytesIO(), cwd=tmp_path, environ={}) as runtime:
-        yield runtime.engine.host
+        yield runtime.engine.operator
 
 
-def compiled_log(host, source, hot_after):
+def compiled_log(operator, source, hot_after):
     log = []
 
     @builtin()
@@ -30,7 +30,7 @@ def compiled_log(host, source, hot_after):
         log.append(show(value))
         return value
 
-    context = Context(host, {"note": note})
+    context = Context(operator.task, {"note": note})
     context.service(TieredCompiler).hot_after = hot_after
     try:
         context.service(Interpreter).run(source, "main.pipe")
@@ -44,7 +44,7 @@ def compiled_log(host, source, hot_after):
 @pytest.mark.parametrize(
     ("generate", "count"), [(expression_program, 800), (statement_program, 250)]
 )
-def test_compiled_code_agrees_with_the_reference(host, generate, count):
+def test_compiled_code_agrees_with_the_reference(operator, generate, count):
     compared = 0
     for seed in range(count):
         source = generate(seed)
@@ -52,6 +52,8 @@ def test_compiled_code_agrees_with_the_reference(host, generate, count):
             expected = Reference(source).log
         except TooLong:
             continue
-        assert compiled_log(host, source, 1 + seed % 5 // 3) == expected, f"seed {seed}:\n{source}"
+        assert compiled_log(operator, source, 1 + seed % 5 // 3) == expected, (
+            f"seed {seed}:\n{source}"
+        )
         compared += 1
     assert compared > count * 0.8

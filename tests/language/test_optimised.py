@@ -210,7 +210,7 @@ def test_a_string_grows_without_being_copied(source):
         copies.append(len(copies) > 500 and peak - now > size / 2)
 
     with Runtime() as runtime:
-        context = Context(runtime.engine.host, {**stdlib.declarations(), "mark": mark})
+        context = Context(runtime.engine.operator.task, {**stdlib.declarations(), "mark": mark})
         tracemalloc.start()
         try:
             context.service(Interpreter).run(f'big: repeat "x" {size}\n{source}', "main.pipe")

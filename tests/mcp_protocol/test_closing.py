@@ -6,7 +6,7 @@ import threading
 import anyio
 
 from pipe_lang.api import Runtime
-from pipe_lang.host.loop import Loop
+from pipe_lang.core.loop import Loop
 
 
 def test_a_task_that_was_about_to_begin_is_begun_and_ended(pipe):
@@ -27,7 +27,7 @@ def test_a_task_that_was_about_to_begin_is_begun_and_ended(pipe):
                 await asyncio.sleep(0)
 
     with Runtime(cwd=pipe.folder, environ=pipe.env) as runtime:
-        loop = runtime.engine.context.host.part(Loop)
+        loop = runtime.engine.operator.part(Loop)
         runtime.engine.perform(lambda: loop.submit(spawn_on_every_turn()))
         assert spawning.wait(60)
     assert len(ended) == len(spawned)

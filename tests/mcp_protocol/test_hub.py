@@ -146,7 +146,7 @@ def test_a_host_program_can_learn_of_a_death_and_delay_the_restart(pipe):
     )
     with Runtime(cwd=pipe.folder, environ=pipe.env, stdout=io.BytesIO()) as runtime:
         context = runtime.engine.context
-        with context.host.threads.under(context.host.sandbox.root):
+        with context.task.threads.under(runtime.engine.operator.sandbox.root):
             connections = context.service(Connections)
             connections.use(connections.stdio(odd().split('"')[1::2], {}), "s_", settings)
         with pytest.raises(PipeError, match="out of cheese"):

@@ -8,8 +8,8 @@ import pytest
 from mcp_protocol.peers import ATTEMPT, BOTH, odd
 from support.gateway import Gateways
 
+from pipe_lang.core.policy.ledger import Ledger
 from pipe_lang.errors import PipeError
-from pipe_lang.policy.ledger import Ledger
 
 DEEP = """
 fn deep depth
@@ -83,7 +83,7 @@ sandbox_profile "cell" {max_tool_calls: 1, audit_log: true}
 set_sandbox "cell"
 ai_tool "wait" "" {} (fn: sleep 60000)
 """)
-    threads, count = client.runtime.engine.context.host.threads, Ledger.count_tool_call
+    threads, count = client.runtime.engine.operator.threads, Ledger.count_tool_call
 
     def count_and_be_stopped(ledger, chain):
         count(ledger, chain)
@@ -98,7 +98,7 @@ ai_tool "wait" "" {} (fn: sleep 60000)
 
 
 def test_tools_that_call_tools_under_a_timeout_count_as_tasks(run, monkeypatch):
-    monkeypatch.setattr("pipe_lang.host.threads.MAX_TASKS", 20)
+    monkeypatch.setattr("pipe_lang.core.threads.MAX_TASKS", 20)
     source = """
 fn descend n
     if n > 0

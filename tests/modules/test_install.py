@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from support.command import ROOT
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.library.lock import Release
-from pipe_lang.host.library.resolution import resolve
-from pipe_lang.host.library.versions import allows, highest_first
+from pipe_lang.packages.lock import Release
+from pipe_lang.packages.resolution import resolve
+from pipe_lang.packages.versions import allows, highest_first
 
 
 def needs(pipe, **dependencies):

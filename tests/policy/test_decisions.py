@@ -4,15 +4,15 @@ import threading
 
 import pytest
 
+from pipe_lang.core.policy.hosts import HostRule, Target, normal_host
+from pipe_lang.core.policy.keys.spend import Price
+from pipe_lang.core.policy.ledger import Ledger
+from pipe_lang.core.policy.network_access import Connection
+from pipe_lang.core.policy.paths import parse_globs
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.ratchet import Ratchet
+from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Refusal
-from pipe_lang.policy.hosts import HostRule, Target, normal_host
-from pipe_lang.policy.keys.spend import Price
-from pipe_lang.policy.ledger import Ledger
-from pipe_lang.policy.network_access import Connection
-from pipe_lang.policy.paths import parse_globs
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.ratchet import Ratchet
-from pipe_lang.policy.scope import Chain
 
 
 def chain_of(*profiles):

@@ -7,20 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.hosts import HostRule, ListenRule, Target
-from pipe_lang.policy.keys.declaration import KeyGroup, Surroundings, key, read_flag
-from pipe_lang.policy.keys.files import granted_roots
-from pipe_lang.policy.keys.network import granted_hosts
-from pipe_lang.policy.launch import rights_of
-from pipe_lang.policy.network_access import Connection, Listening, ModelCall
-from pipe_lang.policy.paths import within_any
-from pipe_lang.policy.process_access import ProcessStart
-from pipe_lang.policy.profile import Profile, in_force, parse_profile, widening
-from pipe_lang.policy.ratchet import Ratchet
-from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.tool_access import ToolCall
-from pipe_lang.policy.tool_rules import Callee
+from pipe_lang.core.policy.file_access import FileAccess
+from pipe_lang.core.policy.hosts import HostRule, ListenRule, Target
+from pipe_lang.core.policy.keys.declaration import KeyGroup, Surroundings, key, read_flag
+from pipe_lang.core.policy.keys.files import granted_roots
+from pipe_lang.core.policy.keys.network import granted_hosts
+from pipe_lang.core.policy.launch import rights_of
+from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall
+from pipe_lang.core.policy.paths import within_any
+from pipe_lang.core.policy.process_access import ProcessStart
+from pipe_lang.core.policy.profile import Profile, in_force, parse_profile, widening
+from pipe_lang.core.policy.ratchet import Ratchet
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.tool_access import ToolCall
+from pipe_lang.core.policy.tool_rules import Callee
 
 WHERE = Surroundings(
     "/w",

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from pipe_lang.policy.paths import parse_globs
+from pipe_lang.core.policy.paths import parse_globs
 
 
 def denies(glob, path):

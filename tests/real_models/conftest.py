@@ -18,9 +18,9 @@ def hub_variables():
 def model_folder(hub_variables):
     """From a model's name to its files, which Pipe fetches if need be."""
     from pipe_lang.api import Runtime
-    from pipe_lang.host.environment import Environment
-    from pipe_lang.host.masking import Masker
-    from pipe_lang.host.models.cache import ModelCache
+    from pipe_lang.core.environment import Environment
+    from pipe_lang.core.masking import Masker
+    from pipe_lang.local_model.cache import ModelCache
 
     def folder(model):
         with Runtime(environ=hub_variables) as runtime:

@@ -172,7 +172,7 @@ def test_a_prompt_past_the_context_is_refused(run, words):
 
 
 def test_text_cannot_spell_a_control_token(model_folder):
-    from pipe_lang.host.models.engine import Engine
+    from pipe_lang.local_model.engine import Engine
 
     files = {file.name: file.open("rb") for file in model_folder(SMALL).iterdir()}
     engine = Engine(files)

@@ -5,7 +5,7 @@ import io
 import pytest
 from dotenv import dotenv_values
 
-from pipe_lang.host.config.env_files import read_env_file
+from pipe_lang.config.env_files import read_env_file
 
 ENV = """# keys
 export A=one

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.expressions import caught, shown
 
-from pipe_lang.host.clock import Clock, Zone
+from pipe_lang.core.clock import Clock, Zone
 from pipe_lang.stdlib.time_layouts import write_time
 from pipe_lang.stdlib.time_parsing import read_time
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pipe_lang.host.fs.drafts import Draft
+from pipe_lang.drivers.files.drafts import Draft
 
 REPLACING = ['write_file "f" (read_file "new")', 'file_copy "new" "f"']
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from pipe_lang.host.host import Host, Options
-from pipe_lang.host.launch import fork_client
-from pipe_lang.host.processes import Processes
+from pipe_lang.handles import Operator, Options
+from pipe_lang.jail.launch import fork_client
+from pipe_lang.jail.processes import Processes
 from support.command import ROOT
 
 FIXTURES = ROOT / ".fixtures"
@@ -70,19 +70,19 @@ class Jail:
         self.env = command.env
         self.back_end = back_end
         self._stderr = io.BytesIO()
-        self._host = None
+        self._operator = None
 
     @property
-    def host(self):
+    def operator(self):
         """Made on first use, so that a test can set `options` and `env` first."""
-        if self._host is None:
-            self._host = Host(Options(stderr=self._stderr, **self.options))
-            self._host.part(Processes).launcher.back_end = self.back_end
-        return self._host
+        if self._operator is None:
+            self._operator = Operator(Options(stderr=self._stderr, **self.options))
+            self._operator.part(Processes).launcher.back_end = self.back_end
+        return self._operator
 
     @property
     def processes(self):
-        return self.host.part(Processes)
+        return self.operator.part(Processes)
 
     @property
     def warnings(self):
@@ -90,16 +90,16 @@ class Jail:
 
     @property
     def trail(self):
-        return [(e["decision"], e["event"], e["detail"]) for e in self.host.trail.entries()]
+        return [(e["decision"], e["event"], e["detail"]) for e in self.operator.trail.entries()]
 
     @contextmanager
     def under(self, **profile):
-        host = self.host
-        with host.threads.under(host.sandbox.root):
+        operator = self.operator
+        with operator.threads.under(operator.sandbox.root):
             if not profile:
                 yield
                 return
-            with host.sandbox.narrowed(host.sandbox.parse("p", profile)):
+            with operator.sandbox.narrowed(operator.sandbox.parse("p", profile)):
                 yield
 
     def __call__(self, command, **profile):
@@ -125,5 +125,5 @@ class Jail:
         return outcome.error
 
     def close(self):
-        if self._host:
-            self._host.close()
+        if self._operator:
+            self._operator.close()

@@ -50,14 +50,14 @@ def events(sources, hot_after, folder):
         return interpreter.run(source, "main.pipe")
 
     with Runtime(stdout=io.BytesIO(), stderr=io.BytesIO(), cwd=folder, environ={}) as runtime:
-        host = runtime.engine.host
+        operator = runtime.engine.operator
         extras = {each.name: each for each in (note, later, doomed, rerun)}
-        context = Context(host, {**stdlib.declarations(), **extras})
+        context = Context(operator.task, {**stdlib.declarations(), **extras})
         context.service(TieredCompiler).hot_after = hot_after
         interpreter = context.service(Interpreter)
         for source in sources:
             try:
-                with host.threads.under(host.sandbox.root):
+                with operator.threads.under(operator.sandbox.root):
                     interpreter.run(source, "main.pipe", wait=False)
             except PipeError as error:
                 if error.__cause__:

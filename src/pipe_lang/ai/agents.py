@@ -7,8 +7,8 @@ from pipe_lang.ai.chat import complete
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.settings import has_ai_right
 from pipe_lang.ai.wire import Message
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault, Refusal
-from pipe_lang.policy.scope import Scope
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.values import Value, settled
 
@@ -25,26 +25,26 @@ class _Registry(Service, Generic[T]):
 
     def names_in_scope(self) -> list[str]:
         """Those registered by the calling scope or a wider one."""
-        links = set(self.host.gate.chain)
+        links = set(self.task.gate.chain)
         return [
             name for name, owner in self._owners.copy().items() if links.issuperset(owner.chain)
         ]
 
     def _register(self, event: str, name: str, value: T) -> None:
         self._check_owner(event, name)
-        self._owners[name], self.by_name[name] = self.host.threads.scope, value
+        self._owners[name], self.by_name[name] = self.task.threads.scope, value
 
     def _check_owner(self, event: str, name: str) -> None:
-        owner = self._owners.setdefault(name, self.host.threads.scope)
+        owner = self._owners.setdefault(name, self.task.threads.scope)
         shared = {link.profile for link in owner.chain}
-        for link in self.host.gate.chain:
+        for link in self.task.gate.chain:
             if link.profile not in shared:
                 refusal = Refusal(
                     f"agent '{name}' was registered outside profile '{link.name}', "
                     "and cannot be changed inside it",
                     "choose another name",
                 )
-                self.host.gate.refuse(event, name, refusal)
+                self.task.gate.refuse(event, name, refusal)
 
 
 class _Agent(NamedTuple):
@@ -69,7 +69,7 @@ class Agents(_Registry[_Agent]):
     def clear(self, name: str) -> None:
         """Whoever may talk to an agent shapes its history already, and so may clear it."""
         system = self._named(name).system
-        if not has_ai_right(self.host):
+        if not has_ai_right(self.task):
             self._check_owner("agent_clear", name)
         self.by_name[name] = _Agent(system, [])
 

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from pipe_lang.cancellation import checkpoint
+from pipe_lang.core.threads import Worker
 from pipe_lang.errors import PipeError
-from pipe_lang.host.host import Host
-from pipe_lang.host.threads import Worker
+from pipe_lang.handles import Task
 from pipe_lang.values import Result, Value
 
 MAX_AT_ONCE = 1000
@@ -18,7 +18,7 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 def run_batch(
-    host: Host, name: str, at_once: int, texts: Sequence[str], call: Callable[[str], Value]
+    task: Task, name: str, at_once: int, texts: Sequence[str], call: Callable[[str], Value]
 ) -> list[Value]:
     """`call` for each text. The slot of one that fails holds an Err."""
     results: list[Value] = [None] * len(texts)
@@ -42,10 +42,10 @@ def run_batch(
             idle.release()
 
     workers: list[Worker[None]] = []
-    progress = _Progress(host, name, len(texts))
+    progress = _Progress(task, name, len(texts))
     try:
         while len(workers) < min(at_once, len(texts), MAX_AT_ONCE):
-            workers.append(host.threads.worker(work))
+            workers.append(task.threads.worker(work))
         all_started.set()
         for _ in workers:
             while not idle.acquire(timeout=_REDRAW_SECONDS):
@@ -73,24 +73,24 @@ def _next(waiting: deque[int]) -> int | None:
 
 
 class _Progress:
-    def __init__(self, host: Host, name: str, total: int) -> None:
-        self._host = host
+    def __init__(self, task: Task, name: str, total: int) -> None:
+        self._task = task
         self._name = name
         self._total = total
-        self._started = host.clock.monotonic()
-        self._wanted = host.console.error_is_terminal
+        self._started = task.clock.monotonic()
+        self._wanted = task.console.error_is_terminal
         self._shown = ""
 
     def show(self, outcomes: list[bool]) -> None:
-        seconds = self._host.clock.monotonic() - self._started
+        seconds = self._task.clock.monotonic() - self._started
         if not self._wanted or seconds < QUIET_SECONDS:
             return
         failed = f", {failures} failed" if (failures := outcomes.count(False)) else ""
         line = f"{self._name}: {len(outcomes)}/{self._total} done{failed}, {int(seconds)} s"
         if line != self._shown:
             self._shown = line
-            self._host.console.write_error(_CLEAR_LINE + line)
+            self._task.console.write_error(_CLEAR_LINE + line)
 
     def clear(self) -> None:
         if self._shown:
-            self._host.console.write_error(_CLEAR_LINE)
+            self._task.console.write_error(_CLEAR_LINE)

@@ -24,7 +24,7 @@ class ReplyCache(Service):
         key = _digest(request)
         with self._lock:
             stored_at, text = self._entries.get(key, (0.0, None))
-            if text is None or self.host.clock.monotonic() - stored_at >= self.minutes * 60:
+            if text is None or self.task.clock.monotonic() - stored_at >= self.minutes * 60:
                 self.misses += 1
                 return None
             self.hits += 1
@@ -36,7 +36,7 @@ class ReplyCache(Service):
             return
         key = _digest(request)
         with self._lock:
-            self._entries[key] = self.host.clock.monotonic(), text
+            self._entries[key] = self.task.clock.monotonic(), text
             if len(self._entries) > MAX_ENTRIES:
                 self._entries.popitem(last=False)
 

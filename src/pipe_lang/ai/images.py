@@ -4,7 +4,7 @@ import re
 from binascii import b2a_base64
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.values import Value, type_name
 
 MAX_IMAGE_BYTES = 20 * 1024 * 1024
@@ -16,11 +16,11 @@ _SIGNATURES = (
 )
 
 
-def image_url(host: Host, image: Value) -> str:
+def image_url(task: Task, image: Value) -> str:
     if isinstance(image, str):
         if image.lower().startswith(("http://", "https://")):
             return image
-        image = host.files.read("ai_vision", image)
+        image = task.files.read("ai_vision", image)
     if not isinstance(image, bytes):
         raise Fault(f"image must be a URL, a path or bytes, not {type_name(image)}")
     if len(image) > MAX_IMAGE_BYTES:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from pipe_lang.ai.wire import Endpoint, Reply, Request, Wire
 from pipe_lang.cancellation import checkpoint
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.drivers.spend.metering import call_in_process
 from pipe_lang.errors import Fault, PipeError, Refusal, Stop
-from pipe_lang.host.deadlines import wait_slice
-from pipe_lang.host.models.files import ModelFiles, OpenModel, require_libraries
-from pipe_lang.host.spend.metering import call_in_process
+from pipe_lang.local_model.files import OpenModel, require_libraries
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
@@ -37,7 +37,7 @@ class LocalWire(Wire):
     def choose(self, model: str) -> None:
         # Under a profile a missing model is no error yet: the next line may choose another.
         require_libraries()
-        files = self.host.part(ModelFiles).open(model)
+        files = self.context.open_model(model)
         if files and self._files.setdefault(model, files) is not files:
             for file in files.values():
                 file.close()
@@ -52,7 +52,7 @@ class LocalWire(Wire):
     ) -> Reply:
         if any(message.image for message in request.messages):
             raise Fault("the local model reads no images")
-        with call_in_process(self.host, endpoint.model) as answered:
+        with self.task.gated(call_in_process)(endpoint.model) as answered:
             reply = self._reply(endpoint, request, on_text)
             answered(reply.tokens)
         return reply._replace(tokens=None)
@@ -61,7 +61,7 @@ class LocalWire(Wire):
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         # A batch queues here. The wait counts against a profile's timeout, but not `ai_timeout`.
-        profiles_timer = self._timer(self.host.gate.chain.limited(None))
+        profiles_timer = self._timer(self.task.gate.chain.limited(None))
         with self._turn(profiles_timer):
             chat = self._chat_with(endpoint.model)
             own_timer = self._timer(endpoint.seconds)
@@ -86,12 +86,12 @@ class LocalWire(Wire):
         if model not in self._files:
             self.choose(model)
         if model not in self._files:
-            self.host.gate.refuse(
+            self.task.gate.refuse(
                 "model_download",
                 model,
                 Refusal(
                     f"download of model '{model}' blocked by profile "
-                    f"'{self.host.gate.chain.active_name}'",
+                    f"'{self.task.gate.chain.active_name}'",
                     "choose the model before entering a profile, or fetch it once with "
                     f"""pipe -c 'ai_provider "local" {{model: "{model}"}}'""",
                 ),
@@ -99,7 +99,7 @@ class LocalWire(Wire):
         self._loaded = None
         with _failures_worded(f"cannot load the model {model}"):
             from pipe_lang.ai.local_chat import Chat
-            from pipe_lang.host.models.engine import Engine
+            from pipe_lang.local_model.engine import Engine
 
             self._loaded = model, Chat(Engine(self._files[model]))
         return self._loaded[1]
@@ -116,7 +116,7 @@ class LocalWire(Wire):
 
     def _timer(self, seconds: float | None) -> Callable[[], None]:
         """A check that raises once `seconds` have passed, or the run is over."""
-        now = self.host.clock.monotonic
+        now = self.task.clock.monotonic
         started = now()
 
         def check() -> None:

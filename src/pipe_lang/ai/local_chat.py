@@ -10,11 +10,11 @@ from pipe_lang.ai.local_decoding import Writer, Written
 from pipe_lang.ai.local_grammar import call_grammar, json_grammar, matcher_for, prose_grammar
 from pipe_lang.ai.local_prompt import CALL_MARK, Prompter
 from pipe_lang.ai.wire import Reply, Request, ToolCall
+from pipe_lang.drivers.spend.usage import Tokens
 from pipe_lang.errors import Fault
-from pipe_lang.host.spend.usage import Tokens
 
 if TYPE_CHECKING:
-    from pipe_lang.host.models.engine import Engine
+    from pipe_lang.local_model.engine import Engine
 
 # More than this would take minutes to read, and gigabytes to remember.
 MAX_CONTEXT_TOKENS = 32_768

@@ -9,10 +9,10 @@ from pipe_lang.ai.json_replies import holds_json
 from pipe_lang.ai.scrubbing import ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings
 from pipe_lang.ai.wire import Endpoint, Moderation, ProviderFailure, Reply, Request, Wire, wire_of
+from pipe_lang.core.policy.network_access import Connection, ModelCall
+from pipe_lang.drivers.spend.keys import Origin
+from pipe_lang.drivers.spend.providers import EVENT, describe
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.spend.keys import Keys, Origin
-from pipe_lang.host.spend.providers import EVENT, describe
-from pipe_lang.policy.network_access import Connection, ModelCall
 from pipe_lang.runtime.context import Context, Service
 
 MAX_ATTEMPTS = 4
@@ -30,20 +30,20 @@ class Models(Service):
     def check_allowed(self) -> None:
         """For a builtin to refuse early, before it does work of its own."""
         chosen = self.settings.current
-        self.host.gate.check(EVENT, ModelCall(describe(chosen.provider, chosen.model)))
+        self.task.gate.check(EVENT, ModelCall(describe(chosen.provider, chosen.model)))
 
     def chat(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """One reply. With `on_text` it is streamed."""
         chosen = self.settings.current
         endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
-        request = scrubbed(request, self.host.masker)
+        request = scrubbed(request, self.task.masker)
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
         cache = self.context.service(ReplyCache)
         subject = describe(chosen.provider, chosen.model)
         key = (subject, endpoint.origin.url, endpoint.thinking, endpoint.effort, request)
         if (text := cache.find(key)) is not None:
-            self.host.gate.record(EVENT, f"{subject} tokens=0 cost=0.000000 cached=true")
+            self.task.gate.record(EVENT, f"{subject} tokens=0 cost=0.000000 cached=true")
             return Reply(text)
         reply = self._chat(endpoint, request, None)
         whole = reply.text and not reply.truncated and not reply.tool_calls
@@ -53,39 +53,39 @@ class Models(Service):
 
     def embed(self, chosen: Selection, text: str) -> list[float]:
         endpoint = self._endpoint(chosen, chosen.embed_model or chosen.model, "/v1/embeddings")
-        text, wire = scrubbed(text, self.host.masker), self._wire(endpoint)
+        text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         return self._with_retries(endpoint, lambda to: wire.embed(to, text))
 
     def moderate(self, chosen: Selection, text: str) -> Moderation:
         endpoint = self._endpoint(chosen, chosen.provider.moderation_model, "/v1/moderations")
-        text, wire = scrubbed(text, self.host.masker), self._wire(endpoint)
+        text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         verdict = self._with_retries(endpoint, lambda to: wire.moderate(to, text))
-        return scrubbed(verdict, self.host.masker)
+        return scrubbed(verdict, self.task.masker)
 
     def _chat(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         provider, wire = endpoint.origin.provider, self._wire(endpoint)
         asked = request.max_tokens or (provider.usual_stream_cap if on_text else provider.usual_cap)
-        stream = ScrubbedStream(on_text, self.host.masker) if on_text else None
+        stream = ScrubbedStream(on_text, self.task.masker) if on_text else None
         request, write = request._replace(max_tokens=asked), stream.write if stream else None
         reply = self._with_retries(endpoint, lambda to: wire.chat(to, request, write))
         if stream:
             stream.finish()
         if reply.truncated and not reply.text and not reply.tool_calls:
             raise Fault("the model reached its output cap before it began to answer")
-        return scrubbed(reply, self.host.masker)
+        return scrubbed(reply, self.task.masker)
 
     def _with_retries(self, endpoint: Endpoint, send: Callable[[Endpoint], T]) -> T:
         """Again after 429 and 5xx while there is time. Waiting for money takes none."""
-        clock, seconds = self.host.clock, self.host.gate.chain.limited(endpoint.seconds)
+        clock, seconds = self.task.clock, self.task.gate.chain.limited(endpoint.seconds)
         number = 0
         while True:
             number, began = number + 1, clock.monotonic()
             try:
                 return send(endpoint._replace(seconds=seconds))
             except PipeError as error:
-                error.text = self.host.masker.masked(error.text)
+                error.text = self.task.masker.masked(error.text)
                 if not isinstance(error, ProviderFailure) or not error.retry:
                     raise
                 if (wait := error.retry_after) is None:
@@ -94,11 +94,11 @@ class Models(Service):
                     seconds -= clock.monotonic() - began - error.waited + wait
                 if number == MAX_ATTEMPTS or (seconds is not None and seconds <= 0):
                     raise
-            self.host.threads.sleep(wait)
+            self.task.threads.sleep(wait)
 
     def _endpoint(self, chosen: Selection, model: str, path: str) -> Endpoint:
         """Where a request goes. Refuses early, before the cache is asked or an SDK is loaded."""
-        gate, keys = self.host.gate, self.host.part(Keys)
+        gate, keys = self.task.gate, self.task.keys
         subject = describe(chosen.provider, model)
         gate.check(EVENT, ModelCall(subject))
         origin = keys.in_force(chosen.origin)
@@ -118,7 +118,7 @@ class Models(Service):
 def _connection(origin: Origin, path: str) -> Connection:
     import httpx2
 
-    from pipe_lang.host.http.transport import connection_to
+    from pipe_lang.drivers.net.http.transport import connection_to
 
     try:
         return connection_to(httpx2.URL(origin.url + path), (), origin.set_under)

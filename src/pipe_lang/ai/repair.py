@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pipe_lang.ai.chat import complete
 from pipe_lang.ai.json_replies import unfenced
 from pipe_lang.ai.wire import Message
+from pipe_lang.core.policy.network_access import ModelCall
+from pipe_lang.core.policy.profile import Profile
 from pipe_lang.errors import PipeError
-from pipe_lang.policy.network_access import ModelCall
-from pipe_lang.policy.profile import Profile
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures
 from pipe_lang.values import Result, Value, settled
@@ -37,7 +37,7 @@ class Repairs(Service):
     def attempt(self, error: str, source: str, evaluate: Callable[[str], Value]) -> Result | None:
         # The code comes first, or after the script's path.
         found = re.match(r"(?:[^\n]*?: )??(E00[1-6]): ", error)
-        if not found or ModelCall("").refusal(self.host.gate.chain):
+        if not found or ModelCall("").refusal(self.task.gate.chain):
             return None
         code = found[1]
         shown = self.context.service(Failures).for_outsider
@@ -51,7 +51,7 @@ class Repairs(Service):
             if not fix or fix.startswith("UNFIXABLE"):
                 break
             try:
-                with self.host.sandbox.narrowed(_CONFINED):
+                with self.task.sandbox.narrowed(_CONFINED):
                     value = settled(evaluate(fix))
             except PipeError as failure:
                 self._note(number, code, source, fix, f"{fix} failed: {failure.text}")
@@ -73,10 +73,10 @@ class Repairs(Service):
                 "fixed": fixed,
                 "original": source,
                 "success": success,
-                "time": int(self.host.clock.now()),
+                "time": int(self.task.clock.now()),
             }
         )
         step = f"{code} attempt {attempt}" if attempt else code
-        self.host.console.write_error(
-            f"[try_ai] {step}: {printable(self.host.masker.masked(line))}\n"
+        self.task.console.write_error(
+            f"[try_ai] {step}: {printable(self.task.masker.masked(line))}\n"
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from pipe_lang.host.masking import Masker, map_texts
+from pipe_lang.core.masking import Masker, map_texts
 from pipe_lang.values import decode, encode
 
 T = TypeVar("T")

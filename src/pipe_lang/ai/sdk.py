@@ -12,9 +12,9 @@ from typing import Any
 import httpx2
 
 from pipe_lang.ai.wire import Endpoint, ProviderFailure, Reply, Wire
+from pipe_lang.drivers.net.http.transport import GatedTransport
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.host import Host
-from pipe_lang.host.http.transport import GatedTransport
+from pipe_lang.handles import Task
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.fields import json_object
 
@@ -27,9 +27,9 @@ class _Relay(httpx2.BaseTransport):
     """Sends the SDK's request to the calling thread's endpoint, with our headers in place of its
     own: the SDKs take some from the process's environment, and those must reach no provider."""
 
-    def __init__(self, host: Host, headers: Mapping[str, str]) -> None:
+    def __init__(self, task: Task, headers: Mapping[str, str]) -> None:
         self.calling = threading.local()
-        self._host = host
+        self._task = task
         self._headers = {
             "Accept": "application/json",
             "Accept-Encoding": "identity",
@@ -41,8 +41,8 @@ class _Relay(httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         endpoint: Endpoint = self.calling.endpoint
         origin = endpoint.origin
-        transport = GatedTransport(
-            self._host, "ai_request", seconds=endpoint.seconds, origin=origin
+        transport = self._task.gated(GatedTransport)(
+            "ai_request", seconds=endpoint.seconds, origin=origin
         )
         url = origin.url + endpoint.path
         return transport.handle_request(
@@ -59,7 +59,7 @@ class SdkWire(Wire):
 
     def __init__(self, context: Context, headers: Mapping[str, str]) -> None:
         super().__init__(context)
-        self._relay = _Relay(self.host, headers)
+        self._relay = _Relay(self.task, headers)
         self._client = self.new_client(
             httpx2.Client(transport=self._relay, trust_env=False, timeout=None)
         )
@@ -94,7 +94,7 @@ class SdkWire(Wire):
 
     def excerpt(self, text: str) -> str:
         """A provider's words, fit for an error. Masked first, or a cut could leave half a key."""
-        text = " ".join(self.host.masker.masked(text).split())
+        text = " ".join(self.task.masker.masked(text).split())
         shown = "".join(c if c.isprintable() else "\ufffd" for c in text[:MAX_ERROR_CHARACTERS])
         return shown + ("..." if len(text) > MAX_ERROR_CHARACTERS else "")
 
@@ -145,7 +145,7 @@ class SdkWire(Wire):
             seconds = float(text)
         except ValueError:
             try:
-                seconds = parsedate_to_datetime(text).timestamp() - self.host.clock.now()
+                seconds = parsedate_to_datetime(text).timestamp() - self.task.clock.now()
             except (ValueError, OverflowError):
                 return None
         return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlencode
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.values import Value, decode, display, encode
 from pipe_lang.values.fields import part
 from pipe_lang.values.json import parse_json
@@ -17,9 +17,9 @@ _DUCKDUCKGO = "https://api.duckduckgo.com/"
 _WIKIPEDIA = "https://en.wikipedia.org/"
 
 
-def web(host: Host, query: str) -> list[Value]:
+def web(task: Task, query: str) -> list[Value]:
     options = {"q": query, "format": "json", "no_html": "1", "skip_disambig": "1"}
-    data = _fetch(host, "web_search", _DUCKDUCKGO, options)
+    data = _fetch(task, "web_search", _DUCKDUCKGO, options)
     rows = []
     if abstract := part(data, "AbstractText", str):
         rows.append(_row(abstract, part(data, "Heading", str), part(data, "AbstractURL", str)))
@@ -32,12 +32,12 @@ def web(host: Host, query: str) -> list[Value]:
     return rows or _nothing_found(query)
 
 
-def wikipedia(host: Host, query: str) -> list[Value]:
+def wikipedia(task: Task, query: str) -> list[Value]:
     from html import unescape
 
     options = {"action": "query", "list": "search", "srsearch": query}
     options |= {"format": "json", "srlimit": "10"}
-    data = _fetch(host, "wiki_search", f"{_WIKIPEDIA}w/api.php", options)
+    data = _fetch(task, "wiki_search", f"{_WIKIPEDIA}w/api.php", options)
     if problem := part(data.get("error"), "info", str):
         raise Fault(problem)
     rows = [
@@ -52,9 +52,9 @@ def wikipedia(host: Host, query: str) -> list[Value]:
     return rows or _nothing_found(query)
 
 
-def _fetch(host: Host, event: str, url: str, options: Mapping[str, str]) -> dict[str, Value]:
+def _fetch(task: Task, event: str, url: str, options: Mapping[str, str]) -> dict[str, Value]:
     query = urlencode({name: encode(value) for name, value in options.items()})
-    reply = host.http.request(event, "GET", f"{url}?{query}", seconds=SECONDS)
+    reply = task.http.request(event, "GET", f"{url}?{query}", seconds=SECONDS)
     body = decode(reply.body)
     if reply.status >= 400:
         raise Fault(f"API error {reply.status}: {_cut(body)}")

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pipe_lang.ai.wire import wire_of
+from pipe_lang.core.policy.network_access import ModelCall
+from pipe_lang.drivers.spend.keys import Origin
+from pipe_lang.drivers.spend.providers import Provider, provider_named
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.host.spend.keys import Keys, Origin
-from pipe_lang.host.spend.providers import Provider, provider_named
-from pipe_lang.policy.network_access import ModelCall
+from pipe_lang.handles import Task
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.values import Value, settled, type_name
 from pipe_lang.values.numbers import parse_number
@@ -39,24 +39,17 @@ class Selection(NamedTuple):
         return self.origin.provider
 
 
-def has_ai_right(host: Host) -> bool:
-    return not ModelCall("").refusal(host.gate.chain)
+def has_ai_right(task: Task) -> bool:
+    return not ModelCall("").refusal(task.gate.chain)
 
 
 class Settings(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._keys = self.host.part(Keys)
+        self._keys = self.task.keys
         self.current = self._standard("openai", USUAL_SECONDS)
         self._changing = threading.Lock()
         self._warned_of_host = False
-
-    def select(self, provider: str | None, host: str | None) -> None:
-        """The operator's choice, made before any profile."""
-        if host is not None:
-            self._keys.set_operators_host(host)
-        if provider is not None:
-            self.set_provider(provider, {} if host is None else {"host": host})
 
     def set_provider(self, name: str, config: Mapping[str, Value]) -> None:
         """Nothing changes if any of the config is wrong."""
@@ -65,7 +58,7 @@ class Settings(Service):
             for key, value in config.items():
                 chosen = self._configured(chosen, key, settled(value))
             self._adopt(chosen, config)
-            if has_ai_right(self.host):
+            if has_ai_right(self.task):
                 self._keys.in_force(chosen.origin)
 
     def set(self, key: str, value: Value) -> None:
@@ -75,14 +68,14 @@ class Settings(Service):
     def _adopt(self, chosen: Selection, config: Mapping[str, Value]) -> None:
         if not chosen.provider.host and (chosen.origin != self.current.origin or "model" in config):
             wire_of(chosen.provider, self.context).choose(chosen.model)
-        if not has_ai_right(self.host):
+        if not has_ai_right(self.task):
             return
         self.current = chosen
         operators = self._keys.operators_host(chosen.provider)
         is_overruled = "host" in config and operators not in ("", chosen.origin.url)
         if is_overruled and not self._warned_of_host:
             self._warned_of_host = True
-            self.host.console.write_error(
+            self.task.console.write_error(
                 f"warning: the program's host is ignored, because --ai-host is {operators}\n"
             )
 

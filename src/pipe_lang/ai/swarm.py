@@ -8,8 +8,8 @@ from pipe_lang.ai.agents import Members
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.tool_offers import Call, Offer, failure
 from pipe_lang.ai.wire import Message, Request, ToolSpec
+from pipe_lang.core.threads import Worker
 from pipe_lang.errors import Fault
-from pipe_lang.host.threads import Worker
 from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Value, settled
 from pipe_lang.values.json import to_json
@@ -119,7 +119,7 @@ class Swarm:
                         workers[-MAX_TOOLS_AT_ONCE].result()
                     # The context says who is asked to approve a call.
                     work = partial(copy_context().run, offer.answer, call)
-                    workers.append(self._models.host.threads.worker(work))
+                    workers.append(self._models.task.threads.worker(work))
                     answers.append(workers[-1])
                 else:
                     answers.append(offer.answer(call))

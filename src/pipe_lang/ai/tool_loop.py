@@ -5,14 +5,14 @@ from functools import partial
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.tool_offers import Offer
 from pipe_lang.ai.wire import Message, Request
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault
-from pipe_lang.policy.scope import Scope
 from pipe_lang.tools.toolbox import Toolbox
 
 
 def run_tool_loop(models: Models, system: str, user: str, rounds: int, tool_scope: Scope) -> str:
     """Requests are made under the caller's scope; tools are chosen and run under `tool_scope`."""
-    context, threads = models.context, models.host.threads
+    context, threads = models.context, models.task.threads
     history = [Message("user", user)]
     for _ in range(rounds):
         with threads.under(tool_scope):

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from pipe_lang.ai.tool_schemas import Unadaptable, adapted_schema, legal_name
 from pipe_lang.ai.wire import Message, Reply, ToolCall, ToolSpec
+from pipe_lang.core.tool_admission import EVENT, LOCAL, Tool
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.tool_admission import EVENT, LOCAL, Tool
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures
 from pipe_lang.tools.toolbox import Toolbox
@@ -47,8 +47,8 @@ class _Adaptations(Service):
             except Unadaptable as flaw:
                 self._known[tool] = None
                 warning = f"tool '{tool.name}' is not offered to models, for its schema: {flaw}"
-                self.host.console.write_error(
-                    f"warning: {printable(self.host.masker.masked(warning))}\n"
+                self.task.console.write_error(
+                    f"warning: {printable(self.task.masker.masked(warning))}\n"
                 )
         return self._known[tool]
 
@@ -107,7 +107,7 @@ class Offer:
             return failure(call, self._context.service(Failures).for_outsider(error.text))
 
     def _run(self, call: Call) -> Value:
-        gate = self._context.host.gate
+        gate = self._context.task.gate
         if call.name not in self._tools:
             toolbox = self._context.service(Toolbox)
             if (tool := toolbox.find(call.name)) and tool not in toolbox.offered():

@@ -1,6 +1,6 @@
 """What a model is asked and what it answers, in no provider's format, and the way to a provider.
 
-A `Wire` only translates and sends. Keys, money and the trail are in `host/spend/`.
+A `Wire` only translates and sends. Keys, money and the trail are in `drivers/spend/`.
 """
 
 import importlib
@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from pipe_lang.drivers.spend.keys import Origin
+from pipe_lang.drivers.spend.providers import Provider
+from pipe_lang.drivers.spend.usage import Tokens
 from pipe_lang.errors import Fault
-from pipe_lang.host.spend.keys import Origin
-from pipe_lang.host.spend.providers import Provider
-from pipe_lang.host.spend.usage import Tokens
 from pipe_lang.runtime.context import Context, Service
 
 # The module and class of each wire, which is imported on first use.

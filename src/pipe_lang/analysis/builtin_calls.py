@@ -11,10 +11,10 @@ from pipe_lang.analysis.findings import WARNING, Diagnostic, Use
 from pipe_lang.analysis.known import UNKNOWN, Closure, Container, Known, is_constant, plain, text_of
 from pipe_lang.analysis.profiles import Sandbox, stated_profile
 from pipe_lang.analysis.state import Mode, Pending
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.policy.tool_access import is_offered
+from pipe_lang.core.policy.tool_rules import Callee
 from pipe_lang.errors import PipeError, Position, Refusal
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.tool_access import is_offered
-from pipe_lang.policy.tool_rules import Callee
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.runtime.signature import Signature, signature_of
 

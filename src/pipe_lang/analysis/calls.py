@@ -8,7 +8,7 @@ from typing import Any
 from pipe_lang.analysis.known import UNKNOWN, Closure, Frame, Known
 from pipe_lang.analysis.profiles import Sandbox
 from pipe_lang.analysis.state import State
-from pipe_lang.host.inspection import Inspector
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.syntax import tree
 

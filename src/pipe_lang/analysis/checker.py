@@ -10,9 +10,9 @@ from pipe_lang.analysis.known import Closure, Frame
 from pipe_lang.analysis.profiles import Sandbox
 from pipe_lang.analysis.state import DEAD, Mode, Pending
 from pipe_lang.analysis.statements import Statements
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.policy.profile import Profile
 from pipe_lang.errors import Position
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.profile import Profile
 from pipe_lang.syntax import tree
 
 _DECLARATIONS = (tree.Function, tree.Assign, tree.Struct, tree.Enum, tree.Import, tree.Export)

@@ -11,9 +11,9 @@ from pipe_lang.analysis.known import UNKNOWN, Closure, Container, Known, is_cons
 from pipe_lang.analysis.lost_assignments import lost_assignments
 from pipe_lang.analysis.profiles import Sandbox
 from pipe_lang.analysis.state import DEAD
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.compiler.survey import Facts, Survey, arm_names
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.network_access import ModelCall
+from pipe_lang.core.policy.network_access import ModelCall
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.syntax import tree
 

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from pipe_lang.analysis.known import UNKNOWN, Container, Known, TextStart, is_constant, text_of
 from pipe_lang.analysis.profiles import Sandbox
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.policy.file_access import FileAccess
+from pipe_lang.core.policy.hosts import ListenRule, Target
+from pipe_lang.core.policy.keys.files import granted_roots
+from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening
+from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall
+from pipe_lang.core.policy.process_access import ProcessStart, command_words, forbids_shell
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.tool_access import ToolCall, is_offered
+from pipe_lang.core.policy.tool_rules import Callee
 from pipe_lang.errors import PipeError, Refusal
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.policy.file_access import FileAccess
-from pipe_lang.policy.hosts import ListenRule, Target
-from pipe_lang.policy.keys.files import granted_roots
-from pipe_lang.policy.keys.network import granted_hosts, granted_listening
-from pipe_lang.policy.network_access import Connection, Listening, ModelCall
-from pipe_lang.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.policy.scope import Chain
-from pipe_lang.policy.tool_access import ToolCall, is_offered
-from pipe_lang.policy.tool_rules import Callee
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.stdlib.tcp import host_and_port
 from pipe_lang.values import display

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from pipe_lang.analysis.known import UNKNOWN, Known
-from pipe_lang.policy.keys.declaration import Surroundings
-from pipe_lang.policy.profile import NONE, Profile, parse_profile
-from pipe_lang.policy.ratchet import Ratchet
-from pipe_lang.policy.scope import Chain
+from pipe_lang.core.policy.keys.declaration import Surroundings
+from pipe_lang.core.policy.profile import NONE, Profile, parse_profile
+from pipe_lang.core.policy.ratchet import Ratchet
+from pipe_lang.core.policy.scope import Chain
 
 
 def stated_profile(name: str, config: Mapping[str, Known], where: Surroundings) -> Profile | None:

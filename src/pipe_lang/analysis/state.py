@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from pipe_lang.analysis.findings import ERROR, WARNING, Diagnostic, Findings
 from pipe_lang.analysis.known import UNKNOWN, Closure, Frame, Known, Module, Unit
 from pipe_lang.analysis.profiles import Sandbox
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.compiler.survey import Facts
-from pipe_lang.host.inspection import Inspector
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.runtime.hints import hint_for
 from pipe_lang.syntax import tree

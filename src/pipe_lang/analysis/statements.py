@@ -9,10 +9,10 @@ from pipe_lang.analysis.control import Control
 from pipe_lang.analysis.findings import ERROR, WARNING, Diagnostic
 from pipe_lang.analysis.known import UNKNOWN, Frame, Known, Module, Unit
 from pipe_lang.analysis.profiles import Sandbox
+from pipe_lang.api.inspector import Inspector
+from pipe_lang.core.policy.paths import within
+from pipe_lang.drivers.files.modules import ModuleNotFound, NotDownloaded
 from pipe_lang.errors import ParseError, PipeError
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.host.modules import ModuleNotFound, NotDownloaded
-from pipe_lang.policy.paths import within
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.parser import parse

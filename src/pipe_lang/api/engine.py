@@ -1,13 +1,14 @@
 """What a `Runtime` runs on. Pipe's own commands use it too, but it is no part of the stable API."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import BinaryIO, TypeVar
 
 from pipe_lang import stdlib
+from pipe_lang.core.console import OutputClosed
+from pipe_lang.core.threads import Worker
 from pipe_lang.errors import PipeError, Stop
-from pipe_lang.host.console import OutputClosed
-from pipe_lang.host.host import Host
-from pipe_lang.host.threads import Worker
+from pipe_lang.handles import Operator
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Value
@@ -16,9 +17,11 @@ T = TypeVar("T")
 
 
 class Engine:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.context = Context(host, stdlib.declarations())
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self.context = Context(operator.task, stdlib.declarations())
+        self.context.open_model = self._open_model
+        operator.modules.downloads = True
         self._closed = False
 
     @property
@@ -37,16 +40,16 @@ class Engine:
         """Pipe code gets a thread with a deep stack, and this one stays free for Ctrl-C."""
         if self._closed:
             raise PipeError("the runtime is closed")
-        threads = self.host.threads
+        threads = self.operator.threads
         # A Python tool that calls back in must not shed the scope that it was called under.
-        with threads.under(threads.scope_or(self.host.sandbox.root)):
+        with threads.under(threads.scope_or(self.operator.sandbox.root)):
             return threads.worker(work)
 
     def finish(self, worker: Worker[T]) -> T:
         try:
             return worker.result()
         except PipeError as error:
-            self.host.masker.mask_error(error)
+            self.operator.masker.mask_error(error)
             raise
         except OutputClosed:
             raise BrokenPipeError("the program's standard output is closed") from None
@@ -56,4 +59,10 @@ class Engine:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self.context.close()
+            with closing(self.operator):
+                self.context.close()
+
+    def _open_model(self, model: str) -> Mapping[str, BinaryIO] | None:
+        from pipe_lang.local_model.files import ModelFiles
+
+        return self.operator.part(ModelFiles).open(model)

@@ -8,10 +8,10 @@ from types import MappingProxyType, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pipe_lang.api.conversion import to_pipe, to_python
+from pipe_lang.core.python_path import call_embedder
+from pipe_lang.core.tool_admission import Function, Tool
 from pipe_lang.errors import PipeError
-from pipe_lang.host.host import Host
-from pipe_lang.host.python_path import call_embedder
-from pipe_lang.host.tool_admission import Function, Tool
+from pipe_lang.handles import Operator
 from pipe_lang.values import Value
 
 _JSON_TYPES: Mapping[Any, str] = MappingProxyType(
@@ -29,7 +29,7 @@ _JSON_TYPES: Mapping[Any, str] = MappingProxyType(
 
 def python_tool(
     function: Callable[..., Any],
-    host: Host,
+    operator: Operator,
     name: str | None,
     description: str | None,
     schema: Mapping[str, Any] | None,
@@ -50,10 +50,12 @@ def python_tool(
         given = {key: value for key, value in arguments.items() if takes_any or key in known}
         try:
             call = partial(call_embedder, function, to_python(given))
-            if any(link.profile.max_seconds or link.profile.max_memory for link in host.gate.chain):
+            if any(
+                link.profile.max_seconds or link.profile.max_memory for link in operator.gate.chain
+            ):
                 # The function has no checkpoints, so a limit can end only the wait for it.
                 return to_pipe(
-                    host.threads.within(None, partial(contextvars.copy_context().run, call))
+                    operator.threads.within(None, partial(contextvars.copy_context().run, call))
                 )
             return to_pipe(call())
         except PipeError:

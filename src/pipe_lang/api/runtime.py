@@ -7,13 +7,14 @@ from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, TypeVar, cast
 
 from pipe_lang.api.conversion import to_pipe, to_python
 from pipe_lang.api.engine import Engine
-from pipe_lang.host.console import as_binary
-from pipe_lang.host.fs.locations import PathName, path_text
-from pipe_lang.host.host import Host, Options, Resolver
-from pipe_lang.host.spend.providers import mask_keys
+from pipe_lang.api.operator import new_operator
+from pipe_lang.core.console import as_binary
+from pipe_lang.core.locations import PathName, path_text
+from pipe_lang.core.state import Resolver
+from pipe_lang.handles import Options
 
 if TYPE_CHECKING:
-    from pipe_lang.host.config.operator_profiles import ProfileSource
+    from pipe_lang.config.operator_profiles import ProfileSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,7 +56,7 @@ class Runtime:
     ) -> None:
         if isinstance(args, str) or isinstance(approve, str):
             raise TypeError("args and approve must be lists of strings")
-        host = Host(
+        operator = new_operator(
             Options(
                 args=tuple(args),
                 cwd=None if cwd is None else path_text(cwd),
@@ -70,20 +71,23 @@ class Runtime:
                 approve=tuple(approve),
             )
         )
-        mask_keys(host)
         # For Pipe's own commands. It is no part of the stable API.
-        self.engine = Engine(host)
+        self.engine = Engine(operator)
         try:
-            with host.threads.under(host.sandbox.root):
+            with operator.threads.under(operator.sandbox.root):
                 if ai_provider or ai_host:
                     from pipe_lang.ai.settings import Settings
+                    from pipe_lang.drivers.spend.keys import Keys
 
-                    settings = self.engine.context.service(Settings)
-                    settings.select(ai_provider or None, ai_host or None)
+                    if ai_host:
+                        operator.part(Keys).set_operators_host(ai_host)
+                    if ai_provider:
+                        settings = self.engine.context.service(Settings)
+                        settings.set_provider(ai_provider, {"host": ai_host} if ai_host else {})
                 for source in profile if isinstance(profile, list | tuple) else [profile]:
-                    from pipe_lang.host.config.operator_profiles import load_profile
+                    from pipe_lang.config.operator_profiles import load_profile
 
-                    host.sandbox.impose(load_profile(host, cast("ProfileSource", source)))
+                    operator.sandbox.impose(load_profile(operator, cast("ProfileSource", source)))
         except BaseException:
             self.close()
             raise
@@ -99,7 +103,7 @@ class Runtime:
     def run_file(self, path: PathName) -> None:
         """Run a script. It may import the modules beside it under any profile."""
         filename = path_text(path)
-        modules = self.engine.host.modules
+        modules = self.engine.operator.modules
         run = self.engine.interpreter.run
         self.engine.perform(lambda: run(modules.read_entry(filename), filename, wait=False))
 
@@ -125,20 +129,20 @@ class Runtime:
         own code, and no profile confines it.
         """
         from pipe_lang.api.python_tools import python_tool
-        from pipe_lang.tools.toolbox import Toolbox
+        from pipe_lang.core.tool_admission import ToolAdmission
 
-        tool, run = python_tool(function, self.engine.host, name, description, schema)
-        context = self.engine.context
-        self.engine.perform(lambda: context.service(Toolbox).add(tool, run, by_embedder=True))
+        tool, run = python_tool(function, self.engine.operator, name, description, schema)
+        tools = self.engine.operator.part(ToolAdmission)
+        self.engine.perform(lambda: tools.add(tool, run, by_embedder=True))
         return function
 
     def audit_log(self) -> list[AuditEntry]:
         """The trail so far. Read it before closing; afterwards it is in the file `audit_path`."""
-        return cast(list[AuditEntry], list(self.engine.host.trail.entries()))
+        return cast(list[AuditEntry], list(self.engine.operator.trail.entries()))
 
     @property
     def audit_path(self) -> str | None:
-        return self.engine.host.trail.path
+        return self.engine.operator.trail.path
 
     def close(self) -> None:
         """Stop every task, child process and server. Repeatable."""

@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any, NamedTuple
 
+from pipe_lang.core.trail_format import FORMAT_VERSION
 from pipe_lang.errors import Fault
-from pipe_lang.host.trail.trail_format import FORMAT_VERSION
 from pipe_lang.values.text import printable
 
 _TEXT_FIELDS = ("time", "event", "decision", "profile", "detail")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pipe_lang.audit.entries import Entry, parse_entry
+from pipe_lang.core import trail_format
 from pipe_lang.errors import Fault
-from pipe_lang.host.trail import trail_format
 
 MAX_CUTS_LISTED = 20
 # A file with no entry this far in is something else, and is not read to its end.

@@ -7,7 +7,7 @@ from typing import Any
 from pipe_lang.cli.options import OptionParser, asks_for_help
 from pipe_lang.cli.output import write, write_text
 from pipe_lang.cli.sources import for_each_source, read_source, with_deep_stack
-from pipe_lang.host.config.saved_text import saved_text
+from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.parser import parse
 from pipe_lang.values.text import printable

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
 
-from pipe_lang.audit import page
+from pipe_lang.audit import page, trail_files
 from pipe_lang.audit.filters import Filter
 from pipe_lang.audit.report import Report, as_json, entry_json, runs_in
 from pipe_lang.audit.summary import Run
@@ -20,7 +20,6 @@ from pipe_lang.cli.options import asks_for_help
 from pipe_lang.cli.output import write, write_text
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import PipeError
-from pipe_lang.host.trail import trail_files
 from pipe_lang.values.text import printable
 
 

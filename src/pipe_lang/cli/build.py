@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
+from pipe_lang.bundle.archive import bundle_bytes, is_bundle, read_bundle
+from pipe_lang.bundle.unpacking import mount, unpacked
 from pipe_lang.cli.flags import Flags, UsageError, own_values, parse_flags
-from pipe_lang.cli.module_commands import gated_host, note, operands
+from pipe_lang.cli.module_commands import gated_operator, note, operands
 from pipe_lang.cli.output import say, write
 from pipe_lang.cli.session import run_script, runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.errors import Fault, ParseError
-from pipe_lang.host.bundle.archive import bundle_bytes, is_bundle, read_bundle
-from pipe_lang.host.bundle.unpacking import mount, unpacked
 
 HELP = """\
 Usage: pipe build [flags] FILE [[-o] OUT] [--embed-file PATH]...
@@ -47,21 +47,21 @@ def main(words: list[str]) -> int:
 
 
 def _build(flags: Flags, script: str, named_output: str, embedded: list[str]) -> int:
+    from pipe_lang.bundle.packing import Packer
     from pipe_lang.cli.report import describe
-    from pipe_lang.host.bundle.packing import Packer
-    from pipe_lang.host.config.whole_files import replace_files
+    from pipe_lang.config.whole_files import replace_files
 
     output = named_output or script.removesuffix(".pipe")
-    with gated_host(flags, "build") as host:
-        packer = Packer(host)
+    with gated_operator(flags, "build") as operator:
+        packer = Packer(operator)
         try:
-            bundle = host.threads.worker(lambda: packer.pack(script, embedded)).result()
+            bundle = operator.threads.worker(lambda: packer.pack(script, embedded)).result()
         except ParseError as error:
-            host.masker.mask_error(error)
+            operator.masker.mask_error(error)
             write_error(describe(error))
             return 1
         _check_output(output, [*packer.names, *embedded], was_named=bool(named_output))
-        host.gate.record("build", f"write {output}")
+        operator.gate.record("build", f"write {output}")
         replace_files({output: bundle_bytes(bundle)}, executable=True)
         for line in packer.notes:
             note(line)
@@ -91,5 +91,5 @@ def _run(flags: Flags, path: str, args: list[str]) -> int:
             # Where programs for Go Pipe 1.3 look for them.
             os.environ["PIPE_PATH"] = ":".join(filter(None, [folder, os.environ.get("PIPE_PATH")]))
         with runtime_for(replace(flags, file=path), args) as runtime:
-            mount(runtime.engine.host, bundle, folder, path)
+            mount(runtime.engine.operator, bundle, folder, path)
             return run_script(runtime, replace(flags, file=bundle.entry))

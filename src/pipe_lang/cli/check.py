@@ -7,6 +7,7 @@ from typing import Any
 
 from pipe_lang.analysis import Diagnostic, Report, Use, check
 from pipe_lang.analysis.findings import ERROR, WARNING
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.report import excerpt
@@ -14,7 +15,6 @@ from pipe_lang.cli.session import profiles_of
 from pipe_lang.cli.signals import start_timeout
 from pipe_lang.cli.sources import files_of
 from pipe_lang.errors import Position
-from pipe_lang.host.inspection import Inspector
 from pipe_lang.values.text import printable
 
 JSON_VERSION = 1

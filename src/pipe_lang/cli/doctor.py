@@ -15,11 +15,12 @@ from pathlib import Path
 from socketserver import TCPServer
 from typing import Any, NamedTuple
 
+from pipe_lang.api.operator import new_operator
 from pipe_lang.cli.output import say, write
 from pipe_lang.errors import Fault, PipeError, Refusal
-from pipe_lang.host.host import Host, Options
-from pipe_lang.host.launch.launcher import DEFAULT_BACK_END
-from pipe_lang.host.processes import Processes
+from pipe_lang.handles import Operator, Options
+from pipe_lang.jail.launch.launcher import DEFAULT_BACK_END
+from pipe_lang.jail.processes import Processes
 from pipe_lang.values.text import printable
 
 HELP = "Usage: pipe doctor\n\nTries each kind of sandbox rule on a child process.\n"
@@ -70,7 +71,7 @@ def main(words: list[str]) -> int:
 
 
 @contextmanager
-def _stage() -> Iterator[tuple[Host, list[_Trial]]]:
+def _stage() -> Iterator[tuple[Operator, list[_Trial]]]:
     """Files and loopback sockets of our own, and a host to try them from."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pipe-"))).resolve()
@@ -86,11 +87,11 @@ def _stage() -> Iterator[tuple[Host, list[_Trial]]]:
         threading.Thread(target=web.serve_forever, args=(0.05,), daemon=True).start()
         stack.callback(web.shutdown)
         environ = {"PATH": os.defpath, "HOME": str(folder / "out"), "CANARY": "canary"}
-        host = Host(Options(cwd=str(folder), environ=environ, stderr=io.BytesIO()))
-        stack.callback(host.close)
-        stack.enter_context(host.threads.under(host.sandbox.root))
+        operator = new_operator(Options(cwd=str(folder), environ=environ, stderr=io.BytesIO()))
+        stack.callback(operator.close)
+        stack.enter_context(operator.threads.under(operator.sandbox.root))
         network = [*_network_trials(listed, other), _inspection_trial(web.server_address[1])]
-        yield host, [*_file_trials(), *network, *_process_trials()]
+        yield operator, [*_file_trials(), *network, *_process_trials()]
 
 
 def _file_trials() -> list[_Trial]:
@@ -143,10 +144,10 @@ def _process_trials() -> list[_Trial]:
     return trials
 
 
-def _verdict(host: Host, trial: _Trial) -> tuple[str, str]:
-    processes = host.part(Processes)
+def _verdict(operator: Operator, trial: _Trial) -> tuple[str, str]:
+    processes = operator.part(Processes)
     try:
-        with host.sandbox.narrowed(host.sandbox.parse("doctor", trial.profile)):
+        with operator.sandbox.narrowed(operator.sandbox.parse("doctor", trial.profile)):
             allowed, forbidden = processes.run(trial.allowed), processes.run(trial.forbidden)
     except PipeError as error:
         return _not_started(error)
@@ -158,12 +159,12 @@ def _verdict(host: Host, trial: _Trial) -> tuple[str, str]:
     return "enforced", f"by {trial.means}"
 
 
-def _timeout_verdict(host: Host) -> tuple[str, str]:
+def _timeout_verdict(operator: Operator) -> tuple[str, str]:
     started = time.monotonic()
     try:
-        with host.sandbox.narrowed(host.sandbox.parse("doctor", {"timeout": 0.2})):
+        with operator.sandbox.narrowed(operator.sandbox.parse("doctor", {"timeout": 0.2})):
             # The output ends only when the process in the background has gone too.
-            host.part(Processes).run("trap '' TERM; sleep 5 & sleep 5")
+            operator.part(Processes).run("trap '' TERM; sleep 5 & sleep 5")
     except PipeError as error:
         return _not_started(error)
     if time.monotonic() - started >= 5:

@@ -8,7 +8,7 @@ from pipe_lang.cli.output import write, write_bytes, write_text
 from pipe_lang.cli.rewriting import rewrite
 from pipe_lang.cli.session import write_error
 from pipe_lang.cli.sources import STANDARD_INPUT, for_each_source, read_source, with_deep_stack
-from pipe_lang.host.config.saved_text import saved_text
+from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.syntax.formatter import INDENT_SIZES, format_source
 from pipe_lang.syntax.formatter.spacing import QUOTES
 from pipe_lang.values.text import printable

@@ -6,20 +6,20 @@ import sys
 from dataclasses import replace
 from typing import NamedTuple
 
+from pipe_lang.api.engine import Engine
 from pipe_lang.cli.flags import Flags, UsageError, own_values, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.session import runtime_for
 from pipe_lang.cli.signals import start_timeout
+from pipe_lang.config.operator_profiles import is_profile_file
+from pipe_lang.core.failures import reported
+from pipe_lang.core.policy.hosts import join_authority
+from pipe_lang.core.terminal import Terminal
 from pipe_lang.gateway import client_entry
 from pipe_lang.gateway.accepting import accept
 from pipe_lang.gateway.fetching import fetch
 from pipe_lang.gateway.serving import TOKEN_VARIABLE, Http, serve
 from pipe_lang.gateway.setup import Setup
-from pipe_lang.host.config.operator_profiles import is_profile_file
-from pipe_lang.host.failures import reported
-from pipe_lang.host.terminal import Terminal
-from pipe_lang.policy.hosts import join_authority
-from pipe_lang.runtime.context import Context
 
 HELP = f"""\
 Usage: pipe gateway CONFIG [flags]
@@ -96,16 +96,18 @@ def main(words: list[str]) -> int:
     # The gateway enters the profiles itself, once it knows which files to hide from its servers.
     with runtime_for(replace(flags, profiles=[], audit_file=trail), []) as runtime:
         engine = runtime.engine
-        return 0 if engine.perform(lambda: _do(engine.context, request, path)) else 1
+        return 0 if engine.perform(lambda: _do(engine, request, path)) else 1
 
 
-def _do(context: Context, request: Request, path: str) -> bool:
+def _do(engine: Engine, request: Request, path: str) -> bool:
     words = _words(path, request.flags)
-    setup = Setup(context, path, request.flags.profiles, shlex.join(["pipe", *words]))
+    setup = Setup(
+        engine.operator, engine.context, path, request.flags.profiles, shlex.join(["pipe", *words])
+    )
     if request.job == "--fetch":
         return fetch(setup)
     if request.job == "--accept":
-        return accept(setup, lambda: _confirms(context))
+        return accept(setup, lambda: _confirms(engine))
     if request.job == "--print-config":
         _print_config(setup, request, words)
     else:
@@ -121,11 +123,11 @@ def _words(path: str, flags: Flags) -> list[str]:
     return words + sorted(flags.switches & {"--unconfined-children"})
 
 
-def _confirms(context: Context) -> bool:
+def _confirms(engine: Engine) -> bool:
     """At a terminal the person decides. In a script, giving the flag was the decision."""
     if not (os.isatty(0) and os.isatty(1)):
         return True
-    return context.host.part(Terminal).confirm("Accept these tools?")
+    return engine.operator.part(Terminal).confirm("Accept these tools?")
 
 
 def _print_config(setup: Setup, request: Request, words: list[str]) -> None:
@@ -148,7 +150,7 @@ def _print_config(setup: Setup, request: Request, words: list[str]) -> None:
         # By its whole path, since a desktop client does not have the shell's PATH.
         program = os.path.abspath(sys.argv[0])
         entry = client_entry.stdio_entry(setup.config, [program, *words, *options])
-    setup.host.console.write(entry)
+    setup.operator.console.write(entry)
     setup.say(
         "paste this into the client in the place of its servers. If the client reads "
         f"{setup.config.file.name} itself,\nfirst copy that file and print the entry for the copy, "

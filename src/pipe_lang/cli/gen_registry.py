@@ -5,9 +5,9 @@ import os
 from pipe_lang.cli.flags import UsageError, parse_flags
 from pipe_lang.cli.module_commands import operands
 from pipe_lang.cli.output import say, write
-from pipe_lang.host.library.listing import merge_into_registry
-from pipe_lang.host.library.registry import REGISTRY_FILE
-from pipe_lang.host.modules import is_url
+from pipe_lang.drivers.files.modules import is_url
+from pipe_lang.packages.listing import merge_into_registry
+from pipe_lang.packages.registry import REGISTRY_FILE
 
 HELP = """\
 Usage: pipe gen-registry [DIR [BASE]]

@@ -3,10 +3,11 @@
 import os
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_operator, note, operands
 from pipe_lang.cli.output import say, write
-from pipe_lang.host.library.fetching import fetch, save
-from pipe_lang.host.modules import is_url
+from pipe_lang.drivers.files.modules import is_url
+from pipe_lang.packages.fetching import fetch, save
+from pipe_lang.packages.store import Store
 
 HELP = """\
 Usage: pipe get [flags] NAME[@VERSION]
@@ -25,10 +26,12 @@ def main(words: list[str]) -> int:
     (wanted,) = operands(flags, "get", "")
     if not wanted:
         raise UsageError("name a module or its URL; see pipe get --help")
-    with gated_host(flags, "get") as host:
-        fetched = fetch(host, "module_get", wanted)
-        save(host, "module_get", fetched)
-        say(f"Installed {host.masker.masked(wanted)} -> {fetched.path}")
-        if not is_url(wanted) and os.path.isfile(other := host.modules.store.installed(wanted)):
+    with gated_operator(flags, "get") as operator:
+        fetched = fetch(operator, "module_get", wanted)
+        save(operator, "module_get", fetched)
+        say(f"Installed {operator.masker.masked(wanted)} -> {fetched.path}")
+        if not is_url(wanted) and os.path.isfile(
+            other := Store(operator.modules.installed).installed(wanted)
+        ):
             note(f"import finds {other} first; delete its folder to use this one")
     return 0

@@ -6,9 +6,9 @@ import re
 from pipe_lang.cli.flags import UsageError, parse_flags
 from pipe_lang.cli.module_commands import operands
 from pipe_lang.cli.output import say, write
-from pipe_lang.host.config.whole_files import create_files, json_bytes
-from pipe_lang.host.library.manifest import MANIFEST_FILE, MODULE_FILE
-from pipe_lang.host.library.versions import NAME, NAME_RULE
+from pipe_lang.config.whole_files import create_files, json_bytes
+from pipe_lang.packages.manifest import MANIFEST_FILE, MODULE_FILE
+from pipe_lang.packages.versions import NAME, NAME_RULE
 
 HELP = """\
 Usage: pipe init [DIR]

@@ -3,9 +3,9 @@
 import os
 
 from pipe_lang.cli.flags import UsageError, parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_operator, note, operands
 from pipe_lang.cli.output import say, write
-from pipe_lang.host.library.installing import Installation
+from pipe_lang.packages.installing import Installation
 
 HELP = """\
 Usage: pipe install [flags] [DIR]
@@ -24,8 +24,8 @@ def main(words: list[str]) -> int:
     (folder,) = operands(flags, "install", "")
     if folder and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder; to download one module, use pipe get")
-    with gated_host(flags, "install") as host:
-        installation = Installation(host, folder)
+    with gated_operator(flags, "install") as operator:
+        installation = Installation(operator, folder)
         releases = installation.run()
         for name, release in releases.items():
             say(f"  {name} {release.version}")

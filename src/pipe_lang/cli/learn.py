@@ -5,13 +5,13 @@ from contextlib import closing
 from typing import NamedTuple
 
 from pipe_lang.analysis import check
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.flags import Flags, UsageError, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.session import run_script, runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
-from pipe_lang.host.config.profile_file import check_writable, write_profile
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.host.observer import Observer
+from pipe_lang.learn.observer import Observer
+from pipe_lang.learn.profile_file import check_writable, write_profile
 from pipe_lang.values.text import printable
 
 HELP = """\
@@ -64,8 +64,8 @@ def main(words: list[str]) -> int:
     check_writable(output)
     source, expected = _looked_over(flags)
     with runtime_for(flags, flags.args) as runtime:
-        host = runtime.engine.host
-        observer = Observer(host, passed=variables, expected=expected)
+        operator = runtime.engine.operator
+        observer = Observer(operator, passed=variables, expected=expected)
         status = run_script(runtime, flags)
     if status:
         write_error(
@@ -81,7 +81,7 @@ def main(words: list[str]) -> int:
     keys, notes = observer.profile("\n".join([source, *flags.args]))
     write_profile(output, keys)
     for line in [f"wrote {output}", *(f"note: {note}" for note in notes)]:
-        write_error(printable(host.masker.masked(line)))
+        write_error(printable(operator.masker.masked(line)))
     return 0
 
 

@@ -24,7 +24,7 @@ from pipe_lang.errors import PipeError
 def main() -> NoReturn:
     # Loading makes many objects and no garbage, so the collector need never look at them.
     gc.disable()
-    from pipe_lang.host.python_path import drop_open_folders
+    from pipe_lang.core.python_path import drop_open_folders
 
     drop_open_folders()
     from pipe_lang.cli.session import write_error

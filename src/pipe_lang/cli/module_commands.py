@@ -7,7 +7,7 @@ from dataclasses import replace
 from pipe_lang.cli.flags import Flags, UsageError
 from pipe_lang.cli.session import runtime_for, write_error
 from pipe_lang.cli.signals import start_timeout
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Operator
 from pipe_lang.values.text import printable
 
 DOWNLOAD_HELP = """
@@ -26,13 +26,13 @@ def operands(flags: Flags, command: str, *defaults: str) -> list[str]:
 
 
 @contextmanager
-def gated_host(flags: Flags, command: str) -> Iterator[Host]:
-    """A host under the profiles that the flags name, with this thread in its scope."""
+def gated_operator(flags: Flags, command: str) -> Iterator[Operator]:
+    """An operator under the profiles that the flags name, with this thread in its scope."""
     start_timeout(flags.timeout)
     with runtime_for(replace(flags, file=f"pipe {command}"), []) as runtime:
-        host = runtime.engine.host
-        with host.threads.under(host.sandbox.root):
-            yield host
+        operator = runtime.engine.operator
+        with operator.threads.under(operator.sandbox.root):
+            yield operator
 
 
 def note(line: str) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pipe_lang.cli.flags import UsageError, own_values, parse_flags
 from pipe_lang.cli.module_commands import operands
 from pipe_lang.cli.output import say, write
-from pipe_lang.host.config.whole_files import create_files
+from pipe_lang.config.whole_files import create_files
 
 HELP = """\
 Usage: pipe new [NAME] [--example starter | cell]

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterable
 
+from pipe_lang.core.failures import os_text
 from pipe_lang.errors import Fault
-from pipe_lang.host.failures import os_text
 from pipe_lang.values.text import printable
 
 

@@ -35,11 +35,11 @@ def main(words: list[str]) -> int:
     start_timeout(flags.timeout)
     stdin, is_attended = StandardInput(), os.isatty(0)
     with runtime_for(replace(flags, file="repl"), [], cast(BinaryIO, stdin)) as runtime:
-        host = runtime.engine.host
+        operator = runtime.engine.operator
         evaluator = Evaluator(runtime.engine)
         if is_attended:
             evaluator.take_over_ctrl_c()
-        history = History(os.path.join(host.environment.home, ".pipe_history"), host.masker)
+        history = History(os.path.join(operator.environment.home, ".pipe_history"), operator.masker)
         reader: Reader
         if is_attended and os.isatty(1) and os.environ.get("TERM") not in ("dumb", "unknown"):
             from pipe_lang.cli.interactive.line_editor import LineEditor

@@ -2,10 +2,10 @@
 
 import os
 
+from pipe_lang.core.failures import reported
+from pipe_lang.core.locations import holding_folder
+from pipe_lang.drivers.files.drafts import replace_content
 from pipe_lang.errors import Fault
-from pipe_lang.host.failures import reported
-from pipe_lang.host.fs.drafts import replace_content
-from pipe_lang.host.fs.locations import holding_folder
 
 
 def rewrite(path: str, data: bytes) -> None:

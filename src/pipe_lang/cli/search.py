@@ -1,11 +1,11 @@
 """`pipe search`: list the registry's modules."""
 
 from pipe_lang.cli.flags import parse_flags
-from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_host, note, operands
+from pipe_lang.cli.module_commands import DOWNLOAD_HELP, gated_operator, note, operands
 from pipe_lang.cli.output import say, write
 from pipe_lang.errors import Fault
-from pipe_lang.host.library.downloads import Downloads
-from pipe_lang.host.library.registry import Entry, Registry, entry_of
+from pipe_lang.packages.downloads import Downloads
+from pipe_lang.packages.registry import Entry, Registry, entry_of
 
 HELP = """\
 Usage: pipe search [flags] [TERM]
@@ -23,8 +23,10 @@ def main(words: list[str]) -> int:
         write(HELP + DOWNLOAD_HELP)
         return 0
     (term,) = operands(flags, "search", "")
-    with gated_host(flags, "search") as host:
-        modules = Registry(Downloads(host, "module_search"), host.environment.of_host).modules
+    with gated_operator(flags, "search") as operator:
+        modules = Registry(
+            Downloads(operator, "module_search"), operator.environment.of_host
+        ).modules
     found, faults = [], 0
     for name in sorted(modules.content):
         try:

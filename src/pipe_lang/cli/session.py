@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, BinaryIO
 from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
 from pipe_lang.cli.signals import bounded_by_max_seconds
+from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
-    from pipe_lang.policy.profile import Profile
+    from pipe_lang.core.policy.profile import Profile
 
 
 def profiles_of(flags: Flags) -> list[str | Profile]:
     if "--allow-ai" not in flags.switches:
         return list(flags.profiles)
-    from pipe_lang.policy.profile import PRESETS
+    from pipe_lang.core.policy.profile import PRESETS
 
     strict = replace(PRESETS["strict"], ai=True)
     return [strict if name == "strict" else name for name in flags.profiles]
@@ -44,7 +45,7 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
         with runtime:
             yield runtime
     finally:
-        if report := runtime.engine.host.usage.report():
+        if report := runtime.engine.operator.part(Usage).report():
             write_error(report)
         _report_last_hash(runtime)
 
@@ -53,7 +54,7 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
     """Run it, close the runtime, report a failure, and give the exit status."""
     try:
         # Held output comes out on closing, and belongs before an error.
-        with bounded_by_max_seconds(runtime.engine.host), closing(runtime):
+        with bounded_by_max_seconds(runtime.engine.operator), closing(runtime):
             if flags.file is None:
                 runtime.execute(flags.source or "", filename="-c")
             else:
@@ -70,7 +71,7 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
 
 
 def _report_last_hash(runtime: Runtime) -> None:
-    trail = runtime.engine.host.trail
+    trail = runtime.engine.operator.trail
     if trail.count:
         write_error(f"audit trail: {printable(trail.path or '')}, last hash {trail.last_hash}")
 

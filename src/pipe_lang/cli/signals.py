@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from pipe_lang.cancellation import OPEN_HOSTS, checkpoint, raise_at_checkpoint
-from pipe_lang.host.deadlines import deadline_in, seconds_until
-from pipe_lang.host.host import Host
+from pipe_lang.cancellation import OPEN_RUNTIMES, checkpoint, raise_at_checkpoint
+from pipe_lang.core.deadlines import deadline_in, seconds_until
+from pipe_lang.handles import Operator
 
 TIMEOUT_STATUS = 124
 # After a signal, children get this long to end before we leave regardless.
@@ -53,26 +53,26 @@ def start_timeout(seconds: float | None) -> None:
 
 
 @contextmanager
-def bounded_by_max_seconds(host: Host) -> Iterator[None]:
+def bounded_by_max_seconds(operator: Operator) -> Iterator[None]:
     """A `max_seconds` on the whole run gets the last resort that `--timeout` has."""
     soonest = timeout = deadline_in(signal.getitimer(signal.ITIMER_REAL)[0] or None)
     if timeout:
-        host.threads.throttles_waking = True
+        operator.threads.throttles_waking = True
 
     def bring_forward() -> None:
         nonlocal soonest
-        limits = host.threads.limits
-        deadline = limits.deadline(host.sandbox.root.chain) if limits else None
+        limits = operator.sandbox.limits
+        deadline = limits.deadline(operator.sandbox.root.chain) if limits else None
         if deadline and (soonest is None or deadline < soonest):
             soonest = deadline
             _leave_well_after(seconds_until(deadline))
 
     bring_forward()
-    host.sandbox.on_narrowed.append(bring_forward)
+    operator.sandbox.on_narrowed.append(bring_forward)
     try:
         yield
     finally:
-        host.sandbox.on_narrowed.remove(bring_forward)
+        operator.sandbox.on_narrowed.remove(bring_forward)
         if soonest != timeout:
             _leave_well_after(seconds_until(timeout))
 
@@ -100,7 +100,7 @@ def _end_on(number: signal.Signals, ended: Ended) -> None:
         # Tasks may have taken every thread that the system allows.
         with suppress(RuntimeError):
             leave.start()
-        if OPEN_HOSTS and not _idle:
+        if OPEN_RUNTIMES and not _idle:
             raise_at_checkpoint(ended)
         else:
             raise ended

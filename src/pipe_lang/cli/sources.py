@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import write_error
+from pipe_lang.core.failures import os_text, reported
+from pipe_lang.drivers.files.saved_text import MAX_BYTES
 from pipe_lang.errors import Fault, ParseError, PipeError
-from pipe_lang.host.config.saved_text import MAX_BYTES
-from pipe_lang.host.failures import os_text, reported
-from pipe_lang.host.inspection import Inspector
 from pipe_lang.values.text import printable
 
 T = TypeVar("T")

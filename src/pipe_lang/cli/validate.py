@@ -3,14 +3,14 @@
 import os
 from contextlib import closing
 
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.flags import parse_flags
 from pipe_lang.cli.module_commands import note, operands
 from pipe_lang.cli.output import say, write
 from pipe_lang.cli.report import describe
 from pipe_lang.cli.session import write_error
 from pipe_lang.errors import ParseError
-from pipe_lang.host.inspection import Inspector
-from pipe_lang.host.library.manifest import MODULE_FILE, Manifest, read_manifest
+from pipe_lang.packages.manifest import MODULE_FILE, Manifest, read_manifest
 from pipe_lang.syntax.parser import parse
 
 HELP = """\

@@ -8,5 +8,5 @@
 Then comes one of four jobs. `serving` keeps each server running as an `Upstream`, and serves their
 tools through `mcp/`. `accepting` shows and pins changed tools, `fetching` downloads packages, and
 `client_entry` prints what a client needs to start the gateway. Tool rules and pins are enforced
-elsewhere, by `host/tool_admission.py`.
+elsewhere, by `core/tool_admission.py`.
 """

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from pipe_lang.drivers.files.pins import DamagedPins, Pinned, without
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.setup import Declared, Setup
-from pipe_lang.host.pins import DamagedPins, Pinned, without
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.wire import Json
 from pipe_lang.values.text import visible
@@ -28,34 +28,34 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         pinned = pins.get(written.pinned_as, Pinned([], []))
         tools = _proposed(pinned, listings.get(written.pinned_as))
         if lines := list(_difference(written.name, pinned.accepted, tools)):
-            shown = (visible(setup.host.masker.without_variables(line)) for line in lines)
-            setup.host.console.write("\n".join(shown) + "\n")
+            shown = (visible(setup.operator.masker.without_variables(line)) for line in lines)
+            setup.operator.console.write("\n".join(shown) + "\n")
         # Left without a pin, a server that showed nothing would be trusted at its next start.
         if lines or is_damaged:
             accepted[written.pinned_as] = tools
     if not (accepted or is_damaged):
-        setup.host.console.write("No tool differs from its pin.\n")
+        setup.operator.console.write("No tool differs from its pin.\n")
     elif confirm():
         if kept := setup.pins.accept(accepted):
             setup.say(f"the damaged file is kept as {kept}")
-        setup.host.console.write("Accepted. A running gateway now serves these tools.\n")
+        setup.operator.console.write("Accepted. A running gateway now serves these tools.\n")
     else:
         # So would one whose first list has just been turned down.
         for name in () if is_damaged else accepted.keys() - pins.keys():
             setup.pins.check(name, [])
-        setup.host.console.write("Nothing was accepted.\n")
+        setup.operator.console.write("Nothing was accepted.\n")
         return False
     return not setup.has_faults
 
 
 def _listings(setup: Setup) -> dict[str, list[Json]]:
     servers = setup.declare_servers(setup.entries.usable)
-    workers = [setup.host.threads.worker(partial(_listing, setup, each)) for each in servers]
-    deadline, listings = setup.host.clock.monotonic() + LISTING_SECONDS, {}
+    workers = [setup.operator.threads.worker(partial(_listing, setup, each)) for each in servers]
+    deadline, listings = setup.operator.clock.monotonic() + LISTING_SECONDS, {}
     for server, worker in zip(servers, workers, strict=True):
         try:
             try:
-                seconds = max(deadline - setup.host.clock.monotonic(), 0.1)
+                seconds = max(deadline - setup.operator.clock.monotonic(), 0.1)
                 listings[server.pinned_as] = worker.result(seconds)
             except TimeoutError:
                 raise Fault(f"it did not answer within {LISTING_SECONDS} s") from None
@@ -68,7 +68,7 @@ def _listings(setup: Setup) -> dict[str, list[Json]]:
 
 
 def _listing(setup: Setup, server: Declared) -> list[Json]:
-    with setup.host.threads.under(server.scope):
+    with setup.operator.threads.under(server.scope):
         connections = setup.context.service(Connections)
         return connections.use(server.start, server.prefix, server.settings).listed["tools"]
 

@@ -4,11 +4,11 @@ import posixpath
 import re
 from typing import Any, NamedTuple
 
-from pipe_lang.host.config.config_files import ConfigFile, read_config
-from pipe_lang.host.fs.locations import real_path
-from pipe_lang.host.host import Host
+from pipe_lang.config.config_files import ConfigFile, read_config
+from pipe_lang.core.locations import real_path
+from pipe_lang.core.policy.paths import within
+from pipe_lang.handles import Operator
 from pipe_lang.mcp.wire import Json, as_map, maps_in
-from pipe_lang.policy.paths import within
 
 # Claude Code keeps its history in the same file as its servers.
 MAX_MIB = 32
@@ -56,10 +56,10 @@ class Config(NamedTuple):
         return any(each.keys[-2:-1] in (("servers",), ("mcp.servers",)) for each in self.servers)
 
 
-def load_config(host: Host, path: str) -> Config:
-    cwd = host.environment.cwd
+def load_config(operator: Operator, path: str) -> Config:
+    cwd = operator.environment.cwd
     file = read_config(path, cwd, max_mib=MAX_MIB)
-    host.protected.add(path)
+    operator.protected.add(path)
     project = _project_of(file.content, cwd)
     sections = [*_SECTIONS, *([("projects", project, "mcpServers")] if project else [])]
     servers = {each.name: each for keys in sections for each in _servers_at(file, keys)}
@@ -79,9 +79,9 @@ def load_config(host: Host, path: str) -> Config:
         for each in maps_in(_at(file.content, (*keys[:-1], keys[-1].replace("servers", "inputs"))))
     } | {str(each.get("id")): each for each in maps_in(file.content.get("inputs"))}
     absolute = posixpath.join(cwd, path)
-    workspace = _workspace(absolute, real_path(host.environment.home)) or cwd
+    workspace = _workspace(absolute, real_path(operator.environment.home)) or cwd
     for name in _CLIENTS_FILES:
-        host.protected.add(posixpath.join(workspace, name))
+        operator.protected.add(posixpath.join(workspace, name))
     return Config(file, real_path(absolute), workspace, list(servers.values()), inputs)
 
 

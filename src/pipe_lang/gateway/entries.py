@@ -11,17 +11,17 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from pipe_lang.config.env_files import read_env_file
+from pipe_lang.config.operator_profiles import is_profile_file, load_profile
+from pipe_lang.core.locations import is_folder, real_path
+from pipe_lang.core.policy.keys.environment import secret_hosts
+from pipe_lang.core.policy.profile import BadKey, Profile
+from pipe_lang.core.policy.secrets import Secret, Secrets
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import Config, Written
 from pipe_lang.gateway.references import References
-from pipe_lang.host.config.env_files import read_env_file
-from pipe_lang.host.config.operator_profiles import is_profile_file, load_profile
-from pipe_lang.host.fs.locations import is_folder, real_path
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Operator
 from pipe_lang.mcp.wire import as_map
-from pipe_lang.policy.keys.environment import secret_hosts
-from pipe_lang.policy.profile import BadKey, Profile
-from pipe_lang.policy.secrets import Secret, Secrets
 
 PROFILE_KEY = "sandboxProfile"
 SECRETS_KEY = "secrets"
@@ -60,24 +60,26 @@ class Entries(NamedTuple):
     env_files: list[str]
 
 
-def read_entries(host: Host, config: Config) -> Entries:
+def read_entries(operator: Operator, config: Config) -> Entries:
     entries = Entries([], [], [], [])
     for written in config.servers:
         try:
-            _Reader(host, config, written, entries).read()
+            _Reader(operator, config, written, entries).read()
         except PipeError as error:
             entries.faults.append(error.text)
     return entries
 
 
 class _Reader:
-    def __init__(self, host: Host, config: Config, written: Written, entries: Entries) -> None:
-        self._host = host
+    def __init__(
+        self, operator: Operator, config: Config, written: Written, entries: Entries
+    ) -> None:
+        self._operator = operator
         self._config = config
         self._written = written
         self._fields = {k: v for k, v in as_map(written.fields).items() if v is not None}
         self._entries = entries
-        self._references = References(config, host.environment)
+        self._references = References(config, operator.environment)
 
     def read(self) -> None:
         env_file = self._env_file()
@@ -90,7 +92,7 @@ class _Reader:
             target = self._target(env_file)
         finally:
             for name, value in self._references.taken.items():
-                self._host.masker.add_variable(name, value)
+                self._operator.masker.add_variable(name, value)
         profile = self._profile()
         secrets = self._secrets(target, profile)
         if isinstance(target, Local):
@@ -119,7 +121,7 @@ class _Reader:
             variables = read_env_file(env_file) if env_file else {}
         variables |= self._texts("env")
         for name, value in variables.items():
-            self._host.masker.add_variable(name, value)
+            self._operator.masker.add_variable(name, value)
         with self._reading("cwd"):
             folder = real_path(self._path(self._fields.get("cwd") or ".", self._config.workspace))
             if not is_folder(folder):
@@ -135,7 +137,7 @@ class _Reader:
         return Local((*command, *arguments), variables, folder)
 
     def _command(self, variables: dict[str, str], folder: str) -> list[str]:
-        environment = self._host.environment
+        environment = self._operator.environment
 
         def located(word: str) -> str:
             if "/" in word:
@@ -158,7 +160,7 @@ class _Reader:
         # A token that was copied from a web page often brings a no-break space along.
         headers = {k: v.replace("\xa0", " ").strip() for k, v in self._texts("headers").items()}
         for name, value in headers.items():
-            self._host.masker.add_variable(name, value)
+            self._operator.masker.add_variable(name, value)
         with self._reading(key):
             url = self._references.expanded(_text(self._fields[key])).strip()
             if not re.match(r"https?://[^/?#]", url, re.IGNORECASE):
@@ -186,7 +188,7 @@ class _Reader:
                 if name not in target.variables:
                     raise ValueError('it is marked as a secret, but "env" has no such name')
                 listed = secret_hosts(marked[name]) if name in marked else hosts[name]
-                placeholder = self._host.environment.vault.keep(name, target.variables[name])
+                placeholder = self._operator.environment.vault.keep(name, target.variables[name])
             secrets[name] = Secret(placeholder, listed)
         return secrets
 
@@ -195,7 +197,7 @@ class _Reader:
             return None
         with self._reading("envFile"):
             path = self._path(self._fields["envFile"], self._config.workspace)
-        self._host.protected.add(path)
+        self._operator.protected.add(path)
         self._entries.env_files.append(path)
         return path
 
@@ -208,7 +210,7 @@ class _Reader:
         source = self._fields[keys[0]]
         if isinstance(source, dict):
             try:
-                return self._host.sandbox.parse(self._written.name, source)
+                return self._operator.sandbox.parse(self._written.name, source)
             except BadKey as bad:
                 raise self._fault(bad.text, keys[0], bad.key) from None
         with self._reading(keys[0]):
@@ -216,7 +218,7 @@ class _Reader:
                 raise ValueError("it must be a preset, a .json or .toml file, or a map of keys")
             if is_profile_file(source):
                 source = self._path(source, posixpath.dirname(self._config.real_path))
-            return load_profile(self._host, source)
+            return load_profile(self._operator, source)
 
     def _names_a_profile(self, key: str) -> bool:
         """Other keys belong to the clients. A misspelt one of ours must not pass for such a key."""

@@ -6,17 +6,17 @@ Install scripts run with the network, so they get no file of the person's and no
 import posixpath
 import re
 
+from pipe_lang.config.registries import registry_settings
+from pipe_lang.core.locations import real_path, status_of
+from pipe_lang.core.policy.paths import within
+from pipe_lang.core.policy.profile import Profile
+from pipe_lang.core.policy.runners import download_command
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Entry, Local
 from pipe_lang.gateway.setup import Setup
-from pipe_lang.host.config.registries import registry_settings
-from pipe_lang.host.fs.locations import real_path, status_of
-from pipe_lang.host.launch.needs import CA_VARIABLES
-from pipe_lang.host.launch.server_code import is_in_project
-from pipe_lang.host.processes import Processes
-from pipe_lang.policy.paths import within
-from pipe_lang.policy.profile import Profile
-from pipe_lang.policy.runners import download_command
+from pipe_lang.jail.launch.needs import CA_VARIABLES
+from pipe_lang.jail.launch.server_code import is_in_project
+from pipe_lang.jail.processes import Processes
 from pipe_lang.values.text import printable
 
 FETCH_SECONDS = 600
@@ -34,12 +34,14 @@ def fetch(setup: Setup) -> bool:
         if isinstance(entry.target, Local) and (command := download_command(entry.target.argv))
     ]
     if not wanted:
-        setup.host.console.write("No server is started by npx or uvx: there is nothing to fetch.\n")
+        setup.operator.console.write(
+            "No server is started by npx or uvx: there is nothing to fetch.\n"
+        )
     for entry, target, command in wanted:
         name = entry.written.name
         try:
             outcome = _fetch_one(setup, entry, target, command)
-            setup.host.console.write(printable(f"server '{name}': {outcome}") + "\n")
+            setup.operator.console.write(printable(f"server '{name}': {outcome}") + "\n")
         except PipeError as error:
             setup.has_faults = True
             setup.say(f"server '{name}' was not fetched: {error.text}")
@@ -47,10 +49,10 @@ def fetch(setup: Setup) -> bool:
 
 
 def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) -> str:
-    host = setup.host
+    operator = setup.operator
     if is_in_project(target.argv, target.folder):
         return "the project has it installed"
-    variables = _COMPILED | registry_settings(host, command, target.variables)
+    variables = _COMPILED | registry_settings(operator, command, target.variables)
     variables |= {
         name: value
         for source in (_proxies(setup), target.variables)
@@ -67,8 +69,8 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         timeout=FETCH_SECONDS,
         audit_log=any(each.audit_log for each in of_server),
     )
-    with host.sandbox.narrowed(setup.scopes.hiding(profile)):
-        error, output, _ = host.part(Processes).download(
+    with operator.sandbox.narrowed(setup.scopes.hiding(profile)):
+        error, output, _ = operator.part(Processes).download(
             command, variables, target.folder, for_server=target.argv
         )
     if error:
@@ -77,13 +79,13 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
 
 
 def _proxies(setup: Setup) -> dict[str, str]:
-    variables = setup.host.environment.of_host
+    variables = setup.operator.environment.of_host
     return {name: value for name, value in variables.items() if name.lower().endswith("_proxy")}
 
 
 def _local_packages(setup: Setup, target: Local, words: list[str]) -> tuple[str, ...]:
     """The files and folders that the runner itself is pointed to."""
-    home = real_path(setup.host.environment.home)
+    home = real_path(setup.operator.environment.home)
     names = (word.rpartition("=")[2].removeprefix("file:") for word in words)
     paths = (real_path(posixpath.join(target.folder, n)) for n in names if n.startswith(("/", ".")))
     return tuple(path for path in paths if status_of(path) and not within(home, path))

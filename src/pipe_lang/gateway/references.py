@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Collection
 
+from pipe_lang.core.environment import Environment
 from pipe_lang.gateway.config import Config
-from pipe_lang.host.environment import Environment
 
 _REFERENCE = re.compile(
     r"\$\{(?:(?P<kind>env|input|command|config|workspaceFolder):(?!-))?"

@@ -6,13 +6,13 @@ from importlib.metadata import version
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.policy.hosts import is_loopback
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.entries import Entry, Remote
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.gateway.upstream import Upstream
-from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.mcp.loading import load_sdk
-from pipe_lang.policy.hosts import is_loopback
 from pipe_lang.tools.toolbox import Toolbox
 
 NAME = "pipe-gateway"
@@ -45,7 +45,7 @@ def _serve_http(setup: Setup, http: Http) -> None:
     from pipe_lang.mcp.serve_http import Admission, HttpEndpoint, parsed_address
 
     name, port = parsed_address(http.address)
-    token = setup.host.environment.of_host.get(TOKEN_VARIABLE)
+    token = setup.operator.environment.of_host.get(TOKEN_VARIABLE)
     if token is None and not is_loopback(name):
         raise Fault(
             f"other machines can reach {http.address}, so it needs a bearer token: "
@@ -72,7 +72,7 @@ def _running(setup: Setup, entries: list[Entry]) -> Iterator[None]:
     def why_absent(tool: str) -> str:
         reason = next(filter(None, (each.why_absent(tool) for each in upstreams)), None)
         if reason:
-            setup.host.gate.record_denial("tool_call", f"{tool} ({reason})")
+            setup.operator.gate.record_denial("tool_call", f"{tool} ({reason})")
         return reason or ""
 
     setup.context.service(Toolbox).why_absent = why_absent
@@ -87,7 +87,7 @@ def _running(setup: Setup, entries: list[Entry]) -> Iterator[None]:
 
 
 def _wait_for_tools(setup: Setup, upstreams: list[Upstream]) -> None:
-    started = setup.host.clock.monotonic()
+    started = setup.operator.clock.monotonic()
     for upstream in sorted(upstreams, key=lambda each: not each.server.has_package):
         server = upstream.server
         deadline = started + (RUNNER_OPENING_SECONDS if server.has_package else OPENING_SECONDS)

@@ -5,20 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipe_lang.config.operator_profiles import load_profile
+from pipe_lang.config.registries import registry_settings, without_credentials
+from pipe_lang.core.policy.profile import NONE, widening
+from pipe_lang.core.policy.runners import runner_of
+from pipe_lang.core.policy.scope import Chain, Scope
+from pipe_lang.core.policy.tool_names import safe_names
+from pipe_lang.drivers.files.pin_file import PinFile
+from pipe_lang.drivers.files.pins import Pins
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
-from pipe_lang.host.config.operator_profiles import load_profile
-from pipe_lang.host.config.pin_file import PinFile
-from pipe_lang.host.config.registries import registry_settings, without_credentials
-from pipe_lang.host.launch.server_scopes import ServerScopes
-from pipe_lang.host.pins import Pins
+from pipe_lang.handles import Operator
+from pipe_lang.jail.launch.server_scopes import ServerScopes
+from pipe_lang.jail.processes import Processes
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.settings import Credentials, OAuth, Settings
-from pipe_lang.policy.profile import NONE, widening
-from pipe_lang.policy.runners import runner_of
-from pipe_lang.policy.scope import Chain, Scope
-from pipe_lang.policy.tool_names import safe_names
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
@@ -57,19 +59,21 @@ class Declared(NamedTuple):
 class Setup:
     """`command` is what a person types to run this gateway, for messages that name a cure."""
 
-    def __init__(self, context: Context, path: str, profiles: Sequence[str], command: str) -> None:
+    def __init__(
+        self, operator: Operator, context: Context, path: str, profiles: Sequence[str], command: str
+    ) -> None:
         self.context = context
-        self.host = host = context.host
+        self.operator = operator
         self.command = command
-        self.config = config = load_config(host, path)
-        self._serving = host.environment.of_host.get(_SERVING, "").splitlines()
+        self.config = config = load_config(operator, path)
+        self._serving = operator.environment.of_host.get(_SERVING, "").splitlines()
         if config.real_path in self._serving:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
-        given = [load_profile(host, each) for each in profiles]
-        self.entries = read_entries(host, config)
+        given = [load_profile(operator, each) for each in profiles]
+        self.entries = read_entries(operator, config)
         private = [config.real_path, *self.entries.env_files]
-        self.scopes = ServerScopes(host, config.workspace, given, private)
-        self.pins = Pins(PinFile(host, config.real_path), config.real_path, command)
+        self.scopes = ServerScopes(operator, config.workspace, given, private)
+        self.pins = Pins(PinFile(operator, config.real_path), config.real_path, command)
         self.has_faults = bool(self.entries.faults)
         for text in (*self.entries.faults, *self.entries.notes):
             self.say(text)
@@ -88,20 +92,20 @@ class Setup:
 
     def say(self, text: str) -> None:
         # Our own command must stay fit to paste, even if some `env` value is a folder in it.
-        masked = self.command.join(map(self.host.masker.masked, text.split(self.command)))
+        masked = self.command.join(map(self.operator.masker.masked, text.split(self.command)))
         self._write(masked)
 
     def _write(self, text: str) -> None:
         """Lines after the first are indented, so that a server's words cannot pass for ours."""
         lines = text.split("\n")
-        self.host.console.write_error("pipe: " + "\n  ".join(map(printable, lines)) + "\n")
+        self.operator.console.write_error("pipe: " + "\n  ".join(map(printable, lines)) + "\n")
 
     def declare_servers(self, entries: Sequence[Entry]) -> list[Declared]:
         """Enter the profiles, for good. An entry that cannot be used is named and left out."""
         self.scopes.impose()
         if self.scopes.is_default:
             self._write(self.default_notice)
-        elif not self.host.gate.chain:
+        elif not self.operator.gate.chain:
             self.say('under the profile "none", only a profile of its own confines a server')
         names = safe_names(each.name for each in self.config.servers)
         declared = []
@@ -133,7 +137,7 @@ class Setup:
             safe_names=True,
             folder=folder,
         )
-        with self.host.threads.under(scope):
+        with self.operator.threads.under(scope):
             return Declared(entry, prefix, scope, self._starter(entry), settings)
 
     def _starter(self, entry: Entry) -> Callable[[], "Transport"]:
@@ -145,11 +149,15 @@ class Setup:
         variables = dict(target.variables)
         if runner_of(target.argv):
             # Offline, a runner finds a package only under the registry that it came from.
-            variables |= without_credentials(registry_settings(self.host, target.argv, variables))
-        if not self.host.gate.chain:
+            variables |= without_credentials(
+                registry_settings(self.operator, target.argv, variables)
+            )
+        if not self.operator.gate.chain:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
-        name = entry.written.name
-        return connections.stdio(target.argv, variables, name=name, folder=target.folder)
+        server = self.operator.part(Processes).declare_server(
+            target.argv, variables, name=entry.written.name, folder=target.folder
+        )
+        return connections.starter(server)
 
 
 def _excess(entry: Entry, chain: Chain) -> str | None:

@@ -3,9 +3,9 @@
 import math
 import threading
 
+from pipe_lang.drivers.files.pins import ServerPins
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.setup import Declared, Setup
-from pipe_lang.host.pins import ServerPins
 from pipe_lang.mcp.connections import Connections
 
 FIRST_PAUSE_SECONDS = 0.5
@@ -45,7 +45,7 @@ class Upstream:
         # Set once the first start has worked or failed.
         self.settled = threading.Event()
         self._setup = setup
-        self._host = host = setup.host
+        self._operator = operator = setup.operator
         self._pins = ServerPins(setup.pins, server.pinned_as)
         self._backoff = Backoff()
         self._down = threading.Event()
@@ -57,10 +57,10 @@ class Upstream:
             before_start=self._await_turn,
             on_exit=self._exited,
         )
-        with host.threads.under(server.scope):
+        with operator.threads.under(server.scope):
             connections = setup.context.service(Connections)
             self._connection = connections.add(server.start, server.prefix, settings)
-            self._keeper = host.threads.worker(self._keep_running)
+            self._keeper = operator.threads.worker(self._keep_running)
 
     def close(self) -> None:
         """Start the server no more. It ends with the runtime."""
@@ -79,7 +79,7 @@ class Upstream:
     def _keep_running(self) -> None:
         while True:
             if self._down.wait(_WATCH_SECONDS) or self._pins.has_been_accepted():
-                self._host.threads.sleep(max(0, self._seconds_to_wait()))
+                self._operator.threads.sleep(max(0, self._seconds_to_wait()))
                 self._connect()
 
     def _connect(self) -> None:
@@ -90,7 +90,7 @@ class Upstream:
         except PipeError as error:
             self._failed("did not start", self._setup.why_not_started(self.server, error))
         else:
-            self._backoff.opened(self._host.clock.monotonic())
+            self._backoff.opened(self._operator.clock.monotonic())
             if was_down:
                 count = len(self._connection.bridge.definitions)
                 tools = "1 tool" if count == 1 else f"{count} tools"
@@ -110,7 +110,7 @@ class Upstream:
         self._failed("stopped", reason)
 
     def _failed(self, how: str, reason: str) -> None:
-        pause = self._backoff.failed(self._host.clock.monotonic())
+        pause = self._backoff.failed(self._operator.clock.monotonic())
         # The same stderr again, once a minute, would bury everything else in the client's log.
         is_repeat = _gist(reason) == _gist(self._failure) and pause > FIRST_PAUSE_SECONDS
         shown = _gist(reason) if is_repeat else reason
@@ -125,10 +125,10 @@ class Upstream:
                 f"server '{self.server.name}' is down, and restarts in {seconds:.0f} s: "
                 + self._failure
             )
-        self._host.threads.sleep(max(0, seconds))
+        self._operator.threads.sleep(max(0, seconds))
 
     def _seconds_to_wait(self) -> float:
-        return self._backoff.not_before - self._host.clock.monotonic()
+        return self._backoff.not_before - self._operator.clock.monotonic()
 
 
 def _gist(reason: str) -> str:

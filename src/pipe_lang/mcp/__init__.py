@@ -8,7 +8,7 @@ Serving: `McpServer` lists and calls the runtime's tools, and the resources and 
 on a thread under the serving scope, and carries its progress and questions to the client.
 
 Using: `Connections` holds a `Connection` for each server. That keeps the server's lists fresh and
-hands its tools to `host/tool_admission.py`, which decides on every call. `Instances` keeps one
+hands its tools to `core/tool_admission.py`, which decides on every call. `Instances` keeps one
 `Session` for each jail that callers need, and a `Transport` is a child's pipes or HTTP.
 
 `wire`, `framing`, `content`, `fitting` and `message_limits` shape the messages of both sides.

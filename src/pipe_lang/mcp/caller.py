@@ -10,10 +10,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.deadlines import wait_slice
 from pipe_lang.mcp.wire import Json
-from pipe_lang.policy.scope import Scope
 
 # Past this many unhandled notices, a flooding server's further ones are dropped.
 _MAX_BACKLOG = 10_000

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipe_lang.core.policy.scope import Chain, Scope
+from pipe_lang.core.tool_admission import LOCAL, further_profile
 from pipe_lang.errors import Fault
-from pipe_lang.host.tool_admission import LOCAL, check_replacing, further_profile
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.content import prompt_messages, resource_result
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
-from pipe_lang.policy.scope import Chain, Scope
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.values import Value, display, settled
 from pipe_lang.values.json import from_plain, to_plain
@@ -66,10 +66,12 @@ class Catalog(Service):
 
     def identify(self, name: str, version: str) -> None:
         if self._identified_in and self.identity != (name, version):
-            check_replacing(self.host, "mcp_server", "the server's name", self._identified_in.chain)
+            self.task.tools.check_replacing(
+                "mcp_server", "the server's name", self._identified_in.chain
+            )
         elif self._identified_in:
             return
-        self.identity, self._identified_in = (name, version), self.host.threads.scope
+        self.identity, self._identified_in = (name, version), self.task.threads.scope
 
     def add(self, kind: str, definition: Json, function: Callable[..., Value]) -> None:
         """Register a resource, template or prompt, in the place of one that is not wider code's."""
@@ -77,8 +79,8 @@ class Catalog(Service):
         name, (event, noun) = definition[wire.LISTS[kind].key], _REGISTERED_AS[kind]
         with self._registering:
             for held in self._serving(name) if kind == "resources" else self._named(kind, name):
-                check_replacing(self.host, event, f"the {noun} '{name}'", held.chain)
-            self._own[kind][name] = Entry(definition, Handler(function, self.host.threads.scope))
+                self.task.tools.check_replacing(event, f"the {noun} '{name}'", held.chain)
+            self._own[kind][name] = Entry(definition, Handler(function, self.task.threads.scope))
         self._connections.announce(wire.list_changed(wire.LISTS[kind].capability))
 
     def add_completer(self, name: str, function: Callable[..., Value]) -> None:
@@ -88,8 +90,10 @@ class Catalog(Service):
             if held := self._completers.get(name):
                 owners.append(held.scope.chain)
             for owner in owners:
-                check_replacing(self.host, "mcp_completion", f"the completion of '{name}'", owner)
-            self._completers[name] = Handler(function, self.host.threads.scope)
+                self.task.tools.check_replacing(
+                    "mcp_completion", f"the completion of '{name}'", owner
+                )
+            self._completers[name] = Handler(function, self.task.threads.scope)
 
     def entries(self, kind: str) -> Iterator[Entry]:
         yield from list(self._own[kind].values())
@@ -166,13 +170,13 @@ class Catalog(Service):
         return {"completion": {"values": shown, "total": len(values), "hasMore": more}}
 
     def _run(self, handler: Handler, *arguments: Value) -> Value:
-        threads, context = self.host.threads, contextvars.copy_context()
+        threads, context = self.task.threads, contextvars.copy_context()
 
         def run() -> Value:
             return settled(context.run(handler.function, *arguments))
 
         def run_in_time() -> Value:
-            if (seconds := self.host.gate.chain.limited(None)) is None:
+            if (seconds := self.task.gate.chain.limited(None)) is None:
                 return run()
             try:
                 return threads.within(seconds, run)

@@ -10,15 +10,15 @@ from typing import Any
 
 import mcp_types as types
 
-from pipe_lang.host.host import Host
-from pipe_lang.host.loop import ACTING_FOR, Loop
-from pipe_lang.host.pipes import ChildPipes, LineTooLong
-from pipe_lang.host.processes import Child
+from pipe_lang.core.loop import ACTING_FOR
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.handles import Task
+from pipe_lang.jail.processes import Child
 from pipe_lang.mcp.direct_requests import DirectRequests
 from pipe_lang.mcp.framing import LineStream, TooDeep, as_message, decoded, error_message
+from pipe_lang.mcp.pipes import ChildPipes, LineTooLong
 from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
 from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
-from pipe_lang.policy.scope import Chain
 
 _WATCH_SECONDS = 0.25
 _DYING_SECONDS = 0.5
@@ -27,9 +27,9 @@ _REPLY_ID = re.compile(rb'\A\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d
 
 
 class ChildTransport(Transport):
-    def __init__(self, host: Host, child: Child) -> None:
-        self._loop = host.part(Loop)
-        self._masker = host.masker
+    def __init__(self, task: Task, child: Child) -> None:
+        self._loop = task.loop
+        self._masker = task.masker
         self._child = child
         self._pipes: ChildPipes | None = None
         self._direct: DirectRequests | None = None

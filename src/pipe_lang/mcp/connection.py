@@ -7,9 +7,8 @@ from contextlib import AbstractContextManager, suppress
 
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
+from pipe_lang.core.tool_admission import BridgedTools
 from pipe_lang.errors import Fault, PipeError, Refusal
-from pipe_lang.host.loop import Loop
-from pipe_lang.host.tool_admission import BridgedTools
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part
 from pipe_lang.mcp.failures import SessionLost
@@ -45,8 +44,7 @@ class Connection:
         self.capabilities: Json = {}
         # The latest definitions, by the keys of `wire.LISTS`.
         self.listed: dict[str, list[Json]] = {kind: [] for kind in wire.LISTS}
-        self.bridge = BridgedTools(
-            context.host,
+        self.bridge = context.task.gated(BridgedTools)(
             prefix,
             self._call_tool,
             server=settings.name,
@@ -54,11 +52,11 @@ class Connection:
             folder=settings.folder,
             pins=settings.pins,
         )
-        self._host = host = context.host
-        self._scope = host.threads.scope
+        self._task = task = context.task
+        self._scope = task.threads.scope
         self._settings = settings
         self._announce = announce
-        self._instances = Instances(host, start, settings, self._on_notice, self._mark_all_stale)
+        self._instances = Instances(task, start, settings, self._on_notice, self._mark_all_stale)
         self._stale: set[str] = set()
         self._listing = threading.RLock()
         self._refreshing: asyncio.Task[None] | None = None
@@ -71,19 +69,19 @@ class Connection:
                 self._mark_all_stale()
                 self._fetch_stale(session)
             except Fault as fault:
-                raise Fault(self._host.masker.masked(fault.text)) from None
+                raise Fault(self._task.masker.masked(fault.text)) from None
 
     def fetch(self, event: str, method: str, params: Json) -> Json:
         """A request that is no tool call, recorded in the trail as `event`."""
         subject = params.get("uri") or params.get("name") or method
         with self._under_both_scopes():
             facts = {"server": self.prefix, "method": method, "target": subject}
-            with self._host.gate.recording(event, f"{subject} from {self.prefix}", **facts):
+            with self._task.gate.recording(event, f"{subject} from {self.prefix}", **facts):
                 return self._request(method, params)[0]
 
     def subscribe(self, uri: str) -> None:
         with self._under_both_scopes():
-            self._host.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
+            self._task.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
             self._instances.watched |= {uri}
             self._instances.fitting()
 
@@ -100,7 +98,7 @@ class Connection:
         return self._instances.close(at_once=True)
 
     def _under_both_scopes(self) -> AbstractContextManager[None]:
-        threads = self._host.threads
+        threads = self._task.threads
         return threads.under(threads.scope.meet(self._scope))
 
     def _call_tool(self, definition: Json, arguments: Json) -> RichResult:
@@ -112,7 +110,7 @@ class Connection:
                 "tools/call", {"name": name, "arguments": arguments}, schema
             )
         except Fault as fault:
-            raise PipeError(self._host.masker.masked(f"mcp call {name}: {fault.text}")) from None
+            raise PipeError(self._task.masker.masked(f"mcp call {name}: {fault.text}")) from None
         parts = result.get("content", [])
         parts = parts if isinstance(parts, list) else [] if parts is None else [parts]
         result["content"] = [p if isinstance(p, dict) else text_part(p) for p in parts]
@@ -122,7 +120,7 @@ class Connection:
         if refusal := transport.explain(text):
             result["content"].append(text_part(f"\n{refusal}"))
             text = f"{text}\n{refusal}"
-        raise RemoteToolFailed(self._host.masker.masked(f"mcp call {name}: {text}"), result)
+        raise RemoteToolFailed(self._task.masker.masked(f"mcp call {name}: {text}"), result)
 
     def _check_still_pinned(self, name: str) -> None:
         """A new instance, or one that has told of a change, is listed before it is called."""
@@ -155,8 +153,8 @@ class Connection:
     ) -> Json:
         """One request, repeated for as long as the server wants input."""
         seconds = seconds or self._settings.seconds + session.transport.login_seconds
-        seconds = self._host.gate.chain.limited(seconds) or seconds
-        deadline, inputs = self._host.clock.monotonic() + seconds, dict[str, object]()
+        seconds = self._task.gate.chain.limited(seconds) or seconds
+        deadline, inputs = self._task.clock.monotonic() + seconds, dict[str, object]()
         try:
             for _ in range(MAX_INPUT_ROUNDS):
                 result = session.request(method, params | inputs, deadline, schema)
@@ -173,7 +171,7 @@ class Connection:
             name: as_map(each) for name, each in as_map(result.get("inputRequests")).items()
         }
         if not requests:
-            self._host.threads.sleep(_REFRESH_PAUSE_SECONDS)
+            self._task.threads.sleep(_REFRESH_PAUSE_SECONDS)
             return inputs
         responses = {
             name: answers.answer(
@@ -201,7 +199,7 @@ class Connection:
             while self._stale and session.usable:
                 await asyncio.sleep(_REFRESH_PAUSE_SECONDS)
                 with suppress(PipeError):
-                    loop = self._host.part(Loop)
+                    loop = self._task.loop
                     await loop.offload(lambda: self._fetch_stale(session), session.scope)
         finally:
             self._refreshing = None
@@ -253,7 +251,7 @@ class Connection:
         cursors: set[str] = set()
         params: Json = {}
         deadline = (
-            self._host.clock.monotonic() + self._settings.seconds + session.transport.login_seconds
+            self._task.clock.monotonic() + self._settings.seconds + session.transport.login_seconds
         )
         while len(cursors) < MAX_PAGES and len(items) <= MAX_LISTED:
             page = self._exchange(session, method, params, seconds=seconds)
@@ -263,7 +261,7 @@ class Connection:
             cursor = page.get("nextCursor")
             if cursor in (None, "") or str(cursor) in cursors:
                 return list(items.values())
-            if self._host.clock.monotonic() > deadline:
+            if self._task.clock.monotonic() > deadline:
                 raise Fault(f"the list did not end within {self._settings.seconds:g} s")
             cursors.add(str(cursor))
             params = {"cursor": cursor}

@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from pipe_lang.core.vault import PLACEHOLDER_START
 from pipe_lang.errors import Fault
-from pipe_lang.host.vault import PLACEHOLDER_START
 from pipe_lang.mcp.settings import Credentials, Settings
 from pipe_lang.runtime.context import Context, Service
 
 if TYPE_CHECKING:
+    from pipe_lang.jail.processes import Server
     from pipe_lang.mcp.connection import Connection
     from pipe_lang.mcp.session import Session
     from pipe_lang.mcp.transport import Transport
@@ -25,35 +26,26 @@ class Connections(Service):
         self.on_notice: list[Callable[[str, str | None], None]] = []
         self._ending: list[Session] = []
         self._lock = threading.Lock()
-        self.host.sandbox.on_narrowed.append(self._stop_too_wide)
+        self.task.sandbox.on_narrowed.append(self._stop_too_wide)
 
-    def stdio(
-        self,
-        argv: Sequence[str],
-        variables: Mapping[str, str],
-        *,
-        name: str | None = None,
-        folder: str | None = None,
-    ) -> Callable[[], "Transport"]:
-        from pipe_lang.host.processes import Processes
-
-        processes = self.host.part(Processes)
-        for variable, value in variables.items() if name is None else ():
+    def stdio(self, argv: Sequence[str], variables: Mapping[str, str]) -> Callable[[], "Transport"]:
+        for variable, value in variables.items():
             if PLACEHOLDER_START not in value:
-                self.host.masker.add_credentials(variable, value)
-        server = processes.declare_server(argv, variables, name=name, folder=folder)
+                self.task.masker.add_credentials(variable, value)
+        return self.starter(self.task.processes.declare_server(argv, variables))
 
+    def starter(self, server: "Server") -> Callable[[], "Transport"]:
         def start() -> "Transport":
             from pipe_lang.mcp.child_link import ChildTransport
 
-            return ChildTransport(self.host, processes.start_server(server))
+            return ChildTransport(self.task, self.task.processes.start_server(server))
 
         return start
 
     def http(self, url: str, credentials: Credentials) -> Callable[[], "Transport"]:
         from pipe_lang.mcp.http_link import HttpTransport
 
-        transport = HttpTransport(self.host, url, credentials)
+        transport = HttpTransport(self.task, url, credentials)
         return lambda: transport
 
     def add(

@@ -11,9 +11,9 @@ import mcp_types as types
 from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from pipe_lang.host.loop import Loop
-from pipe_lang.host.pipes import Writer
+from pipe_lang.core.loop import Loop
 from pipe_lang.mcp.framing import encoded
+from pipe_lang.mcp.pipes import Writer
 from pipe_lang.mcp.wire import Json
 
 # Far from the ids that the SDK gives, which count up from 1, and still within 32 bits.

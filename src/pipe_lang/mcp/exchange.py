@@ -14,16 +14,16 @@ from typing import Any
 
 from mcp.shared.exceptions import MCPError
 
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.loop import Loop
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.deadlines import wait_slice
-from pipe_lang.host.host import Host
-from pipe_lang.host.loop import Loop
+from pipe_lang.handles import Task
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.message_limits import sendable
 from pipe_lang.mcp.peer import Peer
 from pipe_lang.mcp.served_call import SERVED_CALL, ServedCall
 from pipe_lang.mcp.wire import Json, as_map
-from pipe_lang.policy.scope import Scope
 
 MAX_RUNNING = 512
 MAX_PARKED = 256
@@ -163,10 +163,10 @@ class Exchange(ServedCall):
 class Exchanges:
     """The handlers that one server is running. Used on the loop alone."""
 
-    def __init__(self, host: Host, scope: Scope) -> None:
-        self._host = host
+    def __init__(self, task: Task, scope: Scope) -> None:
+        self._task = task
         self._scope = scope
-        self._loop = host.part(Loop)
+        self._loop = task.loop
         self._room = asyncio.Semaphore(MAX_RUNNING)
         self._parked: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}
 
@@ -174,7 +174,7 @@ class Exchanges:
         self, peer: Peer, work: Callable[[], Json], *, likely_quick: bool = False
     ) -> Json:
         def traced() -> Json:
-            with self._host.spans.serving(peer.context.method, peer.version, peer.params):
+            with self._task.spans.serving(peer.context.method, peer.version, peer.params):
                 return work()
 
         if peer.stateless and (token := peer.params.get("requestState")) is not None:
@@ -201,7 +201,7 @@ class Exchanges:
     def _park(self, exchange: Exchange) -> Json:
         if len(self._parked) >= MAX_PARKED:
             self._give_up(next(iter(self._parked)))
-        token = self._host.clock.secure_bytes(24).hex()
+        token = self._task.clock.secure_bytes(24).hex()
         timer = asyncio.get_running_loop().call_later(PARKED_SECONDS, self._give_up, token)
         self._parked[token] = (exchange, timer)
         return {

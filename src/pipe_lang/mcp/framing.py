@@ -11,8 +11,8 @@ import mcp_types as types
 from mcp.shared.message import SessionMessage
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.pipes import Writer
 from pipe_lang.mcp.message_limits import PIPE_NESTING, is_deeper_than, too_deep
+from pipe_lang.mcp.pipes import Writer
 from pipe_lang.mcp.wire import as_map
 from pipe_lang.values.json import to_plain
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic_core
 
-from pipe_lang.host.http.asgi import Application, respond
+from pipe_lang.drivers.net.http.asgi import Application, respond
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 MAX_BATCH = 1000

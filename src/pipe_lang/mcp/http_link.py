@@ -10,11 +10,11 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from pipe_lang.drivers.net.http.async_transport import AsyncGatedTransport
+from pipe_lang.drivers.net.http.headers import FRAMING, Headers, checked_header, without
+from pipe_lang.drivers.net.http.transport import connection_to
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.host.http.async_transport import AsyncGatedTransport
-from pipe_lang.host.http.headers import FRAMING, Headers, checked_header, without
-from pipe_lang.host.http.transport import connection_to
+from pipe_lang.handles import Task
 from pipe_lang.mcp.http_mending import Mending
 from pipe_lang.mcp.settings import Credentials
 from pipe_lang.mcp.transport import Transport
@@ -30,20 +30,20 @@ class HttpTransport(Transport):
 
     is_http = discovers_first = True
 
-    def __init__(self, host: Host, url: str, credentials: Credentials) -> None:
-        self._host = host
+    def __init__(self, task: Task, url: str, credentials: Credentials) -> None:
+        self._task = task
         self._url = url
         self._last_status = 200
         try:
-            host.gate.check(EVENT, connection_to(httpx2.URL(url)))
+            task.gate.check(EVENT, connection_to(httpx2.URL(url)))
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, UnicodeError) as error:
-            raise Fault(host.masker.masked(f"bad URL '{url}': {error}")) from None
-        self._headers = _headers(host, credentials)
+            raise Fault(task.masker.masked(f"bad URL '{url}': {error}")) from None
+        self._headers = _headers(task, credentials)
         self._auth = None
         if credentials.oauth:
             from pipe_lang.mcp import oauth
 
-            self._auth = oauth.authenticator(host, url, credentials.oauth, self._plain_client)
+            self._auth = oauth.authenticator(task, url, credentials.oauth, self._plain_client)
             self.login_seconds = oauth.LOGIN_SECONDS
 
     @asynccontextmanager
@@ -86,7 +86,7 @@ class HttpTransport(Transport):
         return f" (HTTP {self._last_status})" if self._last_status >= 400 else ""
 
     def _transport(self) -> AsyncGatedTransport:
-        return AsyncGatedTransport(self._host, EVENT, MAX_MESSAGE_BYTES)
+        return self._task.gated(AsyncGatedTransport)(EVENT, MAX_MESSAGE_BYTES)
 
     def _plain_client(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(transport=self._transport(), trust_env=False)
@@ -138,12 +138,12 @@ def _request_failure() -> Exception:
     return RequestFailed("the request failed")
 
 
-def _headers(host: Host, credentials: Credentials) -> Headers:
+def _headers(task: Task, credentials: Credentials) -> Headers:
     headers = {"user-agent": "pipe-lang", "accept-encoding": "gzip"}
     for name, value in (credentials.headers or {}).items():
-        host.masker.add_credentials(name.replace("-", "_"), value)
+        task.masker.add_credentials(name.replace("-", "_"), value)
         headers[name.lower()] = value
     if credentials.token is not None:
-        host.masker.add_key(credentials.token)
+        task.masker.add_key(credentials.token)
         headers["authorization"] = f"Bearer {credentials.token.strip()}"
     return without([checked_header(*each) for each in headers.items()], *FRAMING)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
-from pipe_lang.host.http.sending import is_event_stream
+from pipe_lang.drivers.net.http.sending import is_event_stream
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")

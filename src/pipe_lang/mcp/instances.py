@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.host.loop import Loop
+from pipe_lang.handles import Task
 from pipe_lang.mcp.session import Session
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.transport import Transport
@@ -24,7 +23,7 @@ class Instances:
 
     def __init__(
         self,
-        host: Host,
+        task: Task,
         start: Callable[[], Transport],
         settings: Settings,
         on_notice: Callable[[Session, str, Json], None],
@@ -32,7 +31,7 @@ class Instances:
     ) -> None:
         # The resources whose changes every instance is to tell of.
         self.watched: frozenset[str] = frozenset()
-        self._host = host
+        self._task = task
         self._start = start
         self._settings = settings
         self._on_notice = on_notice
@@ -45,10 +44,10 @@ class Instances:
         """An open session for the calling thread's scope, started if there is none."""
         session = self._found_or_started()
         seconds = self._settings.seconds
-        seconds = max(self._host.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
+        seconds = max(self._task.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
         seconds += session.transport.login_seconds
         try:
-            dialect = session.wait_until_open(self._host.clock.monotonic() + seconds)
+            dialect = session.wait_until_open(self._task.clock.monotonic() + seconds)
         except TimeoutError:
             text = f"the server did not answer within {seconds:g} s{session.transport.evidence()}"
             session.end(text, at_once=True)
@@ -59,9 +58,9 @@ class Instances:
                     return self.fitting()
             raise
         with self._lock:
-            watcher = self._sessions.get(session) or Watcher(self._host.part(Loop), dialect)
+            watcher = self._sessions.get(session) or Watcher(self._task.loop, dialect)
             self._sessions[session] = watcher
-        with self._host.threads.under(session.scope):
+        with self._task.threads.under(session.scope):
             watcher.watch(self.watched)
         return session
 
@@ -80,7 +79,7 @@ class Instances:
 
     def _found_or_started(self) -> Session:
         with self._lock:
-            chain = self._host.gate.chain
+            chain = self._task.gate.chain
             for session in self._sessions:
                 if session.usable and session.transport.fits(chain):
                     session.note_use()
@@ -93,7 +92,7 @@ class Instances:
                 self._on_restart()
             self._stop_long_idle()
             self._sessions = {each: w for each, w in self._sessions.items() if each.usable}
-            session = Session(self._host, self._start(), self._settings, self._on_notice)
+            session = Session(self._task, self._start(), self._settings, self._on_notice)
             self._sessions[session] = None
             return session
 

@@ -9,7 +9,6 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import event_from_wire
 
-from pipe_lang.host.loop import Loop
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.peer import Peer
@@ -20,7 +19,7 @@ from pipe_lang.tools.toolbox import Toolbox
 class Notices:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._loop = context.host.part(Loop)
+        self._loop = context.task.loop
         # Clients of the stateless revision listen on the bus; the others keep a connection.
         self._bus = InMemorySubscriptionBus()
         self.listen = ListenHandler(self._bus)
@@ -35,7 +34,7 @@ class Notices:
 
         hooks: list[tuple[list[Any], object]] = [
             (self._context.service(Toolbox).on_change, tools_changed),
-            (self._context.host.sandbox.on_narrowed, tools_changed),
+            (self._context.task.sandbox.on_narrowed, tools_changed),
             (self._context.service(Connections).on_notice, self._changed),
         ]
         for listeners, listener in hooks:

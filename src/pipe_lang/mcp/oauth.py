@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl
 import httpx2
 from mcp.client import oauth
 
+from pipe_lang.core.loop import ACTING_FOR
+from pipe_lang.drivers.net.http.asgi import Listener, respond
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.host.http.asgi import Listener, respond
-from pipe_lang.host.loop import ACTING_FOR, Loop
+from pipe_lang.handles import Task
 from pipe_lang.mcp.settings import OAuth
 from pipe_lang.values.text import printable
 
@@ -20,26 +20,26 @@ LOGIN_SECONDS = 300.0
 
 
 def authenticator(
-    host: Host, url: str, chosen: OAuth, new_client: Callable[[], httpx2.AsyncClient]
+    task: Task, url: str, chosen: OAuth, new_client: Callable[[], httpx2.AsyncClient]
 ) -> httpx2.Auth:
     """Tokens are kept in memory, for the run."""
     if chosen.client_id and not chosen.issuer:
         raise Fault("oauth: a client_id needs the issuer that it was registered with")
     if not chosen.client_id and (chosen.client_secret or chosen.client_credentials):
         raise Fault("oauth: client_secret and client_credentials need a client_id")
-    host.masker.add_key(chosen.client_secret or "")
+    task.masker.add_key(chosen.client_secret or "")
     try:
         application = oauth.OAuthApp(
             "Pipe",
             store=oauth.InMemoryOAuthStore(),
-            authorization_handler=partial(_log_in, host, chosen),
+            authorization_handler=partial(_log_in, task, chosen),
             client_metadata_url=chosen.client_metadata_url,
             server_settings={url: _settings(chosen)},
             http_client_factory=new_client,
         )
         return application.auth(url, user_id="local")
     except (ValueError, oauth.OAuthError) as error:
-        raise Fault(host.masker.masked(f"oauth: {error}")) from None
+        raise Fault(task.masker.masked(f"oauth: {error}")) from None
 
 
 def _settings(chosen: OAuth) -> oauth.ServerSettings:
@@ -59,11 +59,13 @@ def _settings(chosen: OAuth) -> oauth.ServerSettings:
 
 
 async def _log_in(
-    host: Host, chosen: OAuth, user: oauth.UserAuth, challenge: oauth.Challenge | None
+    task: Task, chosen: OAuth, user: oauth.UserAuth, challenge: oauth.Challenge | None
 ) -> None:
-    loop, scope = host.part(Loop), ACTING_FOR.get()
-    session_id = host.clock.secure_bytes(16).hex()
-    listener = await loop.offload(lambda: Listener(host, "mcp_use_sse", "127.0.0.1", 0), scope)
+    loop, scope = task.loop, ACTING_FOR.get()
+    session_id = task.clock.secure_bytes(16).hex()
+    listener = await loop.offload(
+        lambda: task.gated(Listener)("mcp_use_sse", "127.0.0.1", 0), scope
+    )
     origin = f"http://{listener.authority}"
     returned: asyncio.Future[str] = asyncio.Future()
     states: list[str] = []
@@ -76,7 +78,7 @@ async def _log_in(
         return returned.set_result(f"{origin}{request['raw_path'].decode('latin-1')}?{query}")
 
     def show(url: str) -> None:
-        host.console.write_error(f"pipe: open this page to log in: {printable(url)}\n")
+        task.console.write_error(f"pipe: open this page to log in: {printable(url)}\n")
 
     async with listener.serving(receive_browser):
         login = await user.start_authorization(

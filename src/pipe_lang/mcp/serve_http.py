@@ -8,14 +8,13 @@ from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
+from pipe_lang.core.console import Console
+from pipe_lang.core.policy.hosts import address_of, is_loopback, split_authority
+from pipe_lang.drivers.net.http.asgi import Listener, respond
 from pipe_lang.errors import Fault
-from pipe_lang.host.console import Console
-from pipe_lang.host.http.asgi import Listener, respond
-from pipe_lang.host.loop import Loop
 from pipe_lang.mcp.http_batches import with_batches
 from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
-from pipe_lang.policy.hosts import address_of, is_loopback, split_authority
 from pipe_lang.runtime.context import Context
 from pipe_lang.values import encode
 
@@ -45,7 +44,7 @@ class HttpEndpoint:
         if admission.token is not None:
             if not admission.token.strip():
                 raise Fault("the token is empty")
-            context.host.masker.add_key(admission.token)
+            context.task.masker.add_key(admission.token)
         elif not is_loopback(bound_name):
             raise Fault(
                 f"other machines can reach {address}, so it needs a bearer token: "
@@ -53,16 +52,16 @@ class HttpEndpoint:
             )
         self._context = context
         self._auth = HttpAuth(bound_name, admission)
-        self._listener = Listener(
-            context.host, "mcp_serve_sse", bound_name, port, for_good=for_good
+        self._listener = context.task.gated(Listener)(
+            "mcp_serve_sse", bound_name, port, for_good=for_good
         )
 
     def serve(self, name: str, version: str) -> None:
         """Serve under the calling thread's scope, for good. The URL goes to standard error."""
-        host = self._context.host
+        task = self._context.task
         try:
             server = McpServer(self._context, name, version)
-            host.part(Loop).run(_serve(server, self._listener, self._auth, host.console))
+            task.loop.run(_serve(server, self._listener, self._auth, task.console))
         except Fault:
             self._listener.close()
             raise

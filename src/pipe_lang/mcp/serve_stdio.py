@@ -13,8 +13,7 @@ from typing import Any, BinaryIO
 import mcp_types as types
 from mcp.shared.message import SessionMessage
 
-from pipe_lang.host.loop import Loop
-from pipe_lang.host.pipes import LineReader, LineTooLong, Writer, standard_pipes
+from pipe_lang.core.loop import Loop
 from pipe_lang.mcp.exchange import MAX_RUNNING
 from pipe_lang.mcp.framing import (
     LineStream,
@@ -25,6 +24,7 @@ from pipe_lang.mcp.framing import (
     encoded,
     error_message,
 )
+from pipe_lang.mcp.pipes import LineReader, LineTooLong, Writer, standard_pipes
 from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.short_path import ShortPath
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
@@ -49,11 +49,11 @@ _TOO_LONG = b""
 
 def serve_stdio(context: Context, name: str, version: str) -> None:
     """Serve under the calling thread's scope until the end of input."""
-    stdin, stdout = context.host.console.hand_over()
-    loop = context.host.part(Loop)
+    stdin, stdout = context.task.console.hand_over()
+    loop = context.task.loop
     if not loop.run(_serve(McpServer(context, name, version), loop, stdin, stdout)):
         text = f"the input has ended, and the client has taken no reply for {_LINGER_SECONDS} s"
-        context.host.console.write_error(f"pipe: {text}; the rest are dropped\n")
+        context.task.console.write_error(f"pipe: {text}; the rest are dropped\n")
 
 
 async def _serve(server: McpServer, loop: Loop, stdin: BinaryIO, stdout: BinaryIO) -> bool:

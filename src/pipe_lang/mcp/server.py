@@ -11,9 +11,9 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import MCPError
 
+from pipe_lang.core.policy.tool_names import is_safe_name, safe_names
+from pipe_lang.core.tool_admission import LOCAL, Tool
 from pipe_lang.errors import PipeError
-from pipe_lang.host.loop import Loop
-from pipe_lang.host.tool_admission import LOCAL, Tool
 from pipe_lang.mcp import fitting, wire
 from pipe_lang.mcp.catalog import Catalog, Handler
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
@@ -23,7 +23,6 @@ from pipe_lang.mcp.notices import Notices
 from pipe_lang.mcp.peer import Peer
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
-from pipe_lang.policy.tool_names import is_safe_name, safe_names
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.failures import Failures
 from pipe_lang.tools.toolbox import Toolbox
@@ -45,13 +44,13 @@ class McpServer:
     """
 
     def __init__(self, context: Context, name: str, version: str) -> None:
-        self._host = context.host
-        self._scope = context.host.threads.scope
-        self._loop = context.host.part(Loop)
+        self._task = context.task
+        self._scope = context.task.threads.scope
+        self._loop = context.task.loop
         self._toolbox = context.service(Toolbox)
         self._catalog = context.service(Catalog)
         self._failures = context.service(Failures)
-        self._exchanges = Exchanges(context.host, self._scope)
+        self._exchanges = Exchanges(context.task, self._scope)
         self._notices = Notices(context)
         self._warned_of: set[str] = set()
         self._handlers: dict[str, Callable[[Peer], Awaitable[Json]]] = {}
@@ -120,7 +119,7 @@ class McpServer:
         offered, names = self._toolbox.offered(), self._served_names()
         for name in {tool.name for tool in offered} - names.keys() - self._warned_of:
             self._warned_of.add(name)
-            self._host.console.write_error(f"pipe: {wire.bad_name(name)}; it is not served\n")
+            self._task.console.write_error(f"pipe: {wire.bad_name(name)}; it is not served\n")
         return [
             {**to_plain(dict(tool.extras)), "name": names[tool.name], "inputSchema": tool.schema}
             | ({"description": to_plain(tool.description)} if tool.description else {})

@@ -14,11 +14,11 @@ import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.masking import map_texts
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.deadlines import wait_slice
-from pipe_lang.host.host import Host
-from pipe_lang.host.loop import Loop
-from pipe_lang.host.masking import map_texts
+from pipe_lang.handles import Task
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect
@@ -28,7 +28,6 @@ from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
-from pipe_lang.policy.scope import Scope
 
 T = TypeVar("T")
 
@@ -42,19 +41,19 @@ class Session:
 
     def __init__(
         self,
-        host: Host,
+        task: Task,
         transport: Transport,
         settings: Settings,
         on_notice: Callable[["Session", str, Json], None],
     ) -> None:
         """Start it for the calling thread's scope. `on_notice` is called on the loop."""
         self.transport = transport
-        self.scope = host.threads.scope
+        self.scope = task.threads.scope
         self.usable = True
         self.dialect: Dialect | None = None
-        self.used_at = host.clock.monotonic()
-        self._host = host
-        self._loop = host.part(Loop)
+        self.used_at = task.clock.monotonic()
+        self._task = task
+        self._loop = task.loop
         self._settings = settings
         self._on_notice = on_notice
         self._nesting = SDK_NESTING if transport.is_http else PIPE_NESTING
@@ -73,11 +72,11 @@ class Session:
 
     @property
     def is_idle(self) -> bool:
-        is_unused = self._host.clock.monotonic() - self.used_at > _IDLE_AFTER_SECONDS
+        is_unused = self._task.clock.monotonic() - self.used_at > _IDLE_AFTER_SECONDS
         return is_unused and self._settled.is_set() and not self._callers
 
     def note_use(self) -> None:
-        self.used_at = self._host.clock.monotonic()
+        self.used_at = self._task.clock.monotonic()
 
     def wait_until_open(self, deadline: float) -> Dialect:
         """Raises TimeoutError."""
@@ -105,8 +104,8 @@ class Session:
         """Raises TimeoutError. A request that is not waited for to the end is cancelled."""
         sendable("the request", params, self._nesting)
         dialect = self.wait_until_open(deadline)
-        token, caller = next(self._tokens), Caller(self._host.threads.scope)
-        served, meta = SERVED_CALL.get(), dict[str, Any](self._host.spans.carrier())
+        token, caller = next(self._tokens), Caller(self._task.threads.scope)
+        served, meta = SERVED_CALL.get(), dict[str, Any](self._task.spans.carrier())
         if self._settings.on_progress or (served and served.wants_progress):
             meta["progressToken"] = token
         if dialect.stateless and (self._settings.on_log or served):
@@ -143,11 +142,11 @@ class Session:
 
     def _masked(self, data: T) -> T:
         """A server's errors and logs often quote the credentials that it was given."""
-        return cast(T, map_texts(self._host.masker.without_secrets, data))
+        return cast(T, map_texts(self._task.masker.without_secrets, data))
 
     def _as_pipe_error(self, error: BaseException) -> PipeError:
         failure = as_pipe_error(error, self.transport)
-        self._host.masker.mask_error(failure)
+        self._task.masker.mask_error(failure)
         if isinstance(failure, ProtocolFault):
             failure.data = self._masked(failure.data)
         return failure
@@ -235,7 +234,7 @@ class Session:
             return await self._loop.offload(work, scope)
         except PipeError as error:
             code = error.code if isinstance(error, ProtocolFault) else wire.INTERNAL_ERROR
-            raise MCPError(code, self._host.masker.masked(error.text)) from None
+            raise MCPError(code, self._task.masker.masked(error.text)) from None
         finally:
             self._open_requests -= 1
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from pipe_lang.host.pins import ServerPins
+from pipe_lang.drivers.files.pins import ServerPins
 from pipe_lang.mcp.wire import Json
 
 

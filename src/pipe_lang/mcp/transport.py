@@ -5,8 +5,8 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from pipe_lang.core.policy.scope import Chain
 from pipe_lang.mcp.wire import Json
-from pipe_lang.policy.scope import Chain
 
 # How long a server may take to end once it is told to.
 GOODBYE_SECONDS = 5.0

@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import Future
 from contextlib import suppress
 
-from pipe_lang.host.loop import Loop
+from pipe_lang.core.loop import Loop
 from pipe_lang.mcp.dialect import Dialect
 from pipe_lang.mcp.wire import Json, as_map
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from pipe_lang.core.policy.tool_names import MAX_NAME_LENGTH
 from pipe_lang.errors import Fault
-from pipe_lang.policy.tool_names import MAX_NAME_LENGTH
 
 Json = dict[str, Any]
 

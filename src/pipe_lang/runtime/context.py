@@ -1,10 +1,10 @@
 """Everything that belongs to one runtime. Modules hold no state; it all hangs here."""
 
 import threading
-from collections.abc import Mapping
-from typing import TypeVar, cast
+from collections.abc import Callable, Mapping
+from typing import BinaryIO, TypeVar, cast
 
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.declaration import Declaration
 
 
@@ -13,7 +13,7 @@ class Service:
 
     def __init__(self, context: "Context") -> None:
         self.context = context
-        self.host = context.host
+        self.task = context.task
 
     def close(self) -> None:
         """Release whatever the service owns."""
@@ -23,10 +23,13 @@ S = TypeVar("S", bound=Service)
 
 
 class Context:
-    def __init__(self, host: Host, declarations: Mapping[str, Declaration]) -> None:
-        self.host = host
-        host.modules.downloader = host
+    """The services of one runtime, and the handle through which they act."""
+
+    def __init__(self, task: Task, declarations: Mapping[str, Declaration]) -> None:
+        self.task = task
         self.declarations = declarations
+        # Opens the files of an embedded model. The operator's side supplies it.
+        self.open_model: Callable[[str], Mapping[str, BinaryIO] | None]
         self._services: dict[type[Service], Service] = {}
         self._lock = threading.RLock()
 
@@ -37,8 +40,5 @@ class Context:
             return cast(S, self._services[kind])
 
     def close(self) -> None:
-        try:
-            for service in reversed(list(self._services.values())):
-                service.close()
-        finally:
-            self.host.close()
+        for service in reversed(list(self._services.values())):
+            service.close()

@@ -1,7 +1,7 @@
 """How a builtin is declared: once, as an annotated Python function.
 
     @builtin(Effect.FS_READ)
-    def read_lines(host: Host, path: str) -> list[str]:
+    def read_lines(host: Task, path: str) -> list[str]:
         '''The file's contents, split at each line feed.'''
 
 Leading parameters typed `Host` or a `Service` are supplied by the runtime. The others are the
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.records import NamedTuple
 
 
@@ -40,7 +40,7 @@ class Declaration(NamedTuple):
     effect: Effect
     bare: bool
     lenient: bool
-    when_named: Callable[[Host], None] | None
+    when_named: Callable[[Task], None] | None
 
 
 def builtin(
@@ -49,7 +49,7 @@ def builtin(
     name: str = "",
     bare: bool = False,
     lenient: bool = False,
-    when_named: Callable[[Host], None] | None = None,
+    when_named: Callable[[Task], None] | None = None,
 ) -> Callable[[Callable[..., Any]], Declaration]:
     """Declare a builtin, by default under the function's name less a final underscore.
 

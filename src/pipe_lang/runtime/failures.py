@@ -63,7 +63,7 @@ class Failures(Service):
         while text.startswith(prefix := f"{self.file}: "):
             text = text.removeprefix(prefix)
         lines = [line for line in text.split("\n") if not line.startswith(f"{_TRACED}fn(")]
-        return self.host.masker.masked("\n".join(lines))
+        return self.task.masker.masked("\n".join(lines))
 
     def final(self, error: BaseException) -> PipeError:
         """A new error with the `text`, the place and a hint. It keeps none of the frames."""

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.drivers.files.modules import ModuleNotFound
 from pipe_lang.errors import Fault, ParseError, PipeError
-from pipe_lang.host.deadlines import wait_slice
-from pipe_lang.host.modules import ModuleNotFound
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
 from pipe_lang.runtime.script_error import ScriptError
@@ -33,7 +33,7 @@ class Imports(Service):
     ) -> Public:
         """`prepare` compiles the module at a real path, and gives the function that runs it."""
         try:
-            real = self.host.modules.find(path, importer)
+            real = self.task.modules.find(path, importer)
         except ModuleNotFound as missing:
             raise ScriptError(f"import not found: {path} ({missing.text})") from None
         except Fault as fault:

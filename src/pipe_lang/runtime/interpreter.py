@@ -8,8 +8,8 @@ from functools import partial
 from types import FunctionType
 
 from pipe_lang.compiler.program import Compiled, compile_program
+from pipe_lang.core.failures import reported
 from pipe_lang.errors import PipeError
-from pipe_lang.host.failures import reported
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, Source
@@ -48,7 +48,7 @@ class Interpreter(Service):
         """
         self._failures.file = filename
         self._support.a_test_failed = False
-        entry = self.host.modules.entry
+        entry = self.task.modules.entry
         try:
             code = self._compile(parse(source, filename), self._main)
             with self._imports.loading(entry, filename) if entry else nullcontext():
@@ -63,7 +63,7 @@ class Interpreter(Service):
     def run_file(self, source: str, filename: str) -> None:
         """Run more of the main module. Meanwhile, imports are looked for beside `filename`."""
         with reported("open", filename):
-            self._place(self._main, self.host.modules.access_to(filename).real)
+            self._place(self._main, self.task.modules.access_to(filename).real)
         try:
             self.run(source, filename, wait=False)
         finally:
@@ -120,7 +120,7 @@ class Interpreter(Service):
         self._tiers.watch(code.units, namespace, source)
         for declaration in named:
             if declaration.when_named:
-                declaration.when_named(self.host)
+                declaration.when_named(self.task)
         return code
 
     def _execute(self, code: Compiled, namespace: Namespace) -> Value:
@@ -141,7 +141,7 @@ class Interpreter(Service):
 
     def _prepare_module(self, real_path: str) -> Callable[[], Public]:
         namespace = self._namespace(real_path)
-        code = self._compile(parse(self.host.modules.read(real_path), real_path), namespace)
+        code = self._compile(parse(self.task.modules.read(real_path), real_path), namespace)
 
         def run() -> Public:
             self._execute(code, namespace)

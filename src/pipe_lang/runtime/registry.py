@@ -5,7 +5,7 @@ from types import FunctionType, MethodType, NoneType
 
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import Kind, Mismatch
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.declaration import Declaration
@@ -34,9 +34,9 @@ class Builtins(Service):
     def _bind(self, declaration: Declaration) -> Builtin:
         signature = signature_of(declaration)
         supplied = [
-            self.host if kind is Host else self.context.service(kind) for kind in signature.supplied
+            self.task if kind is Task else self.context.service(kind) for kind in signature.supplied
         ]
-        call = _entry(declaration, signature, supplied, self.host.threads.stopping)
+        call = _entry(declaration, signature, supplied, self.task.threads.stopping)
         # Code of its own names it in traces, and lets CPython specialise it for this builtin.
         call.__code__ = call.__code__.replace(co_name=signature.name, co_filename=BUILTIN_FILENAME)
         return Builtin(signature.name, call, bare=declaration.bare)

@@ -5,7 +5,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pipe_lang.errors import PipeError
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.records import NamedTuple
 from pipe_lang.runtime.arguments import Kind, only
 from pipe_lang.runtime.context import Service
@@ -66,7 +66,7 @@ def signature_of(declaration: Declaration) -> Signature:
     names = code.co_varnames[: code.co_argcount + bool(code.co_flags & _TAKES_MORE)]
     for index, name in enumerate(names):
         annotation = annotations[name]
-        if isinstance(annotation, type) and issubclass(annotation, Host | Service):
+        if isinstance(annotation, type) and issubclass(annotation, Task | Service):
             supplied.append(annotation)
             continue
         optional, repeated = index >= required, index == code.co_argcount

@@ -36,7 +36,7 @@ class Support(Service):
         """All but the imports and `repair`, which depend on the module."""
         return {
             names.UNBOUND: UNBOUND,
-            names.STOPPING: self.host.threads.stopping,
+            names.STOPPING: self.task.threads.stopping,
             "checkpoint": checkpoint,
             names.CATCHABLE: Exception,
             names.MISSING: (LookupError, TypeError, AttributeError),
@@ -129,10 +129,10 @@ class Support(Service):
         if _is_stopping():
             return
         if error is None:
-            self.host.console.write(harmless(f"  PASS {name}\n"))
+            self.task.console.write(harmless(f"  PASS {name}\n"))
         else:
             self.a_test_failed = True
-            self.host.console.write(harmless(f"  FAIL {name} ({error})\n"))
+            self.task.console.write(harmless(f"  FAIL {name} ({error})\n"))
 
 
 def _being_handled() -> BaseException:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 
+from pipe_lang.core.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.errors import PipeError
-from pipe_lang.host.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.runtime.calls import not_callable, python_callable, stage_callee
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, duplicate
@@ -32,12 +32,12 @@ class Tasks(Service):
             outcome.append(result)
             done.set()
 
-        thread, scope = self._start(function, arguments, finish), self.host.threads.scope
+        thread, scope = self._start(function, arguments, finish), self.task.threads.scope
 
         def wait(seconds: float | None) -> Value:
             deadline = deadline_in(seconds)
             while not (done.is_set() or done.wait(wait_slice(deadline))):
-                self.host.threads.enforce_limits(scope)
+                self.task.threads.enforce_limits(scope)
                 if not thread.is_alive() and not done.is_set():
                     raise PipeError("the task was stopped before it gave a value")
             if isinstance(outcome[0], PipeError):
@@ -65,8 +65,8 @@ class Tasks(Service):
 
     def report(self, heading: str, text: str) -> None:
         """Show an error that has nowhere else to go."""
-        lines = map(printable, self.host.masker.masked(text).split("\n"))
-        self.host.console.write_error(f"{heading}: " + "\n".join(lines) + "\n")
+        lines = map(printable, self.task.masker.masked(text).split("\n"))
+        self.task.console.write_error(f"{heading}: " + "\n".join(lines) + "\n")
 
     def _start(
         self, function: Value, arguments: Sequence[Value], finish: Callable[[Value], None]
@@ -83,7 +83,7 @@ class Tasks(Service):
                 result = self._failures.final(error)
             finish(result)
 
-        return self.host.threads.start(work)
+        return self.task.threads.start(work)
 
 
 def _with_own_variables(function: FunctionType) -> FunctionType:

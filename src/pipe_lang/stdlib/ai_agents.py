@@ -49,8 +49,8 @@ def ai_with_tools(
             raise Fault(f"max_rounds must be an integer, not {type_name(max_rounds)}") from None
         rounds, profile = USUAL_ROUNDS, max_rounds
     models.check_allowed()
-    host = models.host
-    scope = host.sandbox.child_scope(profile) if profile else host.threads.scope
+    task = models.task
+    scope = task.sandbox.child_scope(profile) if profile else task.threads.scope
     return run_tool_loop(models, system, user, rounds, scope)
 
 

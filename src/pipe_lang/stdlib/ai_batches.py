@@ -27,6 +27,6 @@ def ai_batch(models: Models, system: str, items: Items) -> list[Value]:
 def _chats(models: Models, name: str, at_once: int, system: str, items: list[Value]) -> list[Value]:
     models.check_allowed()
     if at_once <= 0:
-        at_once = 2 * models.host.environment.processors
+        at_once = 2 * models.task.environment.processors
     texts = [display(item) for item in items]
-    return run_batch(models.host, name, at_once, texts, lambda text: ask_text(models, system, text))
+    return run_batch(models.task, name, at_once, texts, lambda text: ask_text(models, system, text))

@@ -10,7 +10,7 @@ from pipe_lang.ai.models import Models
 from pipe_lang.ai.vectors import cosine, dot, lexical_vector, numbers_in
 from pipe_lang.cancellation import checked
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import Items, LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, display, type_name
@@ -36,7 +36,7 @@ def embed_batch(models: Models, texts: Items) -> list[Value]:
     if chosen.embed_model is None:
         return [lexical_vector(text) for text in shown]
     return run_batch(
-        models.host,
+        models.task,
         "embed_batch",
         EMBEDDINGS_AT_ONCE,
         shown,
@@ -69,12 +69,12 @@ def nearest(query: list[Value], docs: Items, k: LooseInt) -> list[int]:
 
 
 @builtin(Effect.NET, lenient=True)
-def web_search(host: Host, query: str) -> list[Value]:
+def web_search(task: Task, query: str) -> list[Value]:
     """DuckDuckGo's instant answers, as `[{snippet, title, url}]`."""
-    return searches.web(host, query)
+    return searches.web(task, query)
 
 
 @builtin(Effect.NET, lenient=True)
-def wiki_search(host: Host, query: str) -> list[Value]:
+def wiki_search(task: Task, query: str) -> list[Value]:
     """Up to ten articles of the English Wikipedia, as `[{snippet, title, url}]`."""
-    return searches.wikipedia(host, query)
+    return searches.wikipedia(task, query)

@@ -6,11 +6,9 @@ provider is `openai`; a key in the environment selects nothing.
 
 from pipe_lang.ai.cache import ReplyCache
 from pipe_lang.ai.settings import Settings, has_ai_right
+from pipe_lang.drivers.spend.providers import provider_named
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.host.spend.keys import Keys
-from pipe_lang.host.spend.payment import Pacer
-from pipe_lang.host.spend.providers import provider_named
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseNumber
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value
@@ -47,17 +45,17 @@ def ai_timeout(settings: Settings, seconds: LooseNumber) -> None:
 
 
 @builtin(Effect.AI, lenient=True)
-def ai_set_key(host: Host, provider: str, key: str) -> str:
+def ai_set_key(task: Task, provider: str, key: str) -> str:
     """Use this key in place of the provider's variable. An empty one goes back to the variable."""
-    host.part(Keys).give(provider_named(provider), key)
+    task.keys.give(provider_named(provider), key)
     return f"key set for {provider}"
 
 
 @builtin(Effect.AI, lenient=True)
-def ai_rate_limit(host: Host, per_second: LooseNumber) -> None:
+def ai_rate_limit(task: Task, per_second: LooseNumber) -> None:
     """Space the starts of all model requests evenly. 0 or less lifts the limit."""
-    if has_ai_right(host):
-        host.part(Pacer).per_second = per_second
+    if has_ai_right(task):
+        task.pacer.per_second = per_second
 
 
 @builtin(Effect.AI, lenient=True)
@@ -67,7 +65,7 @@ def ai_cache(cache: ReplyCache, setting: Value) -> str:
     if setting == "stats":
         return f"cache hits: {cache.hits}, misses: {cache.misses}"
     if setting == "clear":
-        if has_ai_right(cache.host):
+        if has_ai_right(cache.task):
             cache.clear()
         return "ai cache cleared"
     if isinstance(setting, bool) or setting in ("on", "off"):
@@ -76,21 +74,21 @@ def ai_cache(cache: ReplyCache, setting: Value) -> str:
         minutes = max(setting, 0)
     else:
         raise Fault('expected true, false, a number of minutes, "on", "off", "clear" or "stats"')
-    if has_ai_right(cache.host):
+    if has_ai_right(cache.task):
         cache.minutes = minutes
     return f"ai cache enabled (ttl: {minutes} min)" if minutes else "ai cache disabled"
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cost(host: Host, action: str | None = None) -> Value:
+def ai_cost(task: Task, action: str | None = None) -> Value:
     """`{cache_hits, cache_misses, calls, cost_usd}`. `"reset"` zeroes them, not a budget."""
     if action == "reset":
-        if has_ai_right(host):
-            host.usage.reset()
+        if has_ai_right(task):
+            task.usage.reset()
         return "cost metrics reset"
     if action is not None:
         raise Fault(f"unknown action '{action}'; the only one is \"reset\"")
-    totals = host.usage.totals
+    totals = task.usage.totals
     return {
         "cache_hits": totals.cache_hits,
         "cache_misses": totals.cache_misses,
@@ -100,18 +98,18 @@ def ai_cost(host: Host, action: str | None = None) -> Value:
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_tokens(host: Host) -> int:
+def ai_tokens(task: Task) -> int:
     """Input and output tokens so far."""
-    return host.usage.totals.tokens
+    return task.usage.totals.tokens
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cache_hits(host: Host) -> int:
+def ai_cache_hits(task: Task) -> int:
     """Prompt tokens that the provider's own cache served. Unrelated to `ai_cache`."""
-    return host.usage.totals.cache_hits
+    return task.usage.totals.cache_hits
 
 
 @builtin(Effect.AI, bare=True, lenient=True)
-def ai_cache_misses(host: Host) -> int:
+def ai_cache_misses(task: Task) -> int:
     """Prompt tokens that the provider's own cache did not have. Unrelated to `ai_cache`."""
-    return host.usage.totals.cache_misses
+    return task.usage.totals.cache_misses

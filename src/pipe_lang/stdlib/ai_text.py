@@ -33,7 +33,7 @@ def ai_chat_json(
 @builtin(Effect.AI, lenient=True)
 def ai_stream(models: Models, system: str, user: str) -> str:
     """Like `ai_chat`, but also prints the reply as it comes, and then a line break."""
-    console = models.host.console
+    console = models.task.console
     printed = False
 
     def show(piece: str) -> None:
@@ -144,7 +144,7 @@ def moderate(models: Models, text: str) -> Value:
 def ai_vision(models: Models, image: Value, prompt: str, max_tokens: LooseInt | None = None) -> str:
     """Ask about a JPEG, PNG, GIF or WebP image: a path, bytes, or a URL (passed on as it is)."""
     models.check_allowed()
-    message = Message("user", prompt, image=image_url(models.host, image))
+    message = Message("user", prompt, image=image_url(models.task, image))
     cap = max_tokens if max_tokens and max_tokens > 0 else None
     return models.chat(Request("", (message,), max_tokens=cap)).text
 

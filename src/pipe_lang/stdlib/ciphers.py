@@ -9,7 +9,7 @@ import re
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import Data
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.stdlib.encodings import from_base64, to_base64
@@ -26,10 +26,10 @@ _TAG_SIZE = 16
 
 
 @builtin(Effect.RANDOM)
-def encrypt(host: Host, key: StringOrBytes, data: Data, extra: Data = b"") -> str:
+def encrypt(task: Task, key: StringOrBytes, data: Data, extra: Data = b"") -> str:
     """The data encrypted, as base64 of a fresh 12-byte nonce, the ciphertext and a 16-byte tag."""
     check_length(len(data) + len(extra))
-    nonce = host.clock.secure_bytes(_NONCE_SIZE)
+    nonce = task.clock.secure_bytes(_NONCE_SIZE)
     return to_base64(nonce + _cipher(key).encrypt(nonce, data, extra))
 
 

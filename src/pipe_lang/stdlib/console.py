@@ -5,9 +5,9 @@ Under a restricting profile `env` sees only the variables that the profile's `en
 
 import posixpath
 
-from pipe_lang.host.config.env_files import CURE, parse_env
-from pipe_lang.host.config.saved_text import saved_text
-from pipe_lang.host.host import Host
+from pipe_lang.config.env_files import CURE, parse_env
+from pipe_lang.drivers.files.saved_text import saved_text
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, display
@@ -17,52 +17,52 @@ from pipe_lang.values.text import WHITE_SPACE
 
 
 @builtin(Effect.CONSOLE)
-def print_(host: Host, *values: Value) -> None:
+def print_(task: Task, *values: Value) -> None:
     """Write each value with a space after it, then a newline."""
-    host.console.write("".join([display(value) + " " for value in values]) + "\n")
+    task.console.write("".join([display(value) + " " for value in values]) + "\n")
 
 
 @builtin(Effect.CONSOLE)
-def print_raw(host: Host, *values: Value) -> None:
+def print_raw(task: Task, *values: Value) -> None:
     """Write the values with nothing added."""
-    host.console.write("".join([display(value) for value in values]))
+    task.console.write("".join([display(value) for value in values]))
 
 
 @builtin(Effect.CONSOLE)
-def input_(host: Host, prompt: Value = None) -> str:
+def input_(task: Task, prompt: Value = None) -> str:
     """Show a string prompt, then read one line and trim it. Gives `""` at the end of input."""
     if isinstance(prompt, str):
-        host.console.write(prompt)
-    return host.console.read_line().removeprefix(BYTE_ORDER_MARK).strip(WHITE_SPACE)
+        task.console.write(prompt)
+    return task.console.read_line().removeprefix(BYTE_ORDER_MARK).strip(WHITE_SPACE)
 
 
 @builtin(Effect.CONSOLE, bare=True)
-def read_stdin(host: Host) -> str:
+def read_stdin(task: Task) -> str:
     """All the input that has not been read yet."""
-    return host.console.read_all()
+    return task.console.read_all()
 
 
 @builtin(Effect.ENV, bare=True)
-def args(host: Host) -> list[str]:
+def args(task: Task) -> list[str]:
     """The script's arguments, without its name."""
-    return list(host.options.args)
+    return list(task.args)
 
 
 @builtin(Effect.ENV, bare=True)
-def script_dir(host: Host) -> str:
+def script_dir(task: Task) -> str:
     """The folder that holds the main script, or the working directory if there is no such file."""
-    return posixpath.dirname(host.modules.entry) if host.modules.entry else host.environment.cwd
+    return posixpath.dirname(task.modules.entry) if task.modules.entry else task.environment.cwd
 
 
 @builtin(Effect.ENV)
-def env(host: Host, name: str) -> str | None:
+def env(task: Task, name: str) -> str | None:
     """The value of an environment variable, or nil."""
-    host.gate.show("env", name)
-    return host.environment.visible(name, host.gate.chain)
+    task.gate.show("env", name)
+    return task.variable(name)
 
 
 @builtin(Effect.FS_READ)
-def dotenv(host: Host, path: str, prefix: str = "") -> int:
+def dotenv(task: Task, path: str, prefix: str = "") -> int:
     """Set a variable for each `NAME=value` of a file, and give their number.
 
     The file is read as python-dotenv reads it, with `export`, quotes, comments and values over
@@ -70,8 +70,8 @@ def dotenv(host: Host, path: str, prefix: str = "") -> int:
     warning. Under a restricting profile only `env` sees these variables: children and model
     providers do not.
     """
-    found = parse_env(saved_text(host.files.read("dotenv", path)))
-    host.environment.load({prefix + name: value for name, value in found.settings}, host.gate.chain)
+    found = parse_env(saved_text(task.files.read("dotenv", path)))
+    task.load_variables({prefix + name: value for name, value in found.settings})
     if found.unreadable:
         lines = ", ".join(map(str, found.unreadable[:10]))
         warn_of_loss(f"dotenv skipped what it cannot read in {path}; {CURE}", f"line {lines}")
@@ -79,6 +79,6 @@ def dotenv(host: Host, path: str, prefix: str = "") -> int:
 
 
 @builtin(Effect.CLOCK)
-def sleep(host: Host, ms: LooseInt) -> None:
+def sleep(task: Task, ms: LooseInt) -> None:
     """Pause this task, for no longer than the profile's `timeout`."""
-    host.threads.sleep(host.gate.chain.limited(ms / 1000) or 0)
+    task.threads.sleep(task.gate.chain.limited(ms / 1000) or 0)

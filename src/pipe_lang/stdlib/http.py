@@ -6,7 +6,7 @@ decompressed. A body is sent as it is if it is a string or bytes, as JSON if it 
 and otherwise as its display text.
 """
 
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, decode, display, encode
@@ -18,24 +18,24 @@ STREAM_PIECE_BYTES = 4096
 
 
 @builtin(Effect.NET)
-def http_get(host: Host, url: str) -> dict[str, Value]:
+def http_get(task: Task, url: str) -> dict[str, Value]:
     """Fetch a URL within 10 seconds and give `{body, status}`."""
-    reply = host.http.request("http_get", "GET", url, seconds=SHORT_SECONDS)
+    reply = task.http.request("http_get", "GET", url, seconds=SHORT_SECONDS)
     return {"body": decode(reply.body), "status": reply.status}
 
 
 @builtin(Effect.NET)
-def http_get_json(host: Host, url: str) -> Value:
+def http_get_json(task: Task, url: str) -> Value:
     """Fetch a URL and parse the body as JSON, whatever the status."""
-    reply = host.http.request("http_get_json", "GET", url, seconds=SHORT_SECONDS)
+    reply = task.http.request("http_get_json", "GET", url, seconds=SHORT_SECONDS)
     return parse_json(decode(reply.body))
 
 
 @builtin(Effect.NET)
-def http_post(host: Host, url: str, body: Value = None) -> dict[str, Value]:
+def http_post(task: Task, url: str, body: Value = None) -> dict[str, Value]:
     """Post a body as `application/json`; otherwise like `http_get`."""
     headers = {"Content-Type": "application/json"}
-    reply = host.http.request(
+    reply = task.http.request(
         "http_post", "POST", url, seconds=SHORT_SECONDS, headers=headers, body=_body(body)
     )
     return {"body": decode(reply.body), "status": reply.status}
@@ -43,10 +43,10 @@ def http_post(host: Host, url: str, body: Value = None) -> dict[str, Value]:
 
 @builtin(Effect.NET)
 def http_request(
-    host: Host, method: str, url: str, headers: Value = None, body: Value = None
+    task: Task, method: str, url: str, headers: Value = None, body: Value = None
 ) -> dict[str, Value]:
     """Send any request, within 30 seconds, and give `{body, headers, status}`."""
-    reply = host.http.request(
+    reply = task.http.request(
         "http_request",
         method.upper() or "GET",
         url,
@@ -58,29 +58,29 @@ def http_request(
 
 
 @builtin(Effect.NET)
-def http_stream_open(host: Host, url: str, headers: Value = None) -> int:
+def http_stream_open(task: Task, url: str, headers: Value = None) -> int:
     """Start a GET with no time limit and give an integer handle. Any status but 200 is an error."""
-    return host.http.open_stream(url, _headers(headers))
+    return task.http.open_stream(url, _headers(headers))
 
 
 @builtin(Effect.NET)
-def http_stream_read(host: Host, handle: LooseInt) -> str | None:
+def http_stream_read(task: Task, handle: LooseInt) -> str | None:
     """The next piece of a stream, up to 4096 bytes, or nil at the end."""
-    piece = host.http.read_stream(handle, STREAM_PIECE_BYTES)
+    piece = task.http.read_stream(handle, STREAM_PIECE_BYTES)
     return None if piece is None else decode(piece)
 
 
 @builtin(Effect.NET)
-def http_stream_read_line(host: Host, handle: LooseInt) -> str | None:
+def http_stream_read_line(task: Task, handle: LooseInt) -> str | None:
     """The next line of a stream without its line break, or nil at the end."""
-    line = host.http.read_stream_line(handle)
+    line = task.http.read_stream_line(handle)
     return None if line is None else decode(line)
 
 
 @builtin(Effect.NET)
-def http_stream_close(host: Host, handle: LooseInt) -> None:
+def http_stream_close(task: Task, handle: LooseInt) -> None:
     """Close a stream."""
-    host.http.close_stream(handle)
+    task.http.close_stream(handle)
 
 
 def _headers(headers: Value) -> dict[str, str]:

@@ -10,10 +10,10 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
+from pipe_lang.core.policy.hosts import ListenRule
+from pipe_lang.drivers.net.http.headers import checked_header, header_map
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.host.host import Host
-from pipe_lang.host.http.headers import checked_header, header_map
-from pipe_lang.policy.hosts import ListenRule
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter
@@ -21,7 +21,7 @@ from pipe_lang.stdlib.tcp import host_and_port
 from pipe_lang.values import Value, decode, display, encode, settled, type_name
 
 if TYPE_CHECKING:
-    from pipe_lang.host.http.server import Incoming, Outgoing
+    from pipe_lang.drivers.net.http.server import Incoming, Outgoing
 
 _HTML = (
     rb"(?i)[\t\n\f\r ]*<(?:!--|(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style"
@@ -35,27 +35,27 @@ def http_server(interpreter: Interpreter, address: str, handler: Function) -> Va
 
     An empty host is every interface. The server does not keep the program alive.
     """
-    from pipe_lang.host.http.server import HttpServers, plain_text
+    from pipe_lang.drivers.net.http.server import plain_text
 
-    host = interpreter.host
+    task = interpreter.task
 
     def answer(request: "Incoming") -> "Outgoing":
         try:
             return _response(interpreter.call(handler, _request_map(request)))
         except PipeError as error:
-            return plain_text(500, host.masker.masked(error.text) + "\n")
+            return plain_text(500, task.masker.masked(error.text) + "\n")
 
-    return host.part(HttpServers).start(address, ListenRule(*host_and_port(address)), answer)
+    return task.http_servers.start(address, ListenRule(*host_and_port(address)), answer)
 
 
 @builtin(Effect.LISTEN)
-def http_close(host: Host, server: Value) -> None:
+def http_close(task: Task, server: Value) -> None:
     """Stop a server, giving open requests 5 seconds to finish."""
-    from pipe_lang.host.http.server import HttpServer, HttpServers
+    from pipe_lang.drivers.net.http.server import HttpServer
 
     if not isinstance(server, HttpServer):
         raise Fault(f"server must be an HTTP_SERVER, not {type_name(server)}")
-    host.part(HttpServers).stop(server)
+    task.http_servers.stop(server)
 
 
 def _request_map(request: "Incoming") -> dict[str, Value]:
@@ -71,7 +71,7 @@ def _request_map(request: "Incoming") -> dict[str, Value]:
 
 
 def _response(value: Value) -> "Outgoing":
-    from pipe_lang.host.http.server import Outgoing
+    from pipe_lang.drivers.net.http.server import Outgoing
 
     if value is None:
         return Outgoing(204, [], b"")

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from pipe_lang.core.tool_admission import LOCAL
 from pipe_lang.errors import Fault
-from pipe_lang.host.tool_admission import LOCAL
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.content import RemoteToolFailed, message_text, resource_value, tool_result

@@ -6,13 +6,13 @@ live. Calls run concurrently, under the scope that serves them. See [MCP](mcp.md
 
 from functools import partial
 
+from pipe_lang.core.policy.tool_names import is_safe_name
+from pipe_lang.core.tool_admission import LOCAL
 from pipe_lang.errors import Fault
-from pipe_lang.host.tool_admission import LOCAL
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.loading import load_sdk
-from pipe_lang.policy.tool_names import is_safe_name
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter
@@ -52,7 +52,7 @@ def mcp_serve_sse(
 
     hosts, origins = given.texts("hosts") or (), given.texts("origins") or ()
     admission = Admission(given.text("token"), hosts, origins)
-    catalog.host.console.release()
+    catalog.task.console.release()
     HttpEndpoint(catalog.context, address, admission).serve(*identity)
 
 

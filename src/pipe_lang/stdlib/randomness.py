@@ -5,7 +5,7 @@ Each runtime has a generator of its own, which is quick but predictable. For key
 """
 
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 
@@ -13,41 +13,41 @@ MAX_SECURE_BYTES = 1024
 
 
 @builtin(Effect.RANDOM, bare=True)
-def random(host: Host) -> float:
+def random(task: Task) -> float:
     """A float that is at least 0 and less than 1."""
-    return host.clock.random.random()
+    return task.clock.random.random()
 
 
 @builtin(Effect.RANDOM)
-def random_range(host: Host, low: LooseInt, high: LooseInt) -> int:
+def random_range(task: Task, low: LooseInt, high: LooseInt) -> int:
     """An integer that is at least `low` and less than `high`. There must be one."""
     _check_bounds(low, high)
-    return host.clock.random.randrange(low, high)
+    return task.clock.random.randrange(low, high)
 
 
 @builtin(Effect.RANDOM)
-def secure_random(host: Host, count: LooseInt) -> str:
+def secure_random(task: Task, count: LooseInt) -> str:
     """From 1 to 1024 random bytes, written in hex."""
-    return _secure_bytes(host, count).hex()
+    return _secure_bytes(task, count).hex()
 
 
 @builtin(Effect.RANDOM)
-def secure_random_bytes(host: Host, count: LooseInt) -> bytes:
+def secure_random_bytes(task: Task, count: LooseInt) -> bytes:
     """From 1 to 1024 random bytes."""
-    return _secure_bytes(host, count)
+    return _secure_bytes(task, count)
 
 
 @builtin(Effect.RANDOM, bare=True)
-def secure_random_int(host: Host) -> int:
+def secure_random_int(task: Task) -> int:
     """An integer of 64 random bits, so as often negative as not."""
-    return int.from_bytes(host.clock.secure_bytes(8), signed=True)
+    return int.from_bytes(task.clock.secure_bytes(8), signed=True)
 
 
 @builtin(Effect.RANDOM)
-def secure_random_range(host: Host, low: LooseInt, high: LooseInt) -> int:
+def secure_random_range(task: Task, low: LooseInt, high: LooseInt) -> int:
     """An integer that is at least `low` and less than `high`. There must be one."""
     _check_bounds(low, high)
-    return host.clock.secure_random.randrange(low, high)
+    return task.clock.secure_random.randrange(low, high)
 
 
 def _check_bounds(low: int, high: int) -> None:
@@ -55,7 +55,7 @@ def _check_bounds(low: int, high: int) -> None:
         raise Fault(f"low ({low}) must be less than high ({high})")
 
 
-def _secure_bytes(host: Host, count: int) -> bytes:
+def _secure_bytes(task: Task, count: int) -> bytes:
     if not 1 <= count <= MAX_SECURE_BYTES:
         raise Fault(f"count must be from 1 to {MAX_SECURE_BYTES}, not {count}")
-    return host.clock.secure_bytes(count)
+    return task.clock.secure_bytes(count)

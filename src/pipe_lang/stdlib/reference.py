@@ -5,7 +5,7 @@ import re
 from types import ModuleType
 
 from pipe_lang import stdlib
-from pipe_lang.policy.profile import Profile
+from pipe_lang.core.policy.profile import Profile
 from pipe_lang.runtime.declaration import Declaration
 from pipe_lang.runtime.signature import signature_of
 

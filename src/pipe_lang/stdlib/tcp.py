@@ -5,42 +5,42 @@ Where a host and a port are wanted, one `"host:port"` string will do too.
 
 from typing import TYPE_CHECKING
 
+from pipe_lang.core.policy.hosts import ListenRule, Target, normal_host, split_authority
 from pipe_lang.errors import Fault
-from pipe_lang.host.host import Host
-from pipe_lang.policy.hosts import ListenRule, Target, normal_host, split_authority
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import Data, LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.values import Value, decode, type_name
 
 if TYPE_CHECKING:
-    from pipe_lang.host.net.tcp import Tcp, TcpConnection
+    from pipe_lang.drivers.net.tcp import Tcp, TcpConnection
 
 
 @builtin(Effect.LISTEN)
-def tcp_listen(host: Host, name: str, port: LooseInt | None = None) -> Value:
+def tcp_listen(task: Task, name: str, port: LooseInt | None = None) -> Value:
     """Listen on an address. An empty host is every interface."""
-    return _tcp(host).listen(ListenRule(*host_and_port(name, port)))
+    return _tcp(task).listen(ListenRule(*host_and_port(name, port)))
 
 
 @builtin(Effect.LISTEN)
-def tcp_accept(host: Host, listener: Value) -> Value:
+def tcp_accept(task: Task, listener: Value) -> Value:
     """Wait for the next connection."""
-    from pipe_lang.host.net.tcp import TcpListener
+    from pipe_lang.drivers.net.tcp import TcpListener
 
     if not isinstance(listener, TcpListener):
         raise Fault(f"listener must be a TCP_LISTENER, not {type_name(listener)}")
-    return _tcp(host).accept(listener)
+    return _tcp(task).accept(listener)
 
 
 @builtin(Effect.NET)
-def tcp_connect(host: Host, name: str, port: LooseInt | None = None) -> Value:
+def tcp_connect(task: Task, name: str, port: LooseInt | None = None) -> Value:
     """Open a connection."""
-    return _tcp(host).connect(_target(name, port))
+    return _tcp(task).connect(_target(name, port))
 
 
 @builtin(Effect.NET)
 def tcp_connect_tls(
-    host: Host, name: str, port: LooseInt, server_name: str | None = None, insecure: Value = False
+    task: Task, name: str, port: LooseInt, server_name: str | None = None, insecure: Value = False
 ) -> Value:
     """Open a TLS connection within 10 seconds.
 
@@ -48,21 +48,21 @@ def tcp_connect_tls(
     """
     target = _target(name, port)
     claimed = host_and_port(server_name, port)[0] if server_name else target.host
-    return _tcp(host).connect_tls(target, claimed, verify=insecure is not True)
+    return _tcp(task).connect_tls(target, claimed, verify=insecure is not True)
 
 
 @builtin(Effect.NET)
-def tcp_read(host: Host, connection: Value, most: LooseInt = 4096) -> str:
+def tcp_read(task: Task, connection: Value, most: LooseInt = 4096) -> str:
     """One read of up to `most` bytes, by default 4096. Gives `""` once the peer has closed."""
     count = _positive("most", most)
-    return decode(_tcp(host).read("tcp_read", _connection(connection), count, exactly=False))
+    return decode(_tcp(task).read("tcp_read", _connection(connection), count, exactly=False))
 
 
 @builtin(Effect.NET)
-def tcp_read_bytes(host: Host, connection: Value, count: LooseInt) -> bytes:
+def tcp_read_bytes(task: Task, connection: Value, count: LooseInt) -> bytes:
     """Exactly `count` bytes, or an error with `EOF` if the stream ends first."""
     count = _positive("count", count)
-    return _tcp(host).read("tcp_read_bytes", _connection(connection), count, exactly=True)
+    return _tcp(task).read("tcp_read_bytes", _connection(connection), count, exactly=True)
 
 
 @builtin(Effect.NET)
@@ -72,19 +72,19 @@ def tcp_set_read_timeout(connection: Value, ms: LooseInt) -> None:
 
 
 @builtin(Effect.NET)
-def tcp_write(host: Host, connection: Value, data: Data) -> None:
+def tcp_write(task: Task, connection: Value, data: Data) -> None:
     """Send a whole string, or bytes."""
-    _tcp(host).write(_connection(connection), data)
+    _tcp(task).write(_connection(connection), data)
 
 
 @builtin(Effect.NET)
-def tcp_close(host: Host, endpoint: Value) -> None:
+def tcp_close(task: Task, endpoint: Value) -> None:
     """Close a connection or a listener. Repeatable."""
-    from pipe_lang.host.net.tcp import Endpoint
+    from pipe_lang.drivers.net.tcp import Endpoint
 
     if not isinstance(endpoint, Endpoint):
         raise Fault(f"endpoint must be a TCP_CONN or TCP_LISTENER, not {type_name(endpoint)}")
-    _tcp(host).close_one(endpoint)
+    _tcp(task).close_one(endpoint)
 
 
 def host_and_port(name: str, port: int | None = None) -> tuple[str, int]:
@@ -109,15 +109,14 @@ def _positive(name: str, number: int) -> int:
     return number
 
 
-def _tcp(host: Host) -> "Tcp":
+def _tcp(task: Task) -> "Tcp":
     # Imported here because `ssl` is slow to load.
-    from pipe_lang.host.net.tcp import Tcp
 
-    return host.part(Tcp)
+    return task.tcp
 
 
 def _connection(value: Value) -> "TcpConnection":
-    from pipe_lang.host.net.tcp import TcpConnection
+    from pipe_lang.drivers.net.tcp import TcpConnection
 
     if not isinstance(value, TcpConnection):
         raise Fault(f"connection must be a TCP_CONN, not {type_name(value)}")

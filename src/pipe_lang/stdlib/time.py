@@ -18,7 +18,7 @@ not in this table stands for itself. There is no escape, so the `1` of `Q1` is t
 | Zone, with UTC as `Z` | `Z07`, `Z0700`, `Z07:00`, `Z070000`, `Z07:00:00` |
 """
 
-from pipe_lang.host.host import Host
+from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.stdlib.time_layouts import write_time
@@ -26,29 +26,29 @@ from pipe_lang.stdlib.time_parsing import read_time
 
 
 @builtin(Effect.CLOCK, bare=True)
-def now(host: Host) -> int:
+def now(task: Task) -> int:
     """The current time, in whole seconds."""
-    return host.clock.now_ms() // 1000
+    return task.clock.now_ms() // 1000
 
 
 @builtin(Effect.CLOCK, bare=True)
-def time_ms(host: Host) -> int:
+def time_ms(task: Task) -> int:
     """The current time, in whole milliseconds."""
-    return host.clock.now_ms()
+    return task.clock.now_ms()
 
 
 @builtin()
-def format_time(host: Host, time: LooseInt, layout: str = "2006-01-02 15:04:05") -> str:
+def format_time(task: Task, time: LooseInt, layout: str = "2006-01-02 15:04:05") -> str:
     """A time as text, in the process's local zone. The default layout is `2006-01-02 15:04:05`."""
-    return write_time(time, host.clock.zone_at(time), layout)
+    return write_time(time, task.clock.zone_at(time), layout)
 
 
 @builtin()
-def parse_date(host: Host, text: str, layout: str = "2006-01-02") -> int:
+def parse_date(task: Task, text: str, layout: str = "2006-01-02") -> int:
     """The time that the whole text spells, by default in the layout `2006-01-02`. Else an error.
 
     It is in UTC unless the text gives an offset or the local zone's name. Parts that the layout
     lacks are those of midnight on January 1 of the year 0. Names may be in any case, the weekday is
     ignored, and so is a fraction of a second. `06` covers 1969 to 2068.
     """
-    return read_time(text, layout, host.clock)
+    return read_time(text, layout, task.clock)

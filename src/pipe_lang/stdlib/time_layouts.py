@@ -7,7 +7,7 @@ cycle, after which the calendar repeats, weekdays included.
 import re
 from datetime import date
 
-from pipe_lang.host.clock import Zone
+from pipe_lang.core.clock import Zone
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June"),

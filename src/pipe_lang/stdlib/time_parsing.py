@@ -3,8 +3,8 @@
 import re
 from types import MappingProxyType
 
+from pipe_lang.core.clock import Clock
 from pipe_lang.errors import Fault
-from pipe_lang.host.clock import Clock
 from pipe_lang.records import NamedTuple
 from pipe_lang.stdlib.time_layouts import (
     DAY,

@@ -6,8 +6,8 @@ a model, for `tool_call` and for an MCP client. See [Tools](tools.md).
 
 from types import FunctionType
 
+from pipe_lang.core.tool_admission import Tool
 from pipe_lang.errors import Fault
-from pipe_lang.host.tool_admission import Tool
 from pipe_lang.runtime.arguments import Function
 from pipe_lang.runtime.declaration import Effect, builtin
 from pipe_lang.runtime.interpreter import Interpreter

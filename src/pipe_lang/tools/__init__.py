@@ -5,5 +5,5 @@ a schema: at once where `plain_schemas` can tell, and otherwise with the `patter
 hang. `Toolbox` is what builtins, models and MCP clients call.
 
 Nothing here decides whether a tool may run, or holds its function. `Toolbox` passes each call, with
-the check of its schema, to `host/tool_admission.py`.
+the check of its schema, to `core/tool_admission.py`.
 """

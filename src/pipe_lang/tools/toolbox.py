@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from pipe_lang.core.tool_admission import LOCAL, Ask, Tool
 from pipe_lang.errors import Fault
-from pipe_lang.host.tool_admission import LOCAL, Ask, Tool, ToolAdmission
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.values import Value
 
@@ -18,7 +18,7 @@ class Toolbox(Service):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._admission = admission = self.host.part(ToolAdmission)
+        self._admission = admission = self.task.tools
         self.add, self.find, self.on_change = admission.add, admission.find, admission.on_change
         self.registered, self.offered = admission.registered, admission.offered
         # Given a name that no tool has, it may say why.

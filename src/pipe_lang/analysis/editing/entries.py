@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pipe_lang.analysis.editing.definitions import Definition, Kind
-from pipe_lang.policy.profile import PRESETS, Profile
+from pipe_lang.core.policy.profile import PRESETS, Profile
 from pipe_lang.runtime.declaration import Declaration, Effect
 from pipe_lang.runtime.signature import signature_of
 

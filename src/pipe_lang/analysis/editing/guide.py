@@ -9,7 +9,7 @@ from pipe_lang.analysis.editing.entries import Entry
 from pipe_lang.analysis.editing.names import Loader, Names, callee_before, declared_profiles
 from pipe_lang.analysis.editing.outline import Outline, Spot
 from pipe_lang.analysis.editing.pieces import Piece
-from pipe_lang.policy.keys.files import FS_LEVELS
+from pipe_lang.core.policy.keys.files import FS_LEVELS
 from pipe_lang.syntax.tokens import BINARY_LEVELS, KEYWORDS, NAME, STRING
 
 _TAKING_A_PROFILE = ("set_sandbox", "with_sandbox", "sandbox_lock")

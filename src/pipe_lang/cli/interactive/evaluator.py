@@ -12,9 +12,9 @@ from pipe_lang.analysis.editing.guide import Guide
 from pipe_lang.analysis.editing.names import declared_profiles
 from pipe_lang.analysis.editing.outline import Outline
 from pipe_lang.api.engine import Engine
+from pipe_lang.core.threads import Worker
+from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.errors import PipeError
-from pipe_lang.host.config.saved_text import saved_text
-from pipe_lang.host.threads import Worker
 from pipe_lang.syntax import tree
 from pipe_lang.syntax.parser import parse
 from pipe_lang.values import Builtin, Struct, Value, display, parameter_names
@@ -25,7 +25,7 @@ _FILENAME = "<repl>"
 class Evaluator:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.host = engine.host
+        self.operator = engine.operator
         # Whether the latest input or file names `set_sandbox`.
         self.meant_to_confine = False
         self._profiles: list[Definition] = []
@@ -34,7 +34,7 @@ class Evaluator:
 
     @property
     def is_confined(self) -> bool:
-        return bool(self.host.sandbox.root.chain)
+        return bool(self.operator.sandbox.root.chain)
 
     def take_over_ctrl_c(self) -> None:
         signal.signal(signal.SIGINT, self._on_ctrl_c)
@@ -55,7 +55,7 @@ class Evaluator:
             value = self._engine.interpreter.run(source, _FILENAME, wait=wait)
             if value is None or isinstance(value, FunctionType | Builtin):
                 return None
-            return self.host.masker.without_keys(display(value))
+            return self.operator.masker.without_keys(display(value))
 
         return self._perform(work)
 
@@ -63,7 +63,7 @@ class Evaluator:
         """It is read through the gate, since whoever types may be the one who is confined."""
 
         def work() -> None:
-            source = saved_text(self.host.files.read(":load", path))
+            source = saved_text(self.operator.files.read(":load", path))
             self._note(source)
             self._engine.interpreter.run_file(source, path)
 
@@ -88,7 +88,7 @@ class Evaluator:
             try:
                 return work()
             finally:
-                self.host.console.release()
+                self.operator.console.release()
 
         self._ctrl_c = self.meant_to_confine = False
         self._running = worker = self._engine.start(with_its_output)

@@ -11,9 +11,9 @@ import stat
 from contextlib import suppress
 
 from pipe_lang.cli.session import write_error
-from pipe_lang.host.config.drafts import replace_file
-from pipe_lang.host.config.saved_text import saved_text
-from pipe_lang.host.masking import Masker
+from pipe_lang.core.masking import Masker
+from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.values import encode
 from pipe_lang.values.text import printable
 

@@ -109,7 +109,7 @@ class Loop:
         if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'`":
             path = path[1:-1]
         if path.startswith("~/"):
-            path = os.path.join(self._evaluator.host.environment.home, path[2:])
+            path = os.path.join(self._evaluator.operator.environment.home, path[2:])
         try:
             self._evaluator.load(path)
         finally:
@@ -128,7 +128,7 @@ class Loop:
         self._obey(entry)
 
     def _shown(self, entry: str) -> str:
-        return harmless(self._evaluator.host.masker.masked(entry))
+        return harmless(self._evaluator.operator.masker.masked(entry))
 
     def _remember(self, entry: str) -> None:
         """After it has run, when the masker knows of any key that it gave."""

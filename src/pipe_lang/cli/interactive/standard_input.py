@@ -5,7 +5,7 @@ import io
 import os
 import select
 
-from pipe_lang.host.deadlines import wait_slice
+from pipe_lang.core.deadlines import wait_slice
 
 _BLOCK_BYTES = 64 * 1024
 

@@ -9,8 +9,8 @@ from pipe_lang.analysis import Diagnostic, check
 from pipe_lang.analysis.editing.outline import Outline
 from pipe_lang.analysis.editing.pieces import Piece
 from pipe_lang.analysis.findings import ERROR
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.language_server.documents import Document
-from pipe_lang.host.inspection import Inspector
 
 _MAX_SHOWN = 500
 

@@ -9,10 +9,10 @@ from pygls.uris import from_fs_path, to_fs_path
 from pygls.workspace import PositionCodec, Workspace
 
 from pipe_lang.analysis.editing.definitions import File
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.cli.language_server.text import Text
+from pipe_lang.core.state import Options
 from pipe_lang.errors import PipeError
-from pipe_lang.host.host import Options
-from pipe_lang.host.inspection import Inspector
 
 
 class Document(NamedTuple):

@@ -16,7 +16,7 @@ from pipe_lang.cli.language_server.answers import Answers
 from pipe_lang.cli.language_server.diagnostics import diagnostics_of
 from pipe_lang.cli.language_server.documents import document_at
 from pipe_lang.cli.session import write_error
-from pipe_lang.host.deadlines import wait_slice
+from pipe_lang.core.deadlines import wait_slice
 from pipe_lang.values.text import printable
 
 # A check starts once typing has paused for this long.

@@ -1,0 +1,98 @@
+"""Finding and reading past trails, and saving a page. The operator asks for these, no program."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from pipe_lang.core.environment import Environment
+from pipe_lang.core.failures import reported
+from pipe_lang.core.masking import Masker
+from pipe_lang.core.trail import overflow_folder, trail_folder
+from pipe_lang.core.trail_format import LINE_START, MAX_LINE_BYTES
+from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.errors import Fault
+
+SUFFIX = ".jsonl"
+_POLL_SECONDS = 0.1
+
+
+def usual_folder() -> str:
+    return trail_folder(Environment(None, None, Masker()).state_folder)
+
+
+def past_trails(folder: str) -> list[str]:
+    """The newest first: a trail's name starts with the time at which its run began."""
+    with reported("open", folder):
+        names = os.listdir(folder) if os.path.lexists(folder) else []
+    return [os.path.join(folder, n) for n in sorted(names, reverse=True) if n.endswith(SUFFIX)]
+
+
+def overflow_note(path: str) -> str:
+    """What a reader of this file must know to see every run that was told to write it."""
+    folder = overflow_folder(path)
+    if not (os.path.isdir(folder) and past_trails(folder)):
+        return ""
+    return f"runs that found {path} in use have trails of their own; see pipe audit list {folder}"
+
+
+def find_trail(name: str | None) -> str:
+    """A file, a run as `pipe audit list` names it, or by default the latest run."""
+    if name is not None:
+        listed = os.path.join(usual_folder(), name + SUFFIX)
+        return listed if not os.path.lexists(name) and os.path.isfile(listed) else name
+    if trails := past_trails(folder := usual_folder()):
+        return trails[0]
+    raise Fault(
+        f"there is no trail in {folder}; give a profile audit_log: true, "
+        "or name the file that --audit-file wrote"
+    )
+
+
+def read_lines(path: str, on_idle: Callable[[], None] | None = None) -> Iterator[bytes]:
+    """With `on_idle`, which is called before each wait, this follows the file and never ends."""
+    with reported("open", path):
+        file = open(path, "rb")  # noqa: SIM115
+    with file:
+        while True:
+            with reported("read", path):
+                line = file.readline(MAX_LINE_BYTES + len(b"\r\n"))
+            if len(line) > MAX_LINE_BYTES and not line.endswith(b"\n"):
+                raise Fault(f"{path} is no audit trail: a line passes {MAX_LINE_BYTES >> 20} MiB")
+            if on_idle and not line.endswith(b"\n") and file.seekable():
+                # The rest of the line may be on its way, or the writer may take it back.
+                file.seek(-len(line), os.SEEK_CUR)
+                on_idle()
+                time.sleep(_POLL_SECONDS)
+                _check_still_there(path, file)
+            elif line:
+                yield line
+            else:
+                return
+
+
+def _check_still_there(path: str, file: BinaryIO) -> None:
+    with reported("follow", path):
+        status = os.stat(path)
+        if not os.path.samestat(status, os.fstat(file.fileno())) or status.st_size < file.tell():
+            raise Fault(f"{path} was replaced or shortened while it was being followed")
+
+
+def save_page(path: str, pieces: Iterable[str], trail: str) -> None:
+    """Write all of it or nothing, for its owner alone, as the trail is."""
+    with reported("write", path):
+        if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
+            with open(path, "wb") as stream:
+                stream.writelines(map(str.encode, pieces))
+            return
+        if _is_a_trail(path, trail):
+            raise Fault(f"{path} is an audit trail; give --html another file to write")
+        replace_file(os.path.realpath(path), map(str.encode, pieces))
+
+
+def _is_a_trail(path: str, trail: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(LINE_START)) == LINE_START or os.path.samefile(path, trail)
+    return False

@@ -1,0 +1,108 @@
+"""The variables and folders that a runtime starts with. They are picked up once."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from pipe_lang.core.failures import reported
+from pipe_lang.core.masking import Masker
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.vault import Vault
+
+if TYPE_CHECKING:
+    from pipe_lang.core.policy.keys.declaration import Surroundings
+
+# macOS file systems ignore case unless formatted otherwise.
+FOLDS_CASE = sys.platform == "darwin"
+
+
+class Environment:
+    def __init__(
+        self, cwd: str | None, variables: Mapping[str, str] | None, masker: Masker
+    ) -> None:
+        with reported("open", cwd or "the working directory"):
+            self.cwd = os.path.realpath(cwd or os.getcwd(), strict=True)
+        self._masker = masker
+        self.vault = Vault(masker)
+        self._variables = dict(os.environ if variables is None else variables)
+        self.home = self._variables.get("HOME") or os.path.expanduser("~")
+        for name, value in self._variables.items():
+            masker.notice_variable(name, value)
+
+    @property
+    def of_host(self) -> Mapping[str, str]:
+        """Every variable of the host. For the gate's own use: never show it to a program."""
+        return MappingProxyType(self._variables)
+
+    @property
+    def processors(self) -> int:
+        return os.cpu_count() or 1
+
+    @property
+    def state_folder(self) -> str:
+        # platformdirs reads the process's environment, and a runtime may have its own.
+        if os.path.isabs(chosen := self._variables.get("XDG_STATE_HOME", "")):
+            return os.path.join(chosen, "pipe")
+        usual = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
+        return os.path.join(self.home, usual, "pipe")
+
+    def visible(self, name: str, chain: Chain) -> str | None:
+        if not chain:
+            return self._variables.get(name)
+        value = chain.variable(name)
+        return value and self.vault.concealed(value, chain)
+
+    def notice(self, name: str, value: str) -> None:
+        """Learn of a variable from elsewhere, so that a secret one is masked."""
+        self._masker.notice_variable(name, value)
+
+    def load(self, variables: Mapping[str, str], chain: Chain) -> None:
+        """Set variables. Under a restricting profile they are for `env` alone."""
+        for name, value in variables.items():
+            self.notice(name, value)
+        if chain:
+            chain[-1].loaded_variables.update(variables)
+        else:
+            self._variables = {**self._variables, **variables}
+
+    def find_program(self, name: str) -> str | None:
+        """Where a command's first word leads, on the host's PATH.
+
+        The folder is resolved but the file is not: many programs are links to one busybox.
+        """
+        search = self._variables.get("PATH", os.defpath).split(os.pathsep)
+        if name == "pipe":
+            # So that one script can start another in a virtual environment that is not activated.
+            import sysconfig
+
+            search.append(sysconfig.get_path("scripts"))
+        # A relative entry would let a file that the program wrote pass for a listed program.
+        folders = [self.cwd] if "/" in name else filter(os.path.isabs, search)
+        for folder in folders if "\0" not in name else ():
+            path = os.path.join(folder, name)
+            if os.path.isfile(path) and os.access(path, os.X_OK):
+                return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        return None
+
+    def surroundings(self, chain: Chain) -> Surroundings:
+        from pipe_lang.core.locations import stated_path
+        from pipe_lang.core.policy.keys.declaration import Surroundings
+
+        return Surroundings(
+            cwd=self.cwd,
+            home=self.home,
+            real_path=stated_path,
+            find_program=self.find_program,
+            variable=(chain.variables if chain else self._variables).get,
+            fold_case=FOLDS_CASE,
+            placeholder=lambda name: self._placeholder(name, chain),
+        )
+
+    def _placeholder(self, name: str, chain: Chain) -> str | None:
+        if not chain:
+            return self.vault.keep(name, self._variables.get(name))
+        return chain.secrets[name].placeholder if name in chain.secrets else None

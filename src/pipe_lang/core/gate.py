@@ -1,0 +1,123 @@
+"""The one gate: every effect is decided and recorded here before it takes place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NoReturn, Protocol
+
+from pipe_lang.core.masking import Masker
+from pipe_lang.core.policy.ledger import Ledger
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.spans import Spans
+from pipe_lang.core.threads import Threads
+from pipe_lang.core.trail import Trail
+from pipe_lang.core.trail_format import harmless
+from pipe_lang.errors import Refusal, Stop
+
+
+class Request(Protocol):
+    """An effect that something asks for. The kinds are in `policy/*_access.py`."""
+
+    @property
+    def detail(self) -> str: ...
+
+    def refusal(self, chain: Chain) -> Refusal | None: ...
+
+
+class Gate:
+    """Judges requests against the calling thread's chain, and records each verdict."""
+
+    def __init__(self, threads: Threads, trail: Trail, spans: Spans, masker: Masker) -> None:
+        self.ledger = Ledger()
+        # Sees each request that passes, and each fact that is shown. It decides nothing.
+        self.observer: Callable[[str, object, Chain], None] | None = None
+        self._threads = threads
+        self._trail = trail
+        self._spans = spans
+        self._masker = masker
+
+    @property
+    def chain(self) -> Chain:
+        """The profiles in force for the calling thread."""
+        return self._threads.scope.chain
+
+    def admit(self, event: str, *requests: Request, detail: str | None = None) -> None:
+        """Record one effect that needs all of `requests`, or record and raise its refusal."""
+        self.check(event, *requests, detail=detail)
+        self.record(event, detail or ", ".join(request.detail for request in requests))
+
+    def check(self, event: str, *requests: Request, detail: str | None = None) -> None:
+        """Decide without recording a yes: for a step of an effect that is recorded as a whole."""
+        self._raise_if_stopped()
+        self.check_begun(event, *requests, detail=detail)
+
+    def check_begun(self, event: str, *requests: Request, detail: str | None = None) -> None:
+        """Like `check`, within an effect that was admitted: a stopped task may finish that."""
+        chain = self.chain
+        for request in requests:
+            if refusal := request.refusal(chain):
+                self.refuse(event, detail or request.detail, refusal)
+        for request in requests if self.observer else ():
+            self.show(event, request)
+
+    def show(self, event: str, fact: object) -> None:
+        """Tell the observer, if there is one, of something that a profile would have to allow."""
+        if self.observer:
+            self.observer(event, fact, self.chain)
+
+    def refuse(self, event: str, detail: str, refusal: Refusal) -> NoReturn:
+        refusal.text = self._masker.masked(refusal.text)
+        detail = f"{detail} ({refusal.reason})"
+        self.record_denial(event, detail, rule=refusal.reason, cure=refusal.cure)
+        raise refusal
+
+    def record_denial(self, event: str, detail: str, **facts: Any) -> None:
+        if entry := self._write(event, detail, "deny", self.chain, facts):
+            self._spans.instant(entry)
+
+    @contextmanager
+    def recording_refusal(self, event: str, detail: str) -> Iterator[None]:
+        """For decisions that raise, such as those of the ledger and the ratchet."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.refuse(event, detail, refusal)
+
+    def record(self, event: str, detail: str) -> None:
+        """Record an effect that is about to take place. Raises if it must not."""
+        self._raise_if_stopped()
+        self.record_outcome(event, detail, self.chain)
+
+    def recording(self, event: str, detail: str, **facts: Any) -> AbstractContextManager[None]:
+        """Like `record`, for an effect that takes as long as the block. Its span does too."""
+        self._raise_if_stopped()
+        return self.recording_begun(event, detail, **facts)
+
+    @contextmanager
+    def recording_begun(self, event: str, detail: str, **facts: Any) -> Iterator[None]:
+        """Like `recording`, for what has been counted already: a stop does not keep that out."""
+        entry = self._write(event, detail, "allow", self.chain, facts)
+        with self._spans.lasting(entry):
+            yield
+
+    def record_outcome(self, event: str, detail: str, chain: Chain, **facts: Any) -> None:
+        """Record what has happened under `chain`, such as a charge, even for a stopped task."""
+        if entry := self._write(event, detail, "allow", chain, facts):
+            self._spans.instant(entry)
+
+    def _raise_if_stopped(self) -> None:
+        if self._threads.job.stopped:
+            raise Stop
+
+    def _write(
+        self, event: str, detail: str, decision: str, chain: Chain, facts: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Gives the entry, which is empty if nobody wants it. `facts` are further fields."""
+        kept = self._trail.always_on or chain.audited
+        if not (kept or self._spans.exporting):
+            return {}
+        given = {name: fact for name, fact in facts.items() if fact != ""}
+        entry = {"event": event, "decision": decision}
+        entry |= harmless({"profile": chain.active_name, "detail": detail, **given}, self._masker)
+        if kept:
+            self._trail.record(entry, chain)
+        return entry

@@ -1,0 +1,102 @@
+"""The decision on one read or write of a file, and where `temp-only` sends a path."""
+
+import posixpath
+
+from pipe_lang.core.policy.paths import as_seen, first_match, within, within_any
+from pipe_lang.core.policy.protected import GIT_MARKERS, shows_process_secrets
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.errors import Refusal
+from pipe_lang.records import NamedTuple, Record
+
+
+def mapped_path(chain: Chain, names: tuple[str, ...], cwd: str) -> str | None:
+    """Where `temp-only` keeps the path with these absolute names, or None if it stays put."""
+    if not (links := chain.temp_only):
+        return None
+    folder = links[-1].sandbox_folder
+    if all(any(within_any(name, link.roots(write=False)) for name in names) for link in links):
+        return None
+    below = next((name for name in names if within(name, cwd)), None)
+    rest = posixpath.relpath(below, cwd) if below else posixpath.basename(names[0])
+    return posixpath.normpath(posixpath.join(folder, rest))
+
+
+class ChildFile(NamedTuple):
+    """A child's use of a file, shown to `pipe learn`. `jail/monitor/watch.py` has the kinds."""
+
+    kind: str
+    real: str
+
+
+class FileAccess(Record):
+    write: bool
+    # The path as the program gave it.
+    given: str
+    real: str
+    # Every other absolute name that leads here: as given, before mapping, and each link followed.
+    aliases: tuple[str, ...] = ()
+    was_mapped: bool = False
+    hard_linked: bool = False
+    # A symbolic link is made, moved or removed here, or a folder that nobody can look into.
+    is_link: bool = False
+    # An importable module needs no grant.
+    is_module: bool = False
+    is_trail: bool = False
+    # It lies in a private folder of someone else's.
+    is_sealed: bool = False
+    # One of this process's own three, by its name in /proc.
+    is_standard_stream: bool = False
+    # The protected file or folder that this is or lies in, under its real name if that is one.
+    protected_root: str | None = None
+
+    @property
+    def detail(self) -> str:
+        return f"{self.given} -> {self.real}" if self.was_mapped else self.given
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        if self.write and self.is_trail:
+            return Refusal(f"write of '{self.given}' blocked", "the audit trail is never writable")
+        for link in reversed(chain):
+            if cure := self._objection(link):
+                return Refusal(
+                    f"{'write' if self.write else 'read'} of '{self.given}' blocked by profile "
+                    f"'{link.name}' (fs: {link.profile.fs_level or 'full'})",
+                    cure,
+                )
+        return None
+
+    def _objection(self, link: Link) -> str | None:
+        names = (self.real, *self.aliases)
+        if glob := first_match(link.profile.deny, names):
+            return f'the deny rule "{glob.text}" matches it'
+        if self.write and (glob := first_match(link.profile.protect, names, is_link=self.is_link)):
+            return f'the protect rule "{glob.text}" keeps it read-only'
+        if self.is_sealed:
+            return "it is in a child's private folder, which no grant reaches"
+        if shows_process_secrets(self.real) and not self.is_standard_stream:
+            return (
+                "it is a process's environment, memory or pipe; "
+                "pass variables with env, and data in a file or on standard input"
+            )
+        if self.is_module:
+            return None
+        is_temp_only = link.profile.fs == "temp-only"
+        if not within_any(self.real, link.roots(write=self.write)):
+            if is_temp_only and any(within(name, link.sandbox_folder) for name in names):
+                return f"a link leads out of '{link.sandbox_folder}'; remove the link"
+            cure = f'add "{self.real}" to {"write" if self.write else "read"} to allow it'
+            if within_any(as_seen(self.real), map(as_seen, link.roots(write=self.write))):
+                return f"a grant differs only in Unicode form or in the kind of space; {cure}"
+            return cure
+        if self.hard_linked and is_temp_only and within(self.real, link.sandbox_folder):
+            return "the file has several hard links; replace it with a copy"
+        root = self.protected_root
+        if self.write and root and not self._is_named(link, root):
+            cause = "it decides the next run"
+            if posixpath.basename(root).lower() in GIT_MARKERS:
+                cause += " of git, by making or unmaking a repository"
+            return f'{cause}; add "{root}" to write in the first profile to allow it'
+        return None
+
+    def _is_named(self, link: Link, root: str) -> bool:
+        return any(within(grant, root) and within(self.real, grant) for grant in link.first_grants)

@@ -1,0 +1,129 @@
+"""The keys that say which variables are seen, and where the real values of secrets may go."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Protocol
+
+from pipe_lang.core.policy.hosts import HostRule
+from pipe_lang.core.policy.keys.declaration import (
+    Entry,
+    ForChild,
+    KeyGroup,
+    Surroundings,
+    Widenings,
+    key,
+    listed,
+    read_flag,
+    read_list,
+    read_text,
+    texts,
+)
+from pipe_lang.core.policy.secrets import Secret, Secrets
+from pipe_lang.values import Value
+
+
+def _variable_name(name: str) -> str:
+    if "=" in read_text(name) or "*" in name:
+        raise ValueError("name one variable")
+    return name
+
+
+def _variables(value: Any, where: Surroundings) -> Mapping[str, str | None]:
+    if isinstance(value, list | tuple):
+        names = read_list(value, _variable_name)
+        return MappingProxyType({name: where.variable(name) for name in names})
+    if not isinstance(value, dict):
+        raise ValueError("must be a map of values or a list of names")
+    for name in read_list(list(value), _variable_name):
+        if type(value[name]) is not str or "\0" in value[name]:
+            raise ValueError(f"the value of '{name}' must be a string")
+    return MappingProxyType(dict(value))
+
+
+def _secrets(value: Any, where: Surroundings) -> Secrets:
+    if not isinstance(value, dict):
+        raise ValueError('must map each variable to its hosts: {TOKEN: ["api.example.com"]}')
+    secrets = {}
+    for name in read_list(list(value), _variable_name):
+        try:
+            secrets[name] = Secret(where.placeholder(name), secret_hosts(value[name]))
+        except ValueError as problem:
+            raise ValueError(f"{name}: {problem}") from None
+    return MappingProxyType(secrets)
+
+
+def secret_hosts(value: Any) -> tuple[HostRule, ...]:
+    """No error quotes an entry: people put the token itself here by mistake."""
+    try:
+        return read_list(value, HostRule.parse)
+    except ValueError:
+        raise ValueError(
+            'list its hosts in full, such as ["api.example.com"], with no wildcard; '
+            "the value comes from the environment"
+        ) from None
+
+
+def _names_and_hosts(secrets: Secrets) -> list[str]:
+    return listed(f"{name}: {', '.join(map(str, each.hosts))}" for name, each in secrets.items())
+
+
+class _Chain(Protocol):
+    @property
+    def variables(self) -> dict[str, str]: ...
+
+    @property
+    def secrets(self) -> dict[str, Secret]: ...
+
+    @property
+    def is_inspected(self) -> bool: ...
+
+
+class EnvironmentKeys(KeyGroup):
+    env: Mapping[str, str | None] | None = key(
+        _variables,
+        "The only variables that are seen: a map of values, or a list of names to pass on.",
+        child=ForChild("jail", "It gets these, and a few of Pipe's own such as `HOME`."),
+        left_out_with=None,
+    )
+    secrets: Secrets | None = key(
+        _secrets,
+        "Variables that show a placeholder, whose real value goes only to the listed hosts: "
+        '`{TOKEN: ["api.example.com"]}`.',
+        child=ForChild("jail", "It gets the placeholders, and is inspected."),
+        shown=_names_and_hosts,
+        left_out_with=None,
+    )
+    inspect_tls: bool | None = key(
+        read_flag,
+        "Whether a child's requests pass the gate even without secrets or path rules.",
+        child=ForChild("jail", "It is inspected."),
+    )
+
+    @staticmethod
+    def widenings(new: Entry[EnvironmentKeys], old: Entry[EnvironmentKeys]) -> Widenings:
+        for name, value in (new.profile.env or {}).items():
+            if name in old.secrets:
+                continue
+            if name not in old.variables:
+                yield "env", f"the variable {name}"
+            elif old.variables[name] != value:
+                yield "env", f"another value for {name}"
+        for name, secret in (new.profile.secrets or {}).items():
+            if name not in old.secrets:
+                yield "secrets", f"the secret {name}"
+                continue
+            for rule in secret.hosts:
+                if not old.secrets[name].covers(rule):
+                    yield "secrets", f"sending {name} to '{rule}'"
+        if old.profile.inspect_tls and new.profile.inspect_tls is False:
+            yield "inspect_tls", "uninspected traffic"
+
+    @staticmethod
+    def in_force(chain: _Chain) -> dict[str, Value]:
+        return {
+            "env": sorted(chain.variables) if chain else None,
+            "secrets": {name: texts(each.hosts) for name, each in sorted(chain.secrets.items())},
+            "inspect_tls": chain.is_inspected,
+        }

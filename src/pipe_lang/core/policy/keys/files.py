@@ -1,0 +1,133 @@
+"""The keys that say which files may be read and written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pipe_lang.core.policy.keys.declaration import (
+    Entry,
+    ForChild,
+    KeyGroup,
+    Surroundings,
+    Widenings,
+    key,
+    meet,
+    read_list,
+    read_path,
+    split_home,
+)
+from pipe_lang.core.policy.paths import PathGlob, parse_globs, within, within_any
+from pipe_lang.values import Value
+
+FS_LEVELS = ("none", "read-only", "temp-only", "full")
+_GRANTS = ("fs", "read", "write")
+
+
+def _level(value: Any, _: Surroundings) -> str:
+    if value not in FS_LEVELS:
+        raise ValueError('must be "none", "read-only", "temp-only" or "full"')
+    return str(value)
+
+
+def _grants(value: Any, where: Surroundings) -> tuple[str, ...]:
+    def grant(text: str) -> str:
+        if "*" in text:
+            raise ValueError("name a file or folder; only deny and protect take globs")
+        if text != text.strip():
+            raise ValueError("a path cannot start or end with a space")
+        return read_path(text, where)
+
+    return read_list(value, grant)
+
+
+def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
+    def globs(text: str) -> list[PathGlob]:
+        if text.startswith("!") or text != text.strip():
+            raise ValueError("a glob cannot be negated, nor start or end with a space")
+        return parse_globs(*split_home(text, where), where.real_path, fold_case=where.fold_case)
+
+    return tuple(glob for choices in read_list(value, globs) for glob in choices)
+
+
+class FileKeys(KeyGroup):
+    fs: str | None = key(
+        _level,
+        'Access to files: `"none"`, `"read-only"`, `"temp-only"` or `"full"`.',
+        child=ForChild("jail", "The same, plus a private home and what the program needs to run."),
+        left_out_with=_GRANTS,
+    )
+    read: tuple[str, ...] | None = key(
+        _grants,
+        'Files and folders that may be read on top of `fs`, which then defaults to `"none"`.',
+        child=ForChild("jail", "The same."),
+        left_out_with=_GRANTS,
+    )
+    write: tuple[str, ...] | None = key(
+        _grants,
+        'Files and folders that may be written and read. `fs` then defaults to `"none"`.',
+        child=ForChild("jail", "The same."),
+        left_out_with=_GRANTS,
+    )
+    deny: tuple[PathGlob, ...] = key(
+        _globs,
+        'Path globs that beat every grant, such as `"**/.env"`.',
+        child=ForChild("jail", "The same. The supervisor judges each open."),
+        default=(),
+    )
+    protect: tuple[PathGlob, ...] = key(
+        _globs,
+        'Path globs that stay read-only inside a write grant, such as `".github"`.',
+        child=ForChild("jail", "The same. The supervisor judges each write."),
+        default=(),
+    )
+    work_dir: str | None = key(
+        lambda value, where: None if value == "" else read_path(value, where),
+        "Where `temp-only` keeps its folder. By default the working directory.",
+        child=ForChild("jail", "Under `temp-only` it starts in that folder."),
+        left_out_with=None,
+    )
+
+    @property
+    def fs_level(self) -> str | None:
+        if self.fs is None and (self.read is not None or self.write is not None):
+            return "none"
+        return self.fs
+
+    @staticmethod
+    def widenings(new: Entry[FileKeys], old: Entry[FileKeys]) -> Widenings:
+        profile = new.profile
+        for name, write, grants in (("read", False, profile.read), ("write", True, profile.write)):
+            verb = "writing" if write else "reading"
+            for path in grants or ():
+                globs = old.profile.deny + (old.profile.protect if write else ())
+                denied = any(glob.matches(path) for glob in globs)
+                if denied or not within_any(path, old.roots(write=write)):
+                    yield name, f"{verb} '{path}'"
+        moved = profile.work_dir is not None and old.profile.fs == "temp-only"
+        keeps_files = profile.fs == "temp-only" or (moved and profile.fs_level is None)
+        if keeps_files and not within_any(new.sandbox_folder, old.roots(write=True)):
+            yield "work_dir" if moved else "fs", f"writing '{new.sandbox_folder}'"
+        if profile.fs in ("read-only", "full") and "/" not in old.roots(write=profile.fs == "full"):
+            yield "fs", f'"{profile.fs}"'
+
+    @staticmethod
+    def in_force(chain: Sequence[Entry[FileKeys]]) -> dict[str, Value]:
+        profiles = [entry.profile for entry in chain]
+        levels = [each.fs_level for each in profiles if each.fs_level not in (None, "full")]
+        return {
+            "fs": levels[-1] if levels else "full",
+            "read": granted_roots(chain, write=False),
+            "write": granted_roots(chain, write=True),
+            "deny": list(dict.fromkeys(glob.text for each in profiles for glob in each.deny)),
+            "protect": list(dict.fromkeys(glob.text for each in profiles for glob in each.protect)),
+        }
+
+
+def granted_roots(chain: Sequence[Entry[FileKeys]], *, write: bool) -> list[str]:
+    """The real files and folders that every profile grants, before `deny`."""
+    roots = meet(
+        (entry.roots(write=write) for entry in chain),
+        lambda a, b: a if within(a, b) else b if within(b, a) else None,
+    )
+    return ["/"] if roots is None else roots

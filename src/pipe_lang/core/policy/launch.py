@@ -1,0 +1,149 @@
+"""From a chain of profiles to what a child may do."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
+from pipe_lang.core.policy.keys.files import granted_roots
+from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening
+from pipe_lang.core.policy.launch_plan import Plan
+from pipe_lang.core.policy.paths import PathGlob, outermost, within, within_any
+from pipe_lang.core.policy.protected import GitUser
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.secrets import Secret
+
+
+@dataclass(frozen=True)
+class Rights:
+    """The part of a chain that binds a child. Chains with equal rights make the same jail."""
+
+    read: frozenset[str]
+    write: frozenset[str]
+    deny: frozenset[PathGlob]
+    # None is any host, and any address.
+    hosts: frozenset[HostRule] | None
+    listen: frozenset[ListenRule] | None
+    # Of a secret, only whether it is still in force: its placeholder is another in each run.
+    variables: frozenset[tuple[str, str | bool]]
+    # Where a child starts under `temp-only`.
+    sandbox_folder: str | None
+    first_grants: frozenset[str]
+    audited: bool
+    # None if its traffic is judged by address alone.
+    inspection: "Inspection | None"
+    protect: frozenset[PathGlob] = frozenset()
+
+
+class Inspection(NamedTuple):
+    """What a child's requests are judged by, besides its hosts."""
+
+    secrets: frozenset[tuple[str, Secret]]
+    may_call_models: bool
+    # The entries into profiles whose budgets pay for its model calls.
+    payers: frozenset[Link]
+
+    def __repr__(self) -> str:
+        """The same in every run, since a package cache is named for it."""
+        hosts = sorted((name, str(rule)) for name, secret in self.secrets for rule in secret.hosts)
+        return f"Inspection({hosts}, {self.may_call_models})"
+
+
+class Facts(NamedTuple):
+    """What the host has found out about one start. Paths are real."""
+
+    cwd: str
+    # What the program needs in order to run.
+    needs: Collection[str] = ()
+    sources: Collection[str] = ()
+    private: Collection[str] = ()
+    # Granted paths that do not exist, and those that links have replaced since they were granted.
+    missing: Collection[str] = ()
+    diverted: Collection[str] = ()
+    # Each linked work tree and the repository that it belongs to, which gets the same rights.
+    work_trees: Collection[tuple[str, str]] = ()
+    protected: Collection[str] = ()
+    trails: Collection[str] = ()
+    sealed: Collection[str] = ()
+    holds_repository: bool = False
+    git_user: GitUser = GitUser()
+    own_repositories: frozenset[tuple[int, int]] = frozenset()
+
+
+def rights_of(chain: Chain) -> Rights | None:
+    """None under `none`, where a child is not confined."""
+    if not chain:
+        return None
+    offline = any(link.profile.network is False for link in chain)
+    hosts = [] if offline else granted_hosts(chain)
+    listen = granted_listening(chain)
+    secrets_hosts = (rule.host for _, secret in chain.stated_secrets for rule in secret.hosts)
+    if listen is None and any(map(is_loopback, secrets_hosts)):
+        # Any address, but the gate must hear of it: a wider scope could send the value there.
+        listen = [ListenRule("")]
+    hidden = {name: name in chain.secrets for name, _ in chain.stated_secrets}
+    return Rights(
+        read=frozenset(granted_roots(chain, write=False)),
+        write=frozenset(granted_roots(chain, write=True)),
+        deny=frozenset(glob for link in chain for glob in link.profile.deny),
+        hosts=None if hosts is None else frozenset(hosts),
+        listen=None if listen is None else frozenset(listen),
+        variables=frozenset((chain.variables | hidden).items()),
+        sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
+        first_grants=frozenset(grant for link in chain for grant in link.first_grants),
+        audited=chain.audited,
+        inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
+        protect=frozenset(glob for link in chain for glob in link.profile.protect),
+    )
+
+
+def _inspection(chain: Chain) -> Inspection:
+    return Inspection(
+        frozenset(chain.secrets.items()),
+        all(link.profile.ai is not False for link in chain),
+        frozenset(chain.budgeted),
+    )
+
+
+def plan_for(rights: Rights, facts: Facts) -> Plan:
+    read, write = (set(roots) - set(facts.diverted) for roots in (rights.read, rights.write))
+    for roots in (read, write):
+        roots.update([repository for top, repository in facts.work_trees if within_any(top, roots)])
+    writable = tuple(outermost(write))
+    readable = tuple(outermost({*read, *facts.needs} - set(facts.missing)))
+
+    def exposed(paths: Iterable[str]) -> tuple[str, ...]:
+        met = (p for p in paths if any(within(p, root) or within(root, p) for root in writable))
+        return tuple(sorted(met))
+
+    connect = "inspected" if rights.inspection else _extent(rights.hosts)
+    if connect == "all" and any(isinstance(value, bool) for _, value in rights.variables):
+        # A secret was dropped. The gate must hear of each connection, to refuse that one's hosts.
+        connect = "listed"
+    return Plan(
+        read=readable,
+        write=writable,
+        private=tuple(facts.private),
+        awaited=tuple(path for path in writable if path in facts.missing),
+        sources=tuple(path for path in facts.sources if not within_any(path, readable)),
+        deny=tuple(sorted(rights.deny, key=lambda glob: glob.text)),
+        protect=tuple(sorted(rights.protect, key=lambda glob: glob.text)) if writable else (),
+        twins=(rights.sandbox_folder, facts.cwd) if rights.sandbox_folder else None,
+        protected=exposed(facts.protected),
+        first_grants=tuple(sorted(rights.first_grants)),
+        trails=exposed(facts.trails),
+        sealed=tuple(
+            start
+            for start in facts.sealed
+            if any(within(start, root) or f"{root}/".startswith(start) for root in readable)
+        ),
+        may_hold_repository=facts.holds_repository,
+        git_user=facts.git_user,
+        own_repositories=facts.own_repositories,
+        connect=connect,
+        listen=_extent(rights.listen),
+    )
+
+
+def _extent(rules: Collection[object] | None) -> str:
+    return "all" if rules is None else "listed" if rules else "none"

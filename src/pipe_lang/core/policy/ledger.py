@@ -1,0 +1,94 @@
+"""Money and tool calls, charged once to every profile in a chain, however many run at once."""
+
+import math
+import threading
+import weakref
+
+from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.errors import Refusal
+from pipe_lang.records import NamedTuple, Record
+
+
+class Reservation(Record, eq=False):
+    chain: Chain
+    dollars: float
+
+
+class Reserving(NamedTuple):
+    """A model request is about to be paid for."""
+
+    model: str
+    # Its worst case, or None if the model has no known price.
+    dollars: float | None
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.total_spent = 0.0
+        # Held weakly: a task that is stopped may drop its reservation, and nobody must wait for it.
+        self._in_flight: dict[weakref.ref[Reservation], tuple[Chain, float]] = {}
+        self._lock = threading.RLock()
+        self._settled = threading.Condition(self._lock)
+
+    def count_tool_call(self, chain: Chain) -> None:
+        with self._lock:
+            for link in chain:
+                if (most := link.profile.max_tool_calls) and link.tool_calls >= most:
+                    raise Refusal(
+                        f"max tool calls ({most}) exceeded in profile '{link.name}'",
+                        "raise max_tool_calls to allow more",
+                    )
+            for link in chain:
+                link.tool_calls += 1
+
+    def reserve(self, chain: Chain, least: float, most: float, why: str = "") -> Reservation:
+        """Set aside `most` dollars, or what is left if that is `least` or more.
+
+        Waits while the money is only tied up by other reservations. Settle the result, always.
+        A refusal gives `why` after the amount that is needed.
+        """
+        budgeted = chain.budgeted
+        with self._lock:
+            while True:
+                for dropped in [held for held in self._in_flight if held() is None]:
+                    self._charge(dropped, self._in_flight[dropped][1])
+                for link in budgeted:
+                    if money_left(link) <= 0 or money_left(link) < least:
+                        raise _budget_exceeded(link, least, why)
+                dollars = min([most, *map(money_left, budgeted)])
+                if all(dollars <= money_left(link) - self._tied_up(link) for link in budgeted):
+                    reservation = Reservation(chain, dollars)
+                    self._in_flight[weakref.ref(reservation)] = (chain, dollars)
+                    return reservation
+                checkpoint()
+                self._settled.wait(WAIT_SLICE_SECONDS)
+
+    def settle(self, reservation: Reservation, dollars: float) -> None:
+        """Replace a reservation with the real charge. Only the first call for it counts."""
+        charge = dollars if 0 <= dollars < math.inf else reservation.dollars
+        with self._lock:
+            if (held := weakref.ref(reservation)) in self._in_flight:
+                self._charge(held, charge)
+
+    def _charge(self, held: weakref.ref[Reservation], dollars: float) -> None:
+        for link in self._in_flight[held][0]:
+            link.spent += dollars
+        self.total_spent += dollars
+        del self._in_flight[held]
+        self._settled.notify_all()
+
+    def _tied_up(self, link: Link) -> float:
+        return math.fsum(dollars for chain, dollars in self._in_flight.values() if link in chain)
+
+
+def money_left(link: Link) -> float:
+    return link.profile.budget - link.spent if link.profile.budget else math.inf
+
+
+def _budget_exceeded(link: Link, needed: float, why: str) -> Refusal:
+    return Refusal(
+        f"budget exceeded ({link.profile.budget:.4f} USD) in profile '{link.name}'",
+        f"{link.spent:.6f} is spent and this request needs {needed:.6f}{why}: "
+        "raise budget to allow it",
+    )

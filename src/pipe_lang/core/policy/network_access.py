@@ -1,0 +1,171 @@
+"""The decisions on connecting, listening and calling a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pipe_lang.core.policy.hosts import (
+    HostRule,
+    ListenRule,
+    Target,
+    is_loopback,
+    is_public,
+    join_authority,
+    split_authority,
+)
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Connection:
+    """An outgoing request or connection."""
+
+    # The URL or `host:port`, for people.
+    detail: str
+    target: Target
+    # Each `Host` header and TLS server name that would be sent.
+    claimed_hosts: tuple[str, ...] = ()
+    # What the host resolved to. Empty until it has been looked up.
+    addresses: tuple[str, ...] = ()
+    # Set for model traffic: the profiles that were in force when its origin was chosen. Those
+    # must grant the network, wherever the call is made; for the others `ai` is enough.
+    origin_set_under: Chain | None = None
+    # Set if the gate will not read the traffic: the host, and any secret's host at its address.
+    raw_to: tuple[str, ...] = ()
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        set_under = self.origin_set_under
+        if set_under is not None and (refusal := ModelCall("").refusal(chain)):
+            return refusal
+        for link in reversed(chain.joined(set_under) if set_under else chain):
+            if link.profile.network is False and (set_under is None or link in set_under):
+                cure = "set network: true to allow it"
+                if set_under:
+                    cure = "set the model's host before entering the profile, or " + cure
+                return Refusal(f"network access blocked by profile '{link.name}'", cure)
+            if objection := self._objection(link):
+                return Refusal(
+                    f"network target '{self.detail}' not in whitelist of profile '{link.name}'",
+                    objection,
+                )
+        for name, host in secret_hosts_at(self.target.port, chain) if self.raw_to else ():
+            if host in self.raw_to:
+                return Refusal(
+                    f"a raw connection to '{self.detail}' is blocked by profile "
+                    f"'{chain.active_name}', since {host} could echo the secret {name} unmasked",
+                    "use HTTP under the profile that has the secret, or if this is another "
+                    "service, list the secret's host with its own port",
+                )
+        return None
+
+    def _objection(self, link: Link) -> str | None:
+        if not (whitelist := link.profile.network_whitelist):
+            return None
+        target = self.target
+        if not any(rule.matches(target) for rule in whitelist):
+            port = None if target.port in (80, 443) else target.port
+            return f'add "{join_authority(target.host, port)}" to network_whitelist to allow it'
+        for claimed in self.claimed_hosts:
+            if not _names(claimed, target):
+                return f"the Host header and TLS name must be '{target.host}', not '{claimed}'"
+        for address in self.addresses:
+            spellings = (target, replace(target, host=address))
+            if not is_public(address) and not _is_listed(whitelist, spellings):
+                return (
+                    f"it resolves to the private address {address}: "
+                    f'add "{target.host}" itself to network_whitelist to allow it'
+                )
+        return None
+
+
+def secret_hosts_at(port: int, chain: Chain) -> Iterator[tuple[str, str]]:
+    """Each secret, dropped or not, with the hosts that may have been sent it on this port."""
+    for name, secret in chain.stated_secrets:
+        for rule in secret.hosts if secret.placeholder else ():
+            if rule.port in (None, port) or {rule.port, port} == {80, 443}:
+                yield name, rule.host
+
+
+def _names(claimed: str, target: Target) -> bool:
+    try:
+        host, port = split_authority(claimed)
+    except ValueError:
+        return False
+    return host == target.host and port in (None, target.port)
+
+
+def _is_listed(whitelist: tuple[HostRule, ...], spellings: tuple[Target, ...]) -> bool:
+    return any(r.host == each.host and r.matches(each) for r in whitelist for each in spellings)
+
+
+@dataclass(frozen=True)
+class SecretUse:
+    """A request whose headers hold a secret's placeholder. If refused, it goes out as it is."""
+
+    name: str
+    placeholder: str
+    connection: Connection
+    over_tls: bool
+    # Whether something inside the sandbox has listened on the target's port.
+    port_is_ours: bool
+
+    @property
+    def detail(self) -> str:
+        target = self.connection.target
+        return f"{self.name} to {join_authority(target.host, target.port)}"
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        if objection := self._objection(chain):
+            return Refusal(
+                f"secret {self.detail} withheld by profile '{chain.active_name}'", objection
+            )
+        return None
+
+    def _objection(self, chain: Chain) -> str | None:
+        secret, target = chain.secrets.get(self.name), self.connection.target
+        if secret is None or secret.placeholder != self.placeholder:
+            return "it is not among the secrets in force"
+        if not secret.is_for(target):
+            return f'add "{target.host}" to its hosts in secrets to allow it'
+        if not all(_names(claimed, target) for claimed in self.connection.claimed_hosts):
+            return f"the Host header must be '{target.host}'"
+        addresses = self.connection.addresses
+        if not self.over_tls and not (addresses and all(map(is_loopback, addresses))):
+            return "it is sent only over https, or to loopback"
+        # TLS is no help here: a development certificate's key often lies in the project.
+        if self.port_is_ours and any(map(is_loopback, addresses)):
+            return "the program or a child has listened on that port, and would learn the value"
+        return None
+
+
+@dataclass(frozen=True)
+class Listening:
+    address: ListenRule
+
+    @property
+    def detail(self) -> str:
+        return str(self.address)
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        for link in reversed(chain):
+            rules = link.profile.listen_rules
+            if rules is not None and not any(rule.covers(self.address) for rule in rules):
+                return Refusal(
+                    f"network access blocked by profile '{link.name}'",
+                    f'add "{self.address}" to listen to allow it',
+                )
+        return None
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    detail: str
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        for link in reversed(chain):
+            if link.profile.ai is False:
+                cure = "set ai: true to allow them"
+                if link.name == "strict":
+                    cure = "put --allow-ai before the script's name, or use a profile with ai: true"
+                return Refusal(f"AI calls blocked by profile '{link.name}'", cure)
+        return None

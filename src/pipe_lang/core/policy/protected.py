@@ -1,0 +1,44 @@
+"""Paths that decide the next run, and so are not for a restricted program to write."""
+
+import re
+from collections.abc import Iterable
+
+from pipe_lang.core.policy.paths import folded, within
+from pipe_lang.records import NamedTuple
+
+# What makes git run a program: hooks, config, and the files that say where those two are.
+_GIT_CONTROLS = (
+    r"(?si).*?/\.git(?:\Z|(?:/modules/.+?|/worktrees/[^/]+)??"
+    r"/(?:hooks|config|config\.worktree|commondir)(?=/|\Z))"
+)
+_GIT_REFS = r"/\.git/modules/.+/(?:refs|logs)/"
+# The entries by which git takes a folder for a repository, in lower case.
+GIT_MARKERS = ("head", "objects", "refs", "commondir")
+# A process's folder shows its environment and memory. These few entries show neither.
+_PROCESS_SECRETS = (
+    r"/proc/(?:[0-9]+/(?!(?:status|stat|statm|limits|cgroup|mounts|mountinfo)\Z)|kcore\Z)"
+    r"|/dev/k?mem\Z"
+)
+
+
+class GitUser(NamedTuple):
+    """What the user's own git config adds to each repository's."""
+
+    home: str = "/"
+    # Hook folders and programs that it names relative to a work tree.
+    programs: tuple[str, ...] = ()
+
+
+def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = False) -> str | None:
+    """The innermost protected file or folder that `path` is, or lies in."""
+    spelling = folded if fold_case else str
+    roots = [root for root in protected if within(spelling(path), spelling(root))]
+    # Most paths are settled without the cost of compiling a pattern.
+    control = "/.g" in path.lower() and re.match(_GIT_CONTROLS, path)
+    if control and not re.search(_GIT_REFS, control[0]):
+        roots.append(control[0])
+    return max(roots, key=len, default=None)
+
+
+def shows_process_secrets(real_path: str) -> bool:
+    return real_path.startswith(("/proc/", "/dev/")) and bool(re.match(_PROCESS_SECRETS, real_path))

@@ -1,0 +1,73 @@
+"""The profiles that one runtime knows, and the rules for entering them."""
+
+import itertools
+
+from pipe_lang.core.policy.profile import NONE, PRESETS, Profile, widening
+from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.errors import Fault, Refusal
+
+
+class Ratchet:
+    """Not safe across threads: its caller makes each check and the switch after it one step."""
+
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._profiles = dict(PRESETS)
+        self._locked: set[str] = set()
+        self._order = itertools.count()
+
+    def register(self, profile: Profile, chain: Chain, *, for_good: bool = True) -> None:
+        """`for_good` is false where part of `chain` ends with a `with_sandbox` call."""
+        known = self._profiles.get(profile.name)
+        if known is NONE or known not in (None, PRESETS.get(profile.name)):
+            raise Fault(f"profile '{profile.name}' already exists")
+        self._checked_link(profile, chain)
+        if known and not for_good:
+            # Or confined code could choose what the next `with_sandbox "isolated"` means.
+            raise Refusal(
+                f"the preset '{profile.name}' cannot be replaced inside with_sandbox",
+                "declare it outside, or choose another name",
+            )
+        self._profiles[profile.name] = profile
+
+    def named(self, name: str) -> Profile:
+        if name not in self._profiles:
+            raise Refusal(f"unknown profile '{name}'", "declare it with sandbox_profile first")
+        return self._profiles[name]
+
+    def lock(self, name: str | None, chain: Chain) -> None:
+        self._locked.add(chain.active_name if name is None else self.named(name).name)
+
+    def is_locked(self, chain: Chain) -> bool:
+        return chain.active_name in self._locked
+
+    def switch(self, builtin: str, profile: Profile, chain: Chain) -> Link | None:
+        """The link to add to `chain` to enter `profile`, or None if that changes nothing."""
+        if self.is_locked(chain):
+            raise Refusal(f"profile '{chain.active_name}' is locked; {builtin} is disabled")
+        # Entering the active profile again must not hand out fresh counters.
+        if profile is (chain[-1].profile if chain else NONE):
+            return None
+        return self._checked_link(profile, chain)
+
+    def link(self, profile: Profile, chain: Chain) -> Link:
+        """The link that entering `profile` adds to `chain`, without the subset check."""
+        order = next(self._order)
+        if not chain:
+            work_dir, grants = profile.work_dir or self._cwd, profile.write or ()
+            return Link(profile, order, work_dir, profile.env or {}, grants, profile.secrets or {})
+        last = chain[-1]
+        variables = last.variables if profile.env is None else profile.env
+        secrets = last.secrets if profile.secrets is None else profile.secrets
+        work_dir = profile.work_dir or last.work_dir
+        return Link(profile, order, work_dir, variables, last.first_grants, secrets)
+
+    def _checked_link(self, profile: Profile, chain: Chain) -> Link:
+        link = self.link(profile, chain)
+        if key_at_fault := widening(link, chain):
+            raise Refusal(
+                f"profile '{profile.name}' is not a subset of active profile "
+                f"'{chain.active_name}'; the sandbox can only ratchet down",
+                key_at_fault,
+            )
+        return link

@@ -1,0 +1,233 @@
+"""Scopes: which profiles are in force for a task. An effect must pass every one of them."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from pipe_lang.errors import PipeError
+from pipe_lang.records import Record, fresh
+
+if TYPE_CHECKING:
+    from pipe_lang.core.policy.keys.spend import Price
+    from pipe_lang.core.policy.profile import Profile
+    from pipe_lang.core.policy.secrets import Secret, Secrets
+
+SANDBOX_FOLDER = ".pipe_sandbox"
+# Every decision walks the chain and every trail entry lists it, so its length is bounded.
+MAX_CHAIN_LENGTH = 1000
+
+
+class Link(Record, frozen=False, eq=False):
+    """One entry into a profile: what was settled at that moment, and what has been used since."""
+
+    profile: Profile
+    # Counts entries across the runtime, so that a chain has one order however it was joined.
+    order: int
+    work_dir: str
+    variables: Mapping[str, str | None]
+    # The `write` grants that may lift a path's protection: those of the chain's first profile.
+    first_grants: tuple[str, ...]
+    secrets: Secrets = fresh(dict)
+    # Those that the operator has given to one server of the gateway, on top of the chain's.
+    server_secrets: Secrets = fresh(dict)
+    # What `dotenv` loaded while this was the active profile.
+    loaded_variables: dict[str, str] = fresh(dict)
+    spent: float = 0.0
+    tool_calls: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+    @property
+    def sandbox_folder(self) -> str:
+        return posixpath.join(self.work_dir, SANDBOX_FOLDER)
+
+    def roots(self, *, write: bool) -> tuple[str, ...]:
+        """The files and folders that this profile lets be read, or written."""
+        profile, level = self.profile, self.profile.fs_level
+        if level in (None, "full") or (level == "read-only" and not write):
+            return ("/",)
+        folder = (self.sandbox_folder,) if level == "temp-only" else ()
+        return folder + (profile.write or ()) + (() if write else profile.read or ())
+
+
+class Chain(tuple[Link, ...]):
+    """The profiles in force at one moment, oldest first. Empty under `none`."""
+
+    @property
+    def active_name(self) -> str:
+        return self[-1].name if self else "none"
+
+    @property
+    def audited(self) -> bool:
+        return any(link.profile.audit_log for link in self)
+
+    @property
+    def budgeted(self) -> list[Link]:
+        return [link for link in self if link.profile.budget]
+
+    @property
+    def temp_only(self) -> list[Link]:
+        """The links that keep files in a sandbox folder. The last one's folder is the one used."""
+        return [link for link in self if link.profile.fs == "temp-only"]
+
+    @property
+    def is_inspected(self) -> bool:
+        """Whether a child's requests must be read, since an address is too little to judge by."""
+        from pipe_lang.core.policy.hosts import HostRule
+        from pipe_lang.core.policy.keys.network import granted_hosts
+
+        hosts = granted_hosts(self) or ()
+        wholes = (HostRule(rule.host, rule.port) for rule in hosts)
+        limits_a_path = not all(any(rule.covers(whole) for rule in hosts) for whole in wholes)
+        return limits_a_path or bool(self.secrets) or any(e.profile.inspect_tls for e in self)
+
+    def limited(self, seconds: float | None) -> float | None:
+        """`seconds`, cut to the shortest `timeout` in force. None is no limit."""
+        limits = [link.profile.timeout for link in self if link.profile.timeout]
+        return min(limits if seconds is None else [seconds, *limits], default=None)
+
+    @property
+    def secrets(self) -> dict[str, Secret]:
+        """The secrets that every profile keeps, for the hosts that every one lists."""
+        kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
+        for link in self[1:]:
+            if kept:
+                from pipe_lang.core.policy.secrets import common_secrets
+
+                kept = common_secrets(kept, link.secrets)
+        for link in self:
+            kept.update(link.server_secrets)
+        return kept
+
+    @property
+    def stated_secrets(self) -> list[tuple[str, Secret]]:
+        """Also those that have been dropped: their real values must stay hidden all the same."""
+        return [
+            each for link in self for each in (*link.secrets.items(), *link.server_secrets.items())
+        ]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that every profile lets through, which are what a child gets."""
+        secret = dict(self.stated_secrets)
+        plain = {
+            name: value
+            for name, value in (self[0].variables.items() if self else ())
+            if value is not None
+            and name not in secret
+            and all(link.variables.get(name) == value for link in self)
+        }
+        return plain | {n: each.placeholder for n, each in self.secrets.items() if each.placeholder}
+
+    def variable(self, name: str) -> str | None:
+        """What `env` sees under a restricting profile."""
+        if name in self.secrets:
+            return self.secrets[name].placeholder
+        for link in reversed(self):
+            if name in link.loaded_variables:
+                return link.loaded_variables[name]
+            if link.profile.env is not None and name not in link.profile.env:
+                return None
+        return self.variables.get(name)
+
+    def price(self, model: str) -> Price | None:
+        """The stated price. One stated after a budget is ignored, or it could void that budget."""
+        price = None
+        for link in self:
+            price = (link.profile.prices or {}).get(model, price)
+            if link.profile.budget:
+                break
+        return price
+
+    def joined(self, other: Chain) -> Chain:
+        return Chain(sorted({*self, *other}, key=lambda link: link.order))
+
+
+class _NoParent:
+    """Only `root_scope` passes this, so any other new scope is within one that its maker holds."""
+
+
+class Scope:
+    """Its own profiles and, live, those of its parents: narrowing one narrows its descendants.
+
+    A scope points only at its parents and caches its chain, so nesting costs the same at any depth.
+    """
+
+    # Replaced whenever a scope with descendants is narrowed, which makes every cached chain stale.
+    _epoch = object()
+
+    def __init__(self, parent: Scope | _NoParent, *others: Scope) -> None:
+        self._parents = parents = others if isinstance(parent, _NoParent) else (parent, *others)
+        self._depth: int = max((parent._depth + 1 for parent in parents), default=0)
+        self._own = Chain()
+        self._has_children = False
+        # The epoch and the own links from which the chain was worked out, and that chain.
+        self._cached: tuple[object, Chain, Chain] = (None, self._own, self._own)
+        self._known_ancestor: Scope | None = None
+        for parent in parents:
+            parent._has_children = True
+
+    @property
+    def chain(self) -> Chain:
+        epoch = Scope._epoch
+        if (chain := self._chain_in(epoch)) is not None:
+            return chain
+        # Parents first, and without recursion: the program may have used up the stack.
+        found: dict[Scope, Chain] = {}
+        stale = [self]
+        while stale:
+            scope = stale[-1]
+            if (chain := scope._chain_in(epoch)) is None:
+                if missing := [parent for parent in scope._parents if parent not in found]:
+                    stale += missing
+                    continue
+                chain = own = scope._own
+                for parent in scope._parents:
+                    chain = chain.joined(found[parent]) if chain else found[parent]
+                scope._cached = (epoch, own, chain)
+            found[stale.pop()] = chain
+        return found[self]
+
+    def narrow(self, link: Link) -> None:
+        if len(self.chain) >= MAX_CHAIN_LENGTH:
+            raise PipeError(
+                f"E008: sandbox depth exceeded ({MAX_CHAIN_LENGTH})",
+                hint="each switch to another profile adds to those in force; nest fewer",
+            )
+        self._own = Chain((*self._own, link))
+        if self._has_children:
+            Scope._epoch = object()
+
+    def meet(self, other: Scope) -> Scope:
+        """The scope that allows what both allow."""
+        if self._is_within(other):
+            return self
+        return other if other._is_within(self) else Scope(self, other)
+
+    def _chain_in(self, epoch: object) -> Chain | None:
+        cached_epoch, own, chain = self._cached
+        return chain if cached_epoch is epoch and own is self._own else None
+
+    def _is_within(self, other: Scope) -> bool:
+        """Whether this is `other` or a descendant of it."""
+        unvisited, seen = [self], set()
+        while unvisited:
+            scope = unvisited.pop()
+            if other is scope or other is scope._known_ancestor:
+                self._known_ancestor = None if other is self else other
+                return True
+            if scope._depth > other._depth and scope not in seen:
+                seen.add(scope)
+                unvisited += scope._parents
+        return False
+
+
+def root_scope(chain: Chain) -> Scope:
+    """A scope with just these profiles, which no other can narrow. For trusted code only."""
+    scope = Scope(_NoParent())
+    scope._own = chain
+    return scope

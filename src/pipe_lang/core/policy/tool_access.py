@@ -1,0 +1,36 @@
+"""The decision on one tool call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.tool_rules import Callee
+from pipe_lang.errors import Refusal
+from pipe_lang.values import Value
+
+
+def is_offered(tool: Callee, chain: Chain) -> bool:
+    return not any(link.profile.tools and link.profile.tools.hides(tool) for link in chain)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    # The tool's name, then its arguments as JSON.
+    detail: str
+    tool: Callee
+    arguments: Mapping[str, Value]
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        for link in reversed(chain):
+            rules = link.profile.tools
+            if rules and (objection := rules.objection(self.tool, self.arguments)):
+                reason = f"tool '{self.tool.name}' blocked by profile '{link.name}'"
+                return Refusal(reason, objection)
+        return None
+
+    def asking_profile(self, chain: Chain) -> str | None:
+        """The name of a profile that wants this call approved."""
+        for link in reversed(chain):
+            if link.profile.tools and link.profile.tools.asks(self.tool, self.arguments):
+                return link.name
+        return None

@@ -1,0 +1,143 @@
+"""Registering and entering profiles, with each switch and refusal in the trail."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pipe_lang.core.environment import Environment
+from pipe_lang.core.gate import Gate
+from pipe_lang.core.policy.scope import Chain, Link, Scope, root_scope
+from pipe_lang.core.threads import Threads
+from pipe_lang.records import replace
+from pipe_lang.values import Value
+
+if TYPE_CHECKING:
+    from pipe_lang.core.limits import Limits
+    from pipe_lang.core.policy.profile import Profile
+    from pipe_lang.core.policy.ratchet import Ratchet
+    from pipe_lang.core.policy.secrets import Secrets
+
+
+class Sandbox:
+    """The root scope of one runtime, and the switches that narrow it and its descendants."""
+
+    def __init__(self, gate: Gate, threads: Threads, environment: Environment) -> None:
+        self.root = root_scope(Chain())
+        # Called after `set_sandbox`, by whatever holds things that may now be too wide.
+        self.on_narrowed: list[Callable[[], None]] = []
+        # Called by the watchdog, again and again, while some profile's time or memory is spent.
+        self.on_spent: list[Callable[[], None]] = []
+        # None until a profile with `max_seconds` or `max_memory` is entered.
+        self.limits: Limits | None = None
+        self._gate = gate
+        self._threads = threads
+        self._environment = environment
+        self._switching = threading.RLock()
+
+    @cached_property
+    def _ratchet(self) -> Ratchet:
+        """Use it under `_switching`. A script with no profile never loads the keys."""
+        from pipe_lang.core.policy.ratchet import Ratchet
+
+        return Ratchet(self._environment.cwd)
+
+    def parse(self, name: str, config: Mapping[str, Any]) -> Profile:
+        from pipe_lang.core.policy.profile import parse_profile
+
+        profile = parse_profile(name, config, self._environment.surroundings(self._gate.chain))
+        for variable, value in (profile.env or {}).items():
+            self._environment.notice(variable, value or "")
+        return profile
+
+    def register(self, name: str, config: Mapping[str, Any]) -> None:
+        self._gate.show("sandbox_profile", config)
+        profile = self.parse(name, config)
+        with self._switching, self._gate.recording_refusal("sandbox_profile", name):
+            chain = self._gate.chain
+            self._ratchet.register(profile, chain, for_good=chain == self.root.chain)
+            self._gate.show("sandbox_profile", profile)
+
+    def impose(self, profile: Profile) -> None:
+        """Add an operator's profile to the root scope. The chain narrows whatever it states."""
+        from pipe_lang.core.policy.profile import NONE
+
+        if profile is not NONE:
+            with self._switching:
+                self._add(self.root, self._ratchet.link(profile, self.root.chain), profile.name)
+
+    def enter(self, name: str) -> None:
+        """Narrow the current scope for good."""
+        self._switch("set_sandbox", name, self._threads.scope)
+        for notify in self.on_narrowed:
+            notify()
+
+    def child_scope(self, name: str) -> Scope:
+        scope = Scope(self._threads.scope)
+        self._switch("with_sandbox", name, scope)
+        return scope
+
+    @contextmanager
+    def narrowed(
+        self, profile: Profile, *, server_secrets: Secrets | None = None
+    ) -> Iterator[None]:
+        """Run a step of our own under a further profile, which no lock or subset check bars."""
+        scope = Scope(self._threads.scope)
+        with self._switching:
+            link = self._ratchet.link(profile, scope.chain)
+            self._narrow(scope, replace(link, server_secrets=server_secrets or {}))
+        with self._threads.under(scope):
+            yield
+
+    def lock(self, name: str | None) -> None:
+        with self._switching, self._gate.recording_refusal("sandbox_lock", name or ""):
+            self._ratchet.lock(name, self._gate.chain)
+
+    def budget_spent(self) -> float:
+        chain = self._gate.chain
+        return chain[-1].spent if chain else self._gate.ledger.total_spent
+
+    def info(self, *, trail_always_on: bool) -> dict[str, Value]:
+        from pipe_lang.core.policy.profile import in_force
+
+        chain = self._gate.chain
+        limits = self.limits
+        seconds_left, memory_left = limits.left(chain) if limits else (None, None)
+        with self._switching:
+            locked = self._ratchet.is_locked(chain)
+        state = {
+            "audit_log": trail_always_on or chain.audited,
+            "locked": locked,
+            "memory_left": memory_left,
+            "seconds_left": seconds_left,
+        }
+        return dict(sorted((in_force(chain) | state).items()))
+
+    def _switch(self, builtin: str, name: str, scope: Scope) -> None:
+        with self._switching:
+            with self._gate.recording_refusal("set_sandbox", name):
+                link = self._ratchet.switch(builtin, self._ratchet.named(name), scope.chain)
+            if link:
+                self._gate.show("set_sandbox", link.profile)
+                self._add(scope, link, name if builtin == "set_sandbox" else f"{name} ({builtin})")
+
+    def _add(self, scope: Scope, link: Link, detail: str) -> None:
+        # Narrow first: if the trail cannot be written, the program must not go on with more rights.
+        self._narrow(scope, link)
+        self._gate.record_outcome("set_sandbox", detail, scope.chain)
+
+    def _narrow(self, scope: Scope, link: Link) -> None:
+        from pipe_lang.core.python_path import guard_imports
+
+        guard_imports()
+        threads = self._threads
+        if link.profile.max_seconds or link.profile.max_memory:
+            from pipe_lang.core.limits import Limits
+
+            threads.limits = self.limits = self.limits or Limits(threads, self._gate, self.on_spent)
+            threads.throttles_waking = True
+            self.limits.begin(link)
+        scope.narrow(link)

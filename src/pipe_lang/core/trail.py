@@ -1,0 +1,225 @@
+"""The audit trail: a JSON Lines file in which each line holds the hash of the line before."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator, Mapping, MutableMapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pipe_lang.core import trail_format
+from pipe_lang.core.failures import os_text
+from pipe_lang.core.locations import names_of
+from pipe_lang.core.masking import Masker
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.errors import Refusal
+
+if TYPE_CHECKING:
+    from pipe_lang.core.policy.profile import Profile
+
+ENTRY_FIELDS = ("decision", "detail", "event", "profile", "time")
+_BLOCK_BYTES = 64 * 1024
+
+
+def trail_folder(state_folder: str) -> str:
+    return os.path.join(state_folder, "audit")
+
+
+def overflow_folder(chosen_path: str) -> str:
+    """Where a run keeps its trail if another run is writing the file that was chosen."""
+    return f"{chosen_path}.d"
+
+
+class TrailUnwritable(Refusal):
+    """An effect is refused because its entry cannot be written."""
+
+
+class Trail:
+    """One run's entries. It alone writes its file, which it opens for the first of them."""
+
+    def __init__(
+        self, state_folder: str, chosen_path: str | None, masker: Masker, script: str | None
+    ) -> None:
+        self.folder = trail_folder(state_folder)
+        self.script = script
+        self.path = chosen_path
+        self.always_on = chosen_path is not None
+        self.lock = threading.RLock()
+        self._chosen_path = chosen_path
+        self._masker = masker
+        # Where trails are kept, those of other runs too, by every name on the way there.
+        self.names = names_of(self.folder)
+        if chosen_path:
+            self.names |= names_of(chosen_path) | names_of(overflow_folder(chosen_path))
+        self._descriptor: int | None = None
+        self._identity: tuple[int, int] | None = None
+        # This run's part of the file.
+        self._start = self._end = 0
+        self.count = 0
+        self._started = _timestamp()
+        self._links = {"prev": trail_format.FIRST_HASH}
+        # A line feed, if an earlier run left its last line without one.
+        self._owed = b""
+        self._last_profile_id = 0
+        self._closed = False
+
+    @cached_property
+    def _profile_ids(self) -> MutableMapping[Profile, int]:
+        """Used under the lock only."""
+        from weakref import WeakKeyDictionary
+
+        return WeakKeyDictionary()
+
+    @property
+    def last_hash(self) -> str:
+        return self._links["prev"]
+
+    def is_file(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) == self._identity
+
+    def open(self) -> int:
+        """Make sure that entries can be written, or refuse."""
+        with self.lock:
+            if self._closed:
+                raise Refusal("the run has ended")
+            if self._descriptor is None:
+                try:
+                    self._descriptor = self._open()
+                except OSError as error:
+                    raise self._unwritable(os_text(error)) from None
+            return self._descriptor
+
+    def record(self, fields: Mapping[str, Any], chain: Chain) -> None:
+        """Append an entry. `fields` are harmless already."""
+        with self.lock:
+            descriptor = self.open()
+            entry = {"v": trail_format.FORMAT_VERSION, "seq": self.count + 1, "time": _timestamp()}
+            entry |= fields
+            if not self.count:
+                script = trail_format.harmless(self.script, self._masker)
+                entry |= {"script": script, "started": self._started}
+            profiles = dict.fromkeys(link.profile for link in chain)
+            unseen = (profile for profile in profiles if profile not in self._profile_ids)
+            new_ids = {p: number for number, p in enumerate(unseen, self._last_profile_id + 1)}
+            if chain:
+                entry |= self._about(chain, new_ids, fields)
+            line = trail_format.line_of(entry | self._links)
+            if len(line) > trail_format.MAX_LINE_BYTES:
+                raise Refusal("the profiles in force are too large to log", "state fewer rules")
+            self._append(descriptor, self._owed + line + b"\n")
+            self._start += len(self._owed)
+            self._owed = b""
+            self.count += 1
+            self._links = {"prev": trail_format.digest(line)}
+            self._profile_ids.update(new_ids)
+            self._last_profile_id += len(new_ids)
+
+    def entries(self) -> Iterator[dict[str, str]]:
+        """This run's entries so far, read back from the file."""
+        import json
+
+        offset, end, rest = self._start, self._end, b""
+        while offset < end:
+            with self.lock:
+                block = os.pread(self.open(), min(_BLOCK_BYTES, end - offset), offset)
+            offset += len(block)
+            *lines, rest = (rest + block).split(b"\n")
+            try:
+                if not block:
+                    raise ValueError
+                for entry in map(json.loads, lines):
+                    yield {name: entry[name] for name in ENTRY_FIELDS}
+            except (ValueError, KeyError, TypeError):
+                raise Refusal(f"something else has changed the audit trail '{self.path}'") from None
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed = True
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._descriptor = None
+
+    def _about(
+        self, chain: Chain, new_ids: Mapping[Profile, int], fields: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The profiles in force, what the new ones state, and how far this entry uses them up."""
+        ids = [new_ids.get(link.profile) or self._profile_ids[link.profile] for link in chain]
+        about: dict[str, Any] = {"chain": ids}
+        if new_ids:
+            stated = [
+                {"id": n, "name": p.name, "keys": p.stated_keys()} for p, n in new_ids.items()
+            ]
+            about["profiles"] = trail_format.harmless(stated, self._masker)
+        if "cost" in fields:
+            about["spent"] = [link.spent for link in chain]
+        if "tool" in fields:
+            about["calls"] = [link.tool_calls for link in chain]
+        return about
+
+    def _open(self) -> int:
+        folder = self.folder
+        if self._chosen_path is not None:
+            try:
+                return self._open_file(self._chosen_path, 0)
+            except BlockingIOError:
+                folder = overflow_folder(self._chosen_path)
+        started = self._started.replace("-", "").replace(":", "")
+        self.path = os.path.join(folder, f"{started}-{os.urandom(4).hex()}.jsonl")
+        os.makedirs(folder, 0o700, exist_ok=True)
+        return self._open_file(self.path, os.O_EXCL)
+
+    def _open_file(self, path: str, flags: int) -> int:
+        """Raises BlockingIOError if another run is writing it."""
+        flags |= os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+        descriptor = os.open(path, flags, 0o600)
+        try:
+            self._take_over(descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def _take_over(self, descriptor: int) -> None:
+        """Claim the file, and go on from the last line of an earlier run if it holds one."""
+        import fcntl
+
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise self._unwritable("it is not a regular file")
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        status = os.fstat(descriptor)
+        self._identity = (status.st_dev, status.st_ino)
+        self._start = self._end = status.st_size
+        if status.st_size:
+            import mmap
+
+            with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as earlier:
+                if not (earlier[:1] == b"{" and trail_format.starts_like_an_entry(earlier[:8])):
+                    raise self._unwritable("it holds something that is not an audit trail")
+                self._links = trail_format.links_after(earlier)
+                self._owed = b"" if earlier[-1:] == b"\n" else b"\n"
+
+    def _append(self, descriptor: int, data: bytes) -> None:
+        try:
+            status = os.fstat(descriptor)
+            if status.st_nlink == 0 or status.st_size != self._end:
+                raise self._unwritable("something else has removed or changed it")
+            if os.write(descriptor, data) < len(data):
+                os.ftruncate(descriptor, self._end)
+                raise self._unwritable("no space left on device")
+        except OSError as error:
+            raise self._unwritable(os_text(error)) from None
+        self._end += len(data)
+
+    def _unwritable(self, cause: str) -> Refusal:
+        return TrailUnwritable(
+            f"the audit trail '{self.path}' cannot be written: {cause}",
+            "nothing may happen unlogged, so name a file that can be with --audit-file",
+        )
+
+
+def _timestamp() -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"

@@ -1,0 +1,87 @@
+"""Finding the files that `deny` and `protect` globs match on disk."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from pipe_lang.cancellation import checkpoint
+from pipe_lang.core.policy.paths import PathGlob, within
+from pipe_lang.core.policy.scope import Chain
+
+_NOT_FILES = ("/proc", "/sys", "/dev")
+# File times come from a coarser clock than ours, and some file systems round them further.
+_CLOCK_SLACK_NS = 2_000_000_000
+
+
+def denied_paths(globs: Sequence[PathGlob], granted: Iterable[str] = ()) -> Iterator[str]:
+    """The outermost existing paths that match, below each glob's root.
+
+    A glob that applies anywhere is also looked for in `granted`.
+    """
+    starts = {root for glob in globs for root in glob.roots}
+    if any(glob.anywhere for glob in globs):
+        starts.update(granted)
+    pending = [start for start in starts if os.path.lexists(start)]
+    seen = set(pending)
+    while pending:
+        checkpoint()
+        path = pending.pop()
+        if any(glob.matches(path) for glob in globs):
+            yield path
+        elif path not in _NOT_FILES and any(_can_match_below(glob, path) for glob in globs):
+            pending += (entry for entry in _children(path) if entry not in seen)
+
+
+def _can_match_below(glob: PathGlob, folder: str) -> bool:
+    if glob.anywhere:
+        return True
+    depth = glob.tail.count("/") + 1
+    return any(
+        within(folder, root)
+        and ("**" in glob.tail or folder[len(root.rstrip("/")) :].rstrip("/").count("/") < depth)
+        for root in glob.roots
+    )
+
+
+def _children(path: str) -> list[str]:
+    try:
+        return [] if os.path.islink(path) else [os.path.join(path, n) for n in os.listdir(path)]
+    except OSError:
+        return []
+
+
+class HardLinks:
+    """Finds the forbidden name of a file that is being reached by another of its hard links."""
+
+    def __init__(self) -> None:
+        self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], str]]] = {}
+
+    def denied_name(self, status: os.stat_result, chain: Chain, *, write: bool) -> str | None:
+        globs = [glob for link in chain for glob in link.profile.deny]
+        globs += [glob for link in chain for glob in link.profile.protect if write]
+        if not globs:
+            return None
+        granted = {root for link in chain for root in link.roots(write=False) if root != "/"}
+        key = (*globs, *sorted(granted))
+        scanned_at, names = self._scans.get(key, (0, {}))
+        # Linking or renaming a file moves its change time, so an older scan would miss the name.
+        if status.st_ctime_ns > scanned_at - _CLOCK_SLACK_NS:
+            scanned_at, names = time.time_ns(), dict(_denied_files(globs, granted))
+            self._scans[key] = (scanned_at, names)
+        return names.get((status.st_dev, status.st_ino))
+
+
+def _denied_files(
+    globs: Sequence[PathGlob], granted: Iterable[str]
+) -> Iterator[tuple[tuple[int, int], str]]:
+    pending = list(denied_paths(globs, granted))
+    while pending:
+        checkpoint()
+        path = pending.pop()
+        pending += _children(path)
+        try:
+            status = os.stat(path)
+        except OSError:
+            continue
+        if status.st_nlink > 1:
+            yield (status.st_dev, status.st_ino), path

@@ -1,0 +1,317 @@
+"""The formats of model requests: the most that one can use, and what its reply says it used.
+
+A format is a row of `FORMATS`. It lists the fields whose cost the request's own size bounds. Any
+other field may make the provider read more, so it reserves the model's whole context.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from pipe_lang.drivers.spend.providers import Provider
+from pipe_lang.drivers.spend.usage import Tokens
+from pipe_lang.values.fields import amount, count, part
+
+Json = dict[str, Any]
+
+
+class Format(NamedTuple):
+    # Whose prices apply at a host that we do not know.
+    provider: str
+    # Other services have the same paths. A model request has one of these fields, and a model.
+    prompts: tuple[str, ...]
+    # The fields that cap the output, the usual one first. Empty if there is no output.
+    caps: tuple[str, ...]
+    # The other fields that we understand.
+    fields: str
+    # From the reply's usage. None if that is not believable.
+    tokens: Callable[[Json], Tokens | None]
+    # From a whole reply or an event: the usage so far, given what earlier events reported.
+    usage: Callable[[Json, Json], Json] = lambda message, _: part(message, "usage", dict)
+    # From a whole reply or an event: why the output ended, or "" if it does not say.
+    ending: Callable[[Json], str] = lambda _: ""
+
+
+def _chat_tokens(usage: Json) -> Tokens | None:
+    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    # No prompt is empty: zeros are how some servers say that they did not count.
+    if not prompt or output is None:
+        return None
+    details = part(usage, "prompt_tokens_details", dict)
+    hits, misses = count(usage, "prompt_cache_hit_tokens"), count(usage, "prompt_cache_miss_tokens")
+    if hits is None and (hits := count(details, "cached_tokens")) is not None:
+        misses = max(prompt - hits, 0)
+    cost = amount(usage.get("cost"))
+    return Tokens(
+        prompt,
+        # Some leave reasoning out of the completion's count, but not out of the total.
+        max(output, (count(usage, "total_tokens") or 0) - prompt),
+        hits or 0,
+        misses or 0,
+        count(details, "cache_write_tokens") or 0,
+        cost=cost if cost is not None and cost >= 0 else None,
+    )
+
+
+def _chat_usage(message: Json, earlier: Json) -> Json:
+    # A running count that more output follows is not the final one.
+    deltas = (part(choice, "delta", dict) for choice in part(message, "choices", list))
+    goes_on = any(value for delta in deltas for name, value in delta.items() if name != "role")
+    return part(message, "usage", dict) or ({} if goes_on else earlier)
+
+
+def _chat_ending(message: Json) -> str:
+    reasons = (part(choice, "finish_reason", str) for choice in part(message, "choices", list))
+    return next(filter(None, reasons), "")
+
+
+def _responses_tokens(usage: Json) -> Tokens | None:
+    names = {
+        "prompt_tokens": "input_tokens",
+        "completion_tokens": "output_tokens",
+        "prompt_tokens_details": "input_tokens_details",
+    }
+    return _chat_tokens(usage | {ours: usage.get(theirs) for ours, theirs in names.items()})
+
+
+def _responses_usage(message: Json, earlier: Json) -> Json:
+    return part(message.get("response", message), "usage", dict) or earlier
+
+
+def _responses_ending(message: Json) -> str:
+    return part(part(message.get("response", message), "incomplete_details", dict), "reason", str)
+
+
+def _messages_tokens(usage: Json) -> Tokens | None:
+    fresh, output = count(usage, "input_tokens"), count(usage, "output_tokens")
+    read = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens") or 0
+    if fresh is None or output is None or not (prompt := fresh + (read or 0) + written):
+        return None
+    for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
+    misses = 0 if read is None else prompt - read
+    return Tokens(prompt, output, read or 0, misses, written, for_an_hour)
+
+
+def _messages_usage(message: Json, earlier: Json) -> Json:
+    if message.get("type") == "message_start":
+        # Its count of output is only that of the first token.
+        return part(message.get("message"), "usage", dict) | {"output_tokens": None}
+    return earlier | {k: n for k, n in part(message, "usage", dict).items() if n is not None}
+
+
+def _messages_ending(message: Json) -> str:
+    return part(message.get("delta", message), "stop_reason", str)
+
+
+_COMMON = "model stream temperature top_p top_k metadata tools tool_choice service_tier "
+_OPENAI = _COMMON + (
+    "user store stream_options parallel_tool_calls top_logprobs safety_identifier reasoning "
+    "prompt_cache_key prompt_cache_options prompt_cache_retention "
+)
+_CHAT = Format(
+    "openai",
+    ("messages", "prompt"),
+    ("max_tokens", "max_completion_tokens"),
+    _OPENAI + "n best_of stop seed echo suffix logprobs logit_bias frequency_penalty verbosity "
+    "presence_penalty response_format reasoning_effort functions function_call modalities "
+    # These are from compatible servers.
+    "thinking enable_thinking include_reasoning usage min_p top_a repetition_penalty random_seed "
+    "cache_control chat_template_kwargs",
+    _chat_tokens,
+    _chat_usage,
+    _chat_ending,
+)
+# By the last segment of the path.
+FORMATS: Mapping[str, Format] = MappingProxyType(
+    {
+        "completions": _CHAT,
+        "responses": Format(
+            "openai",
+            ("input", "instructions", "prompt", "previous_response_id", "conversation"),
+            ("max_output_tokens",),
+            _OPENAI + "text include truncation max_tool_calls",
+            _responses_tokens,
+            _responses_usage,
+            _responses_ending,
+        ),
+        "embeddings": Format(
+            "openai",
+            ("input",),
+            (),
+            "model dimensions encoding_format user",
+            lambda usage: _chat_tokens({"completion_tokens": 0} | usage),
+        ),
+        "moderations": Format("openai", ("input",), (), "model", lambda _: None),
+        "messages": Format(
+            "anthropic",
+            ("messages", "thread"),
+            ("max_tokens",),
+            _COMMON + "system thinking stop_sequences cache_control output_config output_format "
+            "speed inference_geo diagnostics user_profile_id workspace_id",
+            _messages_tokens,
+            _messages_usage,
+            _messages_ending,
+        ),
+    }
+)
+# The endings that mean the output cap was reached, and the events after which nothing is billed.
+CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+
+# The provider keeps the history that these name.
+_HISTORY_FIELDS = ("thread", "previous_response_id", "conversation")
+# Not even the whole context bounds these: they run the model again, or at another rate.
+_UNBOUNDED_FIELDS = (
+    *("web_search_options", "search_parameters", "audio", "mcp_servers", "container", "models"),
+    *("context_management", "compaction", "fallbacks", "plugins", "prediction", "background"),
+)
+_UNBOUNDED_PARTS = ("input_audio", "audio", "audio_url", "video", "video_url", "input_video")
+_RATE_FIELDS = ("service_tier", "speed", "inference_geo")
+_USUAL_RATES = (None, "auto", "default", "flex", "standard", "standard_only", "global")
+# The client runs these. Any other tool is the provider's, and is billed by its use.
+_CLIENT_TOOLS = ("function", "custom", "bash_", "text_editor_", "memory_")
+_IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
+_TEXT_PARTS = (
+    *("text", "input_text", "output_text", "refusal", "message", "search_result", "tool_reference"),
+    *("thinking", "redacted_thinking", "reasoning_text", "tool_use", "tool_result"),
+    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
+)
+
+# This much of a message's JSON reaches no model. The rest, with its role, covers the template's.
+_TURN_SYNTAX = len('"role":"","content":""')
+# Providers explain tool use to the model in a prompt of their own, and bill it.
+_TOOL_INSTRUCTIONS = 800
+# Providers scale an image down, so the bound is the model's, whatever the file's size.
+_PER_IMAGE = (("4o-mini", 48_200), ("claude", 6_000), (r"gpt-4|\bo\d", 4_000), ("", 36_000))
+# Under a budget a cap is always sent. Every current model accepts the first; the second leaves
+# room for hidden reasoning, which counts against the cap.
+_PLAIN_CAP = 4096
+_REASONING_CAP = 32_768
+_REASONING_MODEL = r"\bo\d|gpt-(?:[5-9]|\d\d)(?!.*chat)"
+
+
+class ModelRequest:
+    """The body of a request in a known format, and the bounds that follow from it."""
+
+    def __init__(self, name: str, provider: Provider, body: Json) -> None:
+        self.format = FORMATS[name]
+        self.operation = "chat" if self.format.caps else name
+        self.provider = provider
+        self.model: str = body["model"]
+        self._body = body
+        self._text = _compact(body)
+        prompts = max(1, len(part(body, "prompt", list)))
+        self.choices = max(1, count(body, "n") or 1, count(body, "best_of") or 1) * prompts
+        self.stated_cap = max((count(body, name) or 0 for name in self.format.caps), default=0)
+        self._known = {*self.format.prompts, *self.format.caps, *self.format.fields.split()}
+        self._given = [
+            name for name, value in body.items() if value not in (None, []) and value is not False
+        ]
+
+    @property
+    def unbounded_by(self) -> str | None:
+        """The part of it that leaves its cost without a bound, if there is one."""
+        body, known = self._body, {*self._known, *_UNBOUNDED_FIELDS}
+        found = [name for name in self._given if name in _UNBOUNDED_FIELDS]
+        # Some servers ignore case, and would obey `Max_Tokens` over our cap.
+        found += [name for name in body if name not in known and name.casefold() in known]
+        found += [name for name in _RATE_FIELDS if body.get(name) not in _USUAL_RATES]
+        found += [n for n in ("n", "best_of") if body.get(n) is not None and not count(body, n)]
+        tools = (part(tool, "type", str) or "function" for tool in part(body, "tools", list))
+        found += [tool for tool in tools if not tool.startswith(_CLIENT_TOOLS)]
+        # A stored prompt may bring the provider's tools with it.
+        found += ["prompt"] if isinstance(body.get("prompt"), dict) else []
+        found += [kind for kind, _ in self._parts() if kind in _UNBOUNDED_PARTS]
+        return next(iter(found), None)
+
+    @property
+    def fills_context_by(self) -> str | None:
+        """The part of it that may make the provider read more than it holds, if there is one."""
+        found = [name for name in self._given if name in _HISTORY_FIELDS or name not in self._known]
+        found += [kind for kind, each in self._parts() if not _is_self_contained(kind, each)]
+        return next(iter(found), None)
+
+    @property
+    def most_prompt_tokens(self) -> int:
+        """No token is shorter than a byte. An image has a bound of its own."""
+        images = [
+            each.get("source" if kind == "image" else "image_url", "")
+            for kind, each in self._parts()
+            if kind in _IMAGE_PARTS
+        ]
+        unread = {
+            name: self._body[name] for name in ("model", *self.format.caps) if name in self._body
+        }
+        turns = sum("role" in each and "content" in each for _, each in self._parts())
+        text = (
+            len(self._text) - sum(map(len, map(_compact, [unread, *images]))) - turns * _TURN_SYNTAX
+        )
+        tools = _TOOL_INSTRUCTIONS if self._body.get("tools") or self._body.get("functions") else 0
+        per_image = next(most for name, most in _PER_IMAGE if re.search(name, self.model))
+        prompts = max(1, len(part(self._body, "prompt", list)))
+        return self.provider.template_tokens * prompts + text + tools + len(images) * per_image
+
+    @property
+    def cache_lifetime(self) -> str:
+        """The longest that it asks the provider to cache its prompt: "1h", "5m" or ""."""
+        has_history = "thread" in self._given
+        if b'"cache_control":' not in self._text and not has_history:
+            return ""
+        return "1h" if has_history or re.search(rb'"ttl":(?!"5m")', self._text) else "5m"
+
+    @property
+    def most_output_tokens(self) -> int:
+        if not self.format.caps:
+            return 0
+        if self.provider.thinks:
+            reasons = part(self._body.get("thinking"), "type", str) != "disabled"
+        else:
+            reasons = bool(re.search(_REASONING_MODEL, self.model))
+        return (self.stated_cap or (_REASONING_CAP if reasons else _PLAIN_CAP)) * self.choices
+
+    @property
+    def hides_usage(self) -> bool:
+        """Whether it is a stream that reports no usage unless we ask."""
+        asked = part(self._body, "stream_options", dict).get("include_usage") is True
+        return self.format is _CHAT and self._body.get("stream") is True and not asked
+
+    def capped(self, output_tokens: int) -> bytes:
+        """Written afresh, so that the provider reads what we read even if a key came twice."""
+        body = dict(self._body)
+        stated = [name for name in self.format.caps if body.get(name) is not None]
+        usual = self.format.caps[:1]
+        if self.format is _CHAT and "messages" in body:
+            usual = (self.provider.cap_field,)
+        for name in stated or usual:
+            body[name] = max(1, output_tokens // self.choices)
+        if self.hides_usage:
+            body["stream_options"] = part(body, "stream_options", dict) | {"include_usage": True}
+        return json.dumps(body, separators=(",", ":")).encode()
+
+    def _parts(self) -> Iterator[tuple[str, Json]]:
+        """The parts of its messages by type, but not what merely looks so in a tool's arguments."""
+        pending: list[Any] = [self._body.get(name) for name in ("messages", "input", "system")]
+        while pending:
+            each = pending.pop()
+            if isinstance(each, list):
+                pending += each
+            elif isinstance(each, dict):
+                untyped = "message" if "role" in each or "text" in each else "item_reference"
+                yield "audio" if each.get("audio") else part(each, "type", str) or untyped, each
+                pending += [each.get("content"), each.get("output")]
+
+
+def _is_self_contained(kind: str, each: Json) -> bool:
+    if kind == "document":
+        return part(each, "source", dict).get("type") == "text"
+    if kind == "reasoning":
+        return bool(each.get("encrypted_content"))
+    return kind in _TEXT_PARTS or kind in _IMAGE_PARTS
+
+
+def _compact(data: object) -> bytes:
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="surrogatepass")

@@ -1,0 +1,129 @@
+"""The providers. One that speaks a known wire format needs nothing but a row here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from pipe_lang.core.state import Core
+from pipe_lang.errors import Fault
+from pipe_lang.records import NamedTuple
+
+EVENT = "ai_call"
+
+
+class Provider(NamedTuple):
+    """One row of the table below."""
+
+    name: str
+    # How the builtins talk to it: a key of `WIRES` in `ai/wire.py`.
+    wire: str
+    model: str
+    # Empty for a model that runs in this process.
+    host: str = ""
+    key_variable: str = ""
+    free: bool = False
+    # The output cap sent when the program gives none, without and with streaming.
+    usual_cap: int | None = None
+    usual_stream_cap: int | None = None
+    chat_path: str = "/v1/chat/completions"
+    cap_field: str = "max_tokens"
+    # The most tokens that the provider's own template adds to a prompt.
+    template_tokens: int = 256
+    # None: `embed` gives the lexical vector. Empty: the chat model makes embeddings too.
+    embed_model: str | None = None
+    # Whether `embed_model` may be set in the config.
+    can_embed: bool = False
+    moderation_model: str = ""
+    # Whether `thinking` and `effort` may be set in the config.
+    thinks: bool = False
+
+
+_ROWS = (
+    Provider(
+        "openai",
+        "openai",
+        "gpt-4o-mini",
+        "https://api.openai.com",
+        "OPENAI_API_KEY",
+        cap_field="max_completion_tokens",
+        template_tokens=8,
+        embed_model="text-embedding-3-small",
+        can_embed=True,
+        moderation_model="omni-moderation-latest",
+    ),
+    Provider(
+        "anthropic",
+        "anthropic",
+        "claude-haiku-5-5",
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        chat_path="/v1/messages",
+        usual_cap=1024,
+        usual_stream_cap=4096,
+        template_tokens=16,
+    ),
+    Provider(
+        "deepseek",
+        "openai",
+        "deepseek-flash",
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        template_tokens=96,
+        thinks=True,
+    ),
+    Provider(
+        "ollama",
+        "openai",
+        "llama3.1:8b",
+        "http://localhost:11434",
+        free=True,
+        embed_model="",
+        can_embed=True,
+    ),
+    Provider(
+        "openrouter",
+        "openai",
+        "openrouter/free",
+        "https://openrouter.ai/api",
+        "OPENROUTER_API_KEY",
+        can_embed=True,
+    ),
+    Provider(
+        "opencode",
+        "openai",
+        "big-pickle",
+        "https://opencode.ai/zen",
+        "OPENCODE_API_KEY",
+        usual_cap=2048,
+        usual_stream_cap=2048,
+    ),
+    Provider(
+        "local",
+        "local",
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        free=True,
+        usual_cap=1024,
+        usual_stream_cap=1024,
+    ),
+)
+
+PROVIDERS: Mapping[str, Provider] = MappingProxyType({row.name: row for row in _ROWS})
+
+
+def mask_keys(core: Core) -> None:
+    """Every provider's key is masked, in use or not, and so are those that `dotenv` brings."""
+    core.masker.key_variables = frozenset(row.key_variable for row in _ROWS) - {""}
+    for name in core.masker.key_variables:
+        core.masker.add_key(core.environment.of_host.get(name, ""))
+
+
+def describe(provider: Provider, model: str) -> str:
+    """How the trail names a model."""
+    return f"provider={provider.name} model={model}"
+
+
+def provider_named(name: str) -> Provider:
+    if name not in PROVIDERS:
+        raise Fault(f"unknown provider '{name}'; use one of {', '.join(PROVIDERS)}")
+    return PROVIDERS[name]

@@ -1,1 +1,0 @@
-"""Built programs: one executable file that holds a script, its modules and embedded files."""

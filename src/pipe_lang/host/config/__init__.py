@@ -1,1 +1,0 @@
-"""What the operator wrote, or keeps, to decide a run."""

@@ -1,1 +1,0 @@
-"""Files and folders, opened beneath held descriptors."""

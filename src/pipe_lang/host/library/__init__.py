@@ -1,1 +1,0 @@
-"""Modules that come from elsewhere: their formats, the registry, and `~/.pipe/modules`."""

@@ -1,1 +1,0 @@
-"""The embedded language model, and its files."""

@@ -1,1 +1,0 @@
-"""Sockets: resolving, dialling and binding."""

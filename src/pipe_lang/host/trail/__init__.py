@@ -1,1 +1,0 @@
-"""The audit trail on disk, and its events as spans."""

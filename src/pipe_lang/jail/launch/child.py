@@ -1,0 +1,194 @@
+"""A child: what is to be started, and then the running process with all that it starts."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pipe_lang.core.policy.keys.limits import least_memory, least_seconds
+from pipe_lang.core.policy.launch import rights_of
+from pipe_lang.core.policy.scope import Chain, Scope, root_scope
+from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, TimedOut
+
+if TYPE_CHECKING:
+    from pipe_lang.jail.launch.child_broker import Overseer
+    from pipe_lang.jail.launch.server_code import ServerCode
+
+_ENDING_SECONDS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A program that the gate has admitted."""
+
+    argv: tuple[str, ...]
+    program: str
+    # It is held to this scope as well as to that of whoever starts it.
+    scope: Scope
+    is_server: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # Its name in the operator's configuration, if it comes from there.
+    name: str | None = None
+    # A server's code, and what could be read when it was declared. Every instance may read the
+    # scripts that could.
+    code: "ServerCode | None" = None
+    scripts: tuple[str, ...] = ()
+    readable_then: frozenset[str] = frozenset()
+    # What others can write while it runs: the program, its commands and other servers.
+    others_write: tuple[str, ...] = ()
+    # Where it starts, if not in the working directory.
+    folder: str | None = None
+    # The server whose package this downloads, for instances under any profile.
+    downloads_for: tuple[str, ...] | None = None
+
+
+class Child:
+    """`stdin`, `stdout` and `stderr` are our ends of its pipes, or -1 where there is none.
+
+    They belong to the child: use `close_input` and `close`. Someone must drain the two outputs.
+    """
+
+    def __init__(self, stdin: int, stdout: int, stderr: int) -> None:
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+        # Whether `timeout` ended it.
+        self.timed_out = False
+        # The refusal of `max_seconds` or `max_memory`, if one of them ended it.
+        self.ended_by = ""
+        # The bytes that its tree holds, once it is being measured.
+        self.memory = 0
+        # The chain whose time it runs on: its first caller's or, for a server, the latest one's.
+        self.used_under = Chain()
+        # The scope that a server was declared in.
+        self.declared_in = root_scope(Chain())
+        # The last chain that was found to fit: working that out costs more than a call.
+        self._fitted: Chain | None = None
+        self._open = {stdin, stdout, stderr} - {-1}
+        self._closing = threading.Lock()
+        self._status: int | None = None
+        self._exited = threading.Event()
+        self._gone = threading.Event()
+        self._lifeline: socket.socket | None = None
+        self._overseer: Overseer | None = None
+        self._on_memory: Callable[[], None] = lambda: None
+
+    @property
+    def is_gone(self) -> bool:
+        return self._gone.is_set()
+
+    @property
+    def has_open_streams(self) -> bool:
+        return bool(self._open)
+
+    def follow(
+        self,
+        channel: Channel,
+        lifeline: socket.socket,
+        overseer: "Overseer",
+        gone: Callable[[], None],
+    ) -> None:
+        self._lifeline, self._overseer = lifeline, overseer
+        threading.Thread(target=self._listen, args=(channel, overseer, gone), daemon=True).start()
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """The exit status, negative for a signal, or None if it still runs after `seconds`."""
+        self._exited.wait(seconds)
+        return self._status
+
+    def measure(self, limit: int, on_change: Callable[[], None]) -> None:
+        """Have its monitor keep `memory` up to date."""
+        self._on_memory = on_change
+        with self._closing, suppress(OSError):
+            if self._lifeline:
+                self._lifeline.send(b"%d" % limit)
+
+    def kill(self) -> None:
+        """End the whole tree at once."""
+        with self._closing, suppress(OSError):
+            if self._lifeline:
+                self._lifeline.shutdown(socket.SHUT_RDWR)
+
+    def close_input(self) -> None:
+        self._close(self.stdin)
+
+    def close_streams(self) -> None:
+        self._close(self.stdin, self.stdout, self.stderr)
+
+    def end(self) -> None:
+        """Kill the tree and wait until it has gone."""
+        self.kill()
+        if self._lifeline:
+            self._gone.wait(_ENDING_SECONDS)
+
+    def close(self) -> None:
+        """End it and close the descriptors. It may be called again."""
+        self.end()
+        self.close_streams()
+
+    def explain(self, text: str) -> str:
+        """The refusal behind a failure, given what the child said of it; empty if there is none."""
+        return self.ended_by or (self._overseer.explain(text) if self._overseer else "")
+
+    def fits(self, chain: Chain) -> bool:
+        """Whether this is the jail that a caller under `chain` gets: no wider, and no narrower.
+
+        If so, it now lasts as long as that caller's time does.
+        """
+        wanted = chain.joined(self.declared_in.chain)
+        own = self._overseer.chain if self._overseer else Chain()
+        if self.ended_by or (wanted not in (own, self._fitted) and _terms(wanted) != _terms(own)):
+            return False
+        self._fitted = wanted
+        self.used_under = max(self.used_under, wanted, key=_timed_entries)
+        return True
+
+    def _close(self, *descriptors: int) -> None:
+        with self._closing:
+            for descriptor in self._open.intersection(descriptors):
+                self._open.remove(descriptor)
+                os.close(descriptor)
+
+    def _listen(self, channel: Channel, overseer: "Overseer", gone: Callable[[], None]) -> None:
+        try:
+            with suppress(OSError), overseer.acting():
+                while True:
+                    self._handle_report(channel, overseer)
+        finally:
+            self.kill()
+            channel.close()
+            with self._closing:
+                if self._lifeline:
+                    self._lifeline.close()
+            overseer.compare_protected()
+            self._settle(-signal.SIGKILL)
+            gone()
+            self._gone.set()
+
+    def _handle_report(self, channel: Channel, overseer: "Overseer") -> None:
+        match channel.receive_report():
+            case Question(topic, details):
+                channel.answer(overseer.answer(topic, *details))
+            case TimedOut():
+                self.timed_out = True
+            case MemoryUsed(size):
+                self.memory = size
+                self._on_memory()
+            case Exited(status):
+                overseer.compare_protected()
+                self._settle(status)
+
+    def _settle(self, status: int) -> None:
+        if self._status is None:
+            self._status = status
+            self._exited.set()
+
+
+def _terms(chain: Chain) -> object:
+    return rights_of(chain), least_seconds(chain), least_memory(chain)
+
+
+def _timed_entries(chain: Chain) -> list[int]:
+    return [link.order for link in chain if link.profile.max_seconds]

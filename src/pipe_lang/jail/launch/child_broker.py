@@ -1,0 +1,227 @@
+"""Answers a monitor's questions through the gate, and remembers what its child was refused."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from pipe_lang.core.gate import Request
+from pipe_lang.core.locations import status_of
+from pipe_lang.core.policy.file_access import ChildFile, FileAccess
+from pipe_lang.core.policy.hosts import ListenRule, Target, address_of, normal_host
+from pipe_lang.core.policy.launch_plan import Plan
+from pipe_lang.core.policy.network_access import Connection, Listening
+from pipe_lang.core.policy.scope import Chain, root_scope
+from pipe_lang.core.state import Core
+from pipe_lang.drivers.files.denied import HardLinks
+from pipe_lang.drivers.files.protected import ProtectedPaths
+from pipe_lang.drivers.net.connector import Connector
+from pipe_lang.drivers.net.destinations import Destinations
+from pipe_lang.errors import PipeError, Refusal, Stop
+from pipe_lang.jail.launch import complaints
+from pipe_lang.jail.launch.tampering import MadeRepositories, Tampering
+
+if TYPE_CHECKING:
+    from pipe_lang.drivers.net.relay.relay import Relay
+
+_MAX_REMEMBERED = 200
+_MAX_EXPLAINED = 3
+
+
+@dataclass
+class Shared:
+    """What the children of one run have in common."""
+
+    hard_links: HardLinks = field(default_factory=HardLinks)
+    made: MadeRepositories = field(default_factory=MadeRepositories)
+    # The Unix sockets that children have bound, by the private folders that those share.
+    own_sockets: dict[tuple[str, ...], set[tuple[int, ...]]] = field(default_factory=dict)
+
+
+class Overseer:
+    def __init__(
+        self,
+        core: Core,
+        shared: Shared,
+        chain: Chain,
+        plan: Plan | None,
+        name: str,
+        cwd: str,
+        *,
+        supervised: bool,
+    ) -> None:
+        """`plan` is what the chain calls for, even if nothing enforces it."""
+        self.chain = chain
+        self.confined = plan is not None
+        self._core, self._shared, self._plan = core, shared, plan
+        self._cwd = cwd
+        self._tampering = plan and Tampering(
+            core, shared.made, chain, plan, name, sees_writes=supervised and plan.checks_writes
+        )
+        self._own_sockets = shared.own_sockets.setdefault(plan.private if plan else (), set())
+        inspected = plan is not None and plan.connect == "inspected"
+        self._destinations = Destinations(core, chain, inspected=inspected)
+        self._relay: Relay | None = None
+        # Refusals by the word that the child would use for their subject, oldest first.
+        self._refused_files: dict[str, str] = {}
+        self._refused_sockets: dict[str, str] = {}
+        self._remembering = threading.Lock()
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Under the chain as it was at the start: a child keeps the jail that it started in."""
+        with self._core.threads.under(root_scope(self.chain)):
+            yield
+
+    def answer(self, question: str, *details: Any) -> object:
+        """An empty list is no."""
+        answers: dict[str, Any] = {
+            "addresses_of": self._addresses_of,
+            "file_refused": lambda *facts: self._admit_file(self._access(*facts)),
+            "file_used": lambda *facts: self._core.gate.show("child_file", ChildFile(*facts)),
+            "bound_socket": lambda *identity: self._own_sockets.add(identity),
+            "is_own_socket": lambda *identity: identity in self._own_sockets,
+            "socket_refused": self._socket_refused,
+            "may_connect": self._may_connect,
+            "relay": self._take_connection,
+            "may_listen": self._may_listen,
+            "may_use_link": self._may_use_link,
+        }
+        if tampering := self._tampering:
+            answers |= {
+                "changed_autorun": tampering.changed_autorun,
+                "made_repository": tampering.made_repository,
+                "replaced_head": tampering.replaced_head,
+            }
+        try:
+            return answers[question](*details)
+        except (PipeError, Stop, OSError, ValueError):
+            return []
+
+    def compare_protected(self) -> None:
+        if self._tampering:
+            with self.acting():
+                self._tampering.compare()
+
+    def explain(self, text: str) -> str:
+        if self._plan is None or not self.confined:
+            return ""
+        if self._relay:
+            self._relay.wait_for_handshakes()
+        with self._remembering:
+            files = dict(self._refused_files)
+            sockets, self._refused_sockets = self._refused_sockets, {}
+        found = [said for word, said in files.items() if complaints.blames(text, word)]
+        for path, given in complaints.forbidden_paths(text, self._cwd):
+            if path not in files and (refusal := self._refusal_of(path, given, self._plan)):
+                found.append(refusal.text)
+        # A program that fails after a refused connection seldom says where it was going.
+        found += reversed(sockets.values())
+        if not found and self._plan.connect == "none" and complaints.is_about_network(text):
+            refusal = Connection("", Target("", 0)).refusal(self.chain)
+            found += [refusal.text] if refusal else []
+        explanation = "\n".join(list(dict.fromkeys(found))[:_MAX_EXPLAINED])
+        return self._core.masker.masked(explanation)
+
+    def _refusal_of(self, real: str, given: str, plan: Plan) -> Refusal | None:
+        """Landlock does not say what it refused, so judge a path that the child complains of."""
+        if real in plan.write and os.path.isdir(real):
+            # To remove or rename a granted folder is to write the one that holds it.
+            return FileAccess(True, given, os.path.dirname(real)).refusal(self.chain)
+        readable = plan.grants(real, write=False) and not plan.denies(real)
+        if readable and plan.grants(real, write=True) and not plan.keeps_read_only(real):
+            return None
+        write = readable or not os.path.lexists(real)
+        return FileAccess(write, given, real).refusal(self.chain)
+
+    def _access(
+        self,
+        write: bool,
+        real: str,
+        aliases: tuple[str, ...],
+        protected: str | None,
+        is_link: bool = False,
+    ) -> FileAccess:
+        is_trail = protected in self._core.trail.names
+        access = FileAccess(
+            write, real, real, aliases, is_link=is_link, is_trail=is_trail, protected_root=protected
+        )
+        return replace(access, is_sealed=bool(self._plan and self._plan.seals(real)))
+
+    def _admit_file(self, access: FileAccess) -> None:
+        try:
+            self._core.gate.check("child_write" if access.write else "child_read", access)
+        except Refusal as refusal:
+            for name in (access.real, *access.aliases):
+                _remember(self._refused_files, name, refusal.text)
+            raise
+
+    def _admit_socket(self, event: str, request: Request) -> bool:
+        try:
+            self._core.gate.admit(event, request)
+        except Refusal as refusal:
+            self._remember_trouble(refusal.text)
+            raise
+        return True
+
+    def _socket_refused(self, target: str) -> None:
+        refusal = Refusal(
+            f"{target} blocked by profile '{self.chain.active_name}'",
+            "a confined process has only TCP to listed hosts and Unix sockets of its own",
+        )
+        self._remember_trouble(refusal.text)
+        self._core.gate.refuse("child_connect", target, refusal)
+
+    def _addresses_of(self, name: str) -> list[str]:
+        lookup = self._destinations.lookup_of(normal_host(name))
+        self._admit_socket("child_lookup", lookup)
+        return list(self._destinations.resolve(lookup.target))
+
+    def _may_connect(self, spelt: str, port: int) -> bool:
+        connection = self._destinations.connection_to(str(address_of(spelt)), port)
+        if self._plan and self._plan.connect != "inspected":
+            connection = self._core.part(Connector).as_raw(connection)
+        return self._admit_socket("child_connect", connection)
+
+    def _take_connection(
+        self, spelt: str, port: int, connection: socket.socket | None = None
+    ) -> bool:
+        """There is none if this process has run out of descriptors."""
+        from pipe_lang.drivers.net.relay.relay import Relay
+
+        if self._relay is None:
+            self._relay = Relay(self._core, self._destinations, self._remember_trouble)
+        return bool(connection and self._relay.take(connection, str(address_of(spelt)), port))
+
+    def _remember_trouble(self, text: str) -> None:
+        with self._remembering:
+            _remember(self._refused_sockets, text, text)
+
+    def _may_listen(self, spelt: str, port: int) -> bool:
+        address = ListenRule(str(address_of(spelt.partition("%")[0])), port)
+        self._admit_socket("child_listen", Listening(address))
+        self._core.environment.vault.own_ports.add(port)
+        return True
+
+    def _may_use_link(self, write: bool, real: str, device: int, inode: int) -> bool:
+        """A file with several hard links is judged by its other names too."""
+        status = status_of(real)
+        if status is None or (status.st_dev, status.st_ino) != (device, inode):
+            return False
+        denied = self._shared.hard_links.denied_name(status, self.chain, write=write)
+        protected = self._core.part(ProtectedPaths).hard_link_to(status) if write else None
+        is_trail = write and self._core.trail.is_file(status)
+        if denied or protected or is_trail:
+            access = self._access(write, real, (denied,) if denied else (), protected)
+            self._admit_file(replace(access, is_trail=is_trail))
+        return True
+
+
+def _remember(refusals: dict[str, str], subject: str, text: str) -> None:
+    refusals.pop(subject, None)
+    refusals[subject] = text
+    if len(refusals) > _MAX_REMEMBERED:
+        del refusals[next(iter(refusals))]

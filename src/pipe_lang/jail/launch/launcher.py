@@ -1,0 +1,196 @@
+"""Starting a child in its jail, or refusing to with the reason."""
+
+import os
+import shlex
+import sys
+import threading
+from contextlib import ExitStack, suppress
+
+from pipe_lang.core.failures import reported
+from pipe_lang.core.policy.file_access import FileAccess
+from pipe_lang.core.policy.launch import Rights, rights_of
+from pipe_lang.core.policy.launch_plan import Plan
+from pipe_lang.core.policy.paths import within_any
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.state import Core
+from pipe_lang.drivers.files.files import Files
+from pipe_lang.drivers.files.protected import ProtectedPaths
+from pipe_lang.errors import Fault, PipeError, Refusal
+from pipe_lang.jail.launch import needs, repositories
+from pipe_lang.jail.launch.child import Child, Launch
+from pipe_lang.jail.launch.child_broker import Overseer, Shared
+from pipe_lang.jail.launch.commands import Command
+from pipe_lang.jail.launch.fork_client import ForkClient
+from pipe_lang.jail.launch.history import History
+from pipe_lang.jail.launch.preparation import Preparation
+from pipe_lang.jail.monitor.wire import Refused, SpawnRequest, Started, Unenforceable
+from pipe_lang.values.text import printable
+
+DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "seatbelt"
+
+
+class Launcher:
+    def __init__(self, core: Core) -> None:
+        self.back_end = DEFAULT_BACK_END
+        self._core = core
+        temp_folder = core.environment.of_host.get("TMPDIR", "")
+        with reported("start", "the process that confines children"):
+            self._fork_server = ForkClient(temp_folder if os.path.isdir(temp_folder) else None)
+        self._shared = Shared()
+        self._preparation = Preparation(core, self._shared, self._fork_server.folder, self._warn)
+        self._children: dict[Child, Plan | None] = {}
+        core.part(Files).holders.append(self._needs_same_file)
+        self._warnings: set[str] = set()
+        self._history = History(self._warn)
+        self._has_confined = False
+        self._closed = threading.Event()
+
+    def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
+        rights = rights_of(chain)
+        with reported("start", launch.argv[0]):
+            request = self._preparation.spawn_request(launch, chain, self.back_end)
+            if request.plan and (chain.audited or self._core.trail.always_on):
+                request = request._replace(plan=request.plan._replace(logged=True))
+            if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
+                self._warn(
+                    f"the budget of profile '{chain.budgeted[0].name}' does not bind children, "
+                    "whose traffic nothing inspects; add inspect_tls: true, or network: false"
+                )
+            try:
+                if rights and request.plan and rights.deny:
+                    self._check_history(request.plan, rights, launch, chain)
+                return self._spawn(request, launch, chain, one_output, confined=True)
+            except Unenforceable as reason:
+                self._refuse_or_warn(event, request, chain, str(reason))
+                return self._spawn(request, launch, chain, one_output, confined=False)
+
+    def close(self) -> None:
+        self._closed.set()
+        children = list(self._children)
+        for child in children:
+            child.kill()
+        for child in children:
+            child.end()
+        self._history.close()
+        self._fork_server.close()
+
+    def _forget(self, child: Child) -> None:
+        self._children.pop(child, None)
+
+    def _needs_same_file(self, file: FileAccess, _status: os.stat_result) -> bool:
+        """Whether replacing `file` by a rename would undo a running child's rule on it."""
+        for plan in filter(None, self._children.copy().values()):
+            # The kernel ties a grant to the file, not to its name.
+            if file.real in (*plan.read, *plan.write):
+                return True
+            # The child could open the draft, whose name no rule covers.
+            if within_any(file.real, plan.write) and (
+                self._core.part(ProtectedPaths).root_of(file.real)
+                or any(glob.matches(file.real) for glob in (*plan.deny, *plan.protect))
+            ):
+                return True
+        return False
+
+    def _spawn(
+        self,
+        request: SpawnRequest,
+        launch: Launch,
+        chain: Chain,
+        one_output: bool,
+        *,
+        confined: bool,
+    ) -> Child:
+        supervised = confined and request.back_end == "supervised"
+        overseer = Overseer(
+            self._core,
+            self._shared,
+            chain,
+            request.plan,
+            _name(request),
+            request.cwd,
+            supervised=supervised,
+        )
+        overseer.confined &= confined
+        with ExitStack() as always, ExitStack() as on_failure:
+            child, streams = _make_streams(has_input=launch.is_server, one_output=one_output)
+            for stream in set(streams):
+                always.callback(os.close, stream)
+            on_failure.callback(child.close_streams)
+            try:
+                sent = (
+                    self._preparation.confined(request) if confined else request._replace(plan=None)
+                )
+                channel, lifeline = self._fork_server.spawn(sent, streams)
+                on_failure.callback(channel.close)
+                on_failure.callback(lifeline.close)
+                report = channel.receive_report()
+            except ConnectionError:
+                raise Fault(
+                    "the process that watches over it could not start, or was killed"
+                ) from None
+            if isinstance(report, Refused):
+                raise Unenforceable(report.reason)
+            if not isinstance(report, Started):
+                raise Fault("it was killed while it was being confined")
+            self._has_confined |= confined and request.plan is not None
+            child.declared_in = launch.scope
+            self._children[child] = request.plan if confined else None
+            child.follow(channel, lifeline, overseer, lambda: self._forget(child))
+            on_failure.pop_all()
+        if self._closed.is_set():
+            child.kill()
+        return child
+
+    def _refuse_or_warn(self, event: str, request: SpawnRequest, chain: Chain, reason: str) -> None:
+        """Refuse the child, unless the operator has said otherwise or there is nothing to hold."""
+        gate, name, plan = self._core.gate, _name(request), request.plan
+        has_no_rules = plan is not None and plan.limits_nothing and not plan.logged
+        # A free child could read a secret's value in our environment, also one that was dropped.
+        # And where a child has been confined, the machine is not the cause: that child may be.
+        is_harmless = has_no_rules and not chain.stated_secrets and not self._has_confined
+        if not (is_harmless or self._core.options.unconfined_children):
+            refusal = Refusal(
+                f"'{name}' cannot be confined to profile '{chain.active_name}': {reason}",
+                "see `pipe doctor`, or let it run free with --unconfined-children",
+            )
+            gate.refuse(event, name, refusal)
+        self._warn(f"children run unconfined, because {reason}")
+        gate.record("unconfined_child", f"{name} ({reason})")
+
+    def _check_history(self, plan: Plan, rights: Rights, launch: Launch, chain: Chain) -> None:
+        if not (git := self._core.environment.find_program("git")):
+            return
+
+        def start(argv: tuple[str, ...]) -> Command:
+            listing = Launch(argv, git, launch.scope)
+            request = self._preparation.spawn_request(listing, chain, self.back_end)
+            # It may run beside other children, and must not be blamed for what they write.
+            request = request._replace(
+                plan=request.plan and request.plan._replace(write=(), protected=())
+            )
+            self._core.gate.record("exec", f"{shlex.join(argv)} (for denied files in history)")
+            child = self._spawn(request, listing, chain, False, confined=True)
+            # `History` ends it, a little later than the others.
+            self._children.pop(child, None)
+            return Command(child, chain)
+
+        for top in repositories.tops(self._core.environment.cwd, rights.read):
+            self._history.check(top, plan, start)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            with suppress(PipeError):
+                self._core.console.write_error(printable(f"pipe: warning: {text}") + "\n")
+
+
+def _name(request: SpawnRequest) -> str:
+    return needs.shell_line(request.argv) or request.argv[0]
+
+
+def _make_streams(*, has_input: bool, one_output: bool) -> tuple[Child, list[int]]:
+    """A child with our ends of its streams, and its own ends. Our streams are never among them."""
+    its_input, stdin = os.pipe() if has_input else (os.open(os.devnull, os.O_RDONLY), -1)
+    stdout, its_output = os.pipe()
+    stderr, its_errors = (-1, its_output) if one_output else os.pipe()
+    return Child(stdin, stdout, stderr), [its_input, its_output, its_errors]

@@ -1,0 +1,119 @@
+"""The ways of enforcing a plan. Making one raises `Unenforceable` if it cannot enforce it all."""
+
+import ctypes
+import functools
+import os
+import socket
+
+from pipe_lang.core.policy.launch_plan import Plan
+from pipe_lang.jail.monitor import landlock, linux, seatbelt, seccomp
+from pipe_lang.jail.monitor.filter import Features, filter_for
+from pipe_lang.jail.monitor.supervisor import Supervisor
+from pipe_lang.jail.monitor.wire import Channel, SpawnRequest, Unenforceable
+
+
+class Unconfined:
+    """The steps of starting a child, in order. This base class confines nothing."""
+
+    def confine_monitor(self) -> None:
+        """Before the fork."""
+
+    def confine_child(self, to_monitor: socket.socket) -> None:
+        """In the child. It ends by sending one zero byte."""
+        to_monitor.send(b"\0")
+
+    def supervise(self, pid: int, descriptors: list[int], channel: Channel) -> None:
+        """In the monitor, with the descriptors that came with that byte."""
+
+
+class Seatbelt(Unconfined):
+    """The back end of macOS."""
+
+    def __init__(self, plan: Plan) -> None:
+        if _lists_addresses(plan):
+            raise Unenforceable(
+                "here the network can only be on or off, not inspected or held to a list"
+            )
+        try:
+            self._profile = seatbelt.profile(plan).encode()
+        except ValueError as error:
+            raise Unenforceable(f"a rule cannot be given to Seatbelt ({error})") from None
+
+    def confine_child(self, to_monitor: socket.socket) -> None:
+        if not (sandbox_init := getattr(ctypes.CDLL(None), "sandbox_init", None)):
+            raise Unenforceable("this system has neither Landlock nor Seatbelt")
+        problem = ctypes.c_char_p()
+        if sandbox_init(self._profile, ctypes.c_uint64(0), ctypes.byref(problem)):
+            raise Unenforceable(f"Seatbelt refused its rules ({os.fsdecode(problem.value or b'')})")
+        super().confine_child(to_monitor)
+
+
+class Supervised(Unconfined):
+    """The back end of Linux: Landlock, and the supervisor for what Landlock cannot express."""
+
+    def __init__(self, plan: Plan) -> None:
+        if not features().copies_sockets and _lists_addresses(plan):
+            raise Unenforceable(
+                "host, listen and inspection rules need pidfd_getfd, which is forbidden here "
+                "(in Docker: --cap-add SYS_PTRACE)"
+            )
+        self._plan = plan
+        self._filter = filter_for(plan, features())
+        self._child_rules = self._monitor_rules = landlock.ruleset(plan)
+        if plan.sources or plan.awaited:
+            # The supervisor opens these for the child, which cannot reach them by itself.
+            folders = map(_nearest_folder, plan.awaited)
+            self._monitor_rules = landlock.ruleset(
+                plan, map(os.path.dirname, plan.sources), folders
+            )
+
+    def confine_monitor(self) -> None:
+        linux.drop_privileges()
+        landlock.restrict_self(self._monitor_rules)
+
+    def confine_child(self, to_monitor: socket.socket) -> None:
+        # A jail inside the monitor's, so that it can neither signal nor trace the monitor.
+        landlock.restrict_self(self._child_rules)
+        try:
+            listener = seccomp.install(self._filter, listen=True)
+        except OSError as error:
+            raise Unenforceable(
+                f"its system calls cannot be supervised ({error.strerror}), "
+                "as happens inside another supervised sandbox"
+            ) from None
+        socket.send_fds(to_monitor, [b"\0"], [listener])
+        os.close(listener)
+
+    def supervise(self, pid: int, descriptors: list[int], channel: Channel) -> None:
+        try:
+            linux.read_memory(pid, id(None), 1)
+        except OSError:
+            raise Unenforceable(
+                "this system lets no process inspect its own children (kernel.yama.ptrace_scope)"
+            ) from None
+        Supervisor(self._plan, seccomp.Listener(descriptors[0]), channel).start()
+
+
+@functools.cache
+def features() -> Features:
+    if not linux.NUMBERS:
+        raise Unenforceable(f"there is no system call filter for {os.uname().machine}")
+    return Features(
+        scoped_signals=landlock.has_scopes(), copies_sockets=linux.can_copy_descriptors()
+    )
+
+
+def back_end_for(request: SpawnRequest) -> Unconfined:
+    if request.plan is None:
+        return Unconfined()
+    return Supervised(request.plan) if request.back_end == "supervised" else Seatbelt(request.plan)
+
+
+def _lists_addresses(plan: Plan) -> bool:
+    return (plan.connect, plan.listen) not in (("all", "all"), ("none", "none"))
+
+
+def _nearest_folder(path: str) -> str:
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path

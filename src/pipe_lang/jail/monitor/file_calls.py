@@ -1,0 +1,188 @@
+"""Opening, making, removing and renaming files for a child.
+
+A public method is named for its system call and takes that call's arguments.
+"""
+
+import errno
+import os
+import stat
+
+from pipe_lang.core.policy.launch_plan import DEVICES
+from pipe_lang.jail.monitor import linux
+from pipe_lang.jail.monitor.caller import Caller, Place, signed, through
+from pipe_lang.jail.monitor.file_guard import FileGuard
+from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
+
+_AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
+_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
+_O_TMPFILE = 0o20000000
+_EXCLUSIVE = os.O_CREAT | os.O_EXCL
+
+
+class FileCalls:
+    def __init__(self, guard: FileGuard) -> None:
+        self._guard = guard
+
+    def open(self, caller: Caller, path: int, flags: int, mode: int) -> None:
+        self.openat(caller, AT_FDCWD, path, flags, mode)
+
+    def creat(self, caller: Caller, path: int, mode: int) -> None:
+        self.openat(caller, AT_FDCWD, path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, mode)
+
+    def openat(self, caller: Caller, folder: int, path: int, flags: int, mode: int) -> None:
+        flags, name = signed(flags), caller.text(path)
+        follow = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
+        place = caller.locate(folder, name, follow=follow)
+        if place.status is None:
+            try:
+                return self._create(caller, place, flags, mode)
+            except FileExistsError:
+                # Something outside the jail made it just now.
+                place = caller.locate(folder, name, follow=follow)
+        if place.status is None or flags & _EXCLUSIVE == _EXCLUSIVE:
+            raise failure(errno.EEXIST)
+        if stat.S_ISLNK(place.status.st_mode):
+            raise failure(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
+        write = flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) != 0
+        self._guard.check(place, write=write, granted=place.real in DEVICES)
+        mode = caller.masked(mode) if flags & _O_TMPFILE else 0
+        if stat.S_ISREG(place.status.st_mode) or place.is_folder or place.real in DEVICES:
+            return _reopen(caller, place.handle, flags, mode)
+        # A pipe or a device can keep its opener waiting.
+        return caller.serve_on_thread(lambda aside: _reopen(aside, place.handle, flags, mode))
+
+    def _create(self, caller: Caller, place: Place, flags: int, mode: int) -> None:
+        if not flags & os.O_CREAT:
+            raise failure(errno.ENOENT)
+        self._guard.check_new_file(place)
+        folder, name = caller.folder_of(place)
+        made = os.open(name, flags | _EXCLUSIVE, caller.masked(mode), dir_fd=folder)
+        self._guard.note_made(place)
+        caller.hand_over(made, flags)
+
+    def truncate(self, caller: Caller, path: int, size: int) -> None:
+        place = existing(caller.locate(AT_FDCWD, caller.text(path), follow=True))
+        self._guard.check(place, write=True)
+        os.truncate(through(place.handle), size)
+        caller.succeed()
+
+    def execve(self, caller: Caller, path: int) -> None:
+        self.execveat(caller, AT_FDCWD, path)
+
+    def execveat(self, caller: Caller, folder: int, path: int) -> None:
+        """No one can run a program for another, so this check alone can be raced."""
+        name = caller.text(path)
+        place = caller.locate(folder, name, follow=True) if name else caller.open_file(folder)
+        self._guard.check(existing(place), write=False, granted=True)
+        caller.let_through()
+
+    def mkdir(self, caller: Caller, path: int, mode: int) -> None:
+        self.mkdirat(caller, AT_FDCWD, path, mode)
+
+    def mkdirat(self, caller: Caller, at: int, path: int, mode: int) -> None:
+        place = _new_entry(caller, at, path)
+        self._guard.check_new_folder(place)
+        folder, name = caller.folder_of(place)
+        os.mkdir(name, caller.masked(mode), dir_fd=folder)
+        self._guard.note_made(place)
+        caller.succeed()
+
+    def mknod(self, caller: Caller, path: int, mode: int, device: int) -> None:
+        self.mknodat(caller, AT_FDCWD, path, mode, device)
+
+    def mknodat(self, caller: Caller, at: int, path: int, mode: int, device: int) -> None:
+        place = _new_entry(caller, at, path)
+        self._guard.check(place, write=True)
+        folder, name = caller.folder_of(place)
+        os.mknod(name, caller.masked(mode), device, dir_fd=folder)
+        caller.succeed()
+
+    def symlink(self, caller: Caller, target: int, path: int) -> None:
+        self.symlinkat(caller, target, AT_FDCWD, path)
+
+    def symlinkat(self, caller: Caller, target: int, at: int, path: int) -> None:
+        place = _new_entry(caller, at, path)
+        self._guard.check_replacing(place, is_link=True)
+        folder, name = caller.folder_of(place)
+        os.symlink(caller.text(target), name, dir_fd=folder)
+        caller.succeed()
+
+    def link(self, caller: Caller, old: int, new: int) -> None:
+        self.linkat(caller, AT_FDCWD, old, AT_FDCWD, new, 0)
+
+    def linkat(self, caller: Caller, old_at: int, old: int, at: int, new: int, flags: int) -> None:
+        if (old_name := caller.text(old)) or not flags & _AT_EMPTY_PATH:
+            follow = flags & _AT_SYMLINK_FOLLOW != 0
+            source = existing(caller.locate(old_at, old_name, follow=follow))
+        else:
+            source = caller.open_file(old_at)
+        target = _new_entry(caller, at, new)
+        self._guard.check_replacing(source)
+        self._guard.check_replacing(target, is_link=source.is_link)
+        folder, name = caller.folder_of(target)
+        paths = os.fsencode(through(source.handle)), os.fsencode(name)
+        linux.call("linkat", AT_FDCWD, paths[0], folder, paths[1], _AT_SYMLINK_FOLLOW)
+        caller.succeed()
+
+    def unlink(self, caller: Caller, path: int) -> None:
+        self.unlinkat(caller, AT_FDCWD, path, 0)
+
+    def rmdir(self, caller: Caller, path: int) -> None:
+        self.unlinkat(caller, AT_FDCWD, path, _AT_REMOVEDIR)
+
+    def unlinkat(self, caller: Caller, at: int, path: int, flags: int) -> None:
+        place = existing(_entry(caller, at, path))
+        self._guard.check_replacing(place)
+        folder, name = caller.folder_of(place)
+        linux.call("unlinkat", folder, os.fsencode(name), signed(flags))
+        caller.succeed()
+
+    def rename(self, caller: Caller, old: int, new: int) -> None:
+        self.renameat2(caller, AT_FDCWD, old, AT_FDCWD, new, 0)
+
+    def renameat(self, caller: Caller, old_at: int, old: int, at: int, new: int) -> None:
+        self.renameat2(caller, old_at, old, at, new, 0)
+
+    def renameat2(
+        self, caller: Caller, old_at: int, old: int, at: int, new: int, flags: int
+    ) -> None:
+        source, target = existing(_entry(caller, old_at, old)), _entry(caller, at, new)
+        if flags & _RENAME_NOREPLACE and target.status:
+            raise failure(errno.EEXIST)
+        self._guard.check_moving(source, target)
+        if flags & _RENAME_EXCHANGE:
+            self._guard.check_moving(target, source)
+        (old_folder, old_name), (folder, name) = map(caller.folder_of, (source, target))
+        names = os.fsencode(old_name), os.fsencode(name)
+        linux.call("renameat2", old_folder, names[0], folder, names[1], signed(flags))
+        caller.succeed()
+
+
+def existing(place: Place) -> Place:
+    if place.status is None:
+        raise failure(errno.ENOENT)
+    return place
+
+
+def _reopen(caller: Caller, handle: int, flags: int, mode: int) -> None:
+    ours = flags & ~(os.O_NOFOLLOW | os.O_CREAT) | os.O_NOCTTY
+    caller.hand_over(os.open(through(handle), ours, mode), flags)
+
+
+def _entry(caller: Caller, folder: int, path: int, if_dots: int = errno.EINVAL) -> Place:
+    """The entry that a path names in its folder. A link is not followed, even before a slash."""
+    text = caller.text(path)
+    name = text.rstrip("/")
+    if text and name.rpartition("/")[2] in ("", ".", ".."):
+        raise failure(if_dots)
+    place = caller.locate(folder, name, follow=False)
+    if name != text and place.status and not place.is_folder and if_dots != errno.EEXIST:
+        raise failure(errno.ENOTDIR)
+    return place
+
+
+def _new_entry(caller: Caller, folder: int, path: int) -> Place:
+    place = _entry(caller, folder, path, errno.EEXIST)
+    if place.status:
+        raise failure(errno.EEXIST)
+    return place
