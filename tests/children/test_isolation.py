@@ -55,9 +55,9 @@ from pipe_lang.jail.monitor import seccomp
 from pipe_lang.jail.monitor import supervisor
 from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
 from pipe_lang.core.policy.profile import Profile
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 
-plan = plan_for(rights_of(Chain([Link(Profile("p"), 0, "/", {}, ())])), Facts("/"))
+plan = plan_for(rights_of(Chain([ProfileEntry(Profile("p"), 0, "/", {}, ())])), Facts("/"))
 ours, theirs = socket.socketpair()
 if not os.fork():
     rules = filter.filter_for(plan, filter.Features(scoped_signals=False, copies_sockets=True))

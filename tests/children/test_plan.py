@@ -7,7 +7,7 @@ from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
 from pipe_lang.core.policy.paths import parse_globs
 from pipe_lang.core.policy.profile import Profile
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.jail.launch.packages import _folder
 
 paths = st.lists(st.sampled_from(["a", "ab", "a b"]), max_size=3).map(lambda p: "/" + "/".join(p))
@@ -26,7 +26,7 @@ profiles = st.builds(
 @settings(max_examples=200)
 @given(st.lists(profiles, min_size=1, max_size=3), st.lists(paths, min_size=4, max_size=4))
 def test_a_plan_allows_what_the_chain_allows(stated, tried):
-    chain = Chain(Link(profile, order, "/", {}, ()) for order, profile in enumerate(stated))
+    chain = Chain(ProfileEntry(profile, order, "/", {}, ()) for order, profile in enumerate(stated))
     plan = plan_for(rights_of(chain), Facts(cwd="/"))
     for path in tried:
         for write in (False, True):
@@ -35,5 +35,5 @@ def test_a_plan_allows_what_the_chain_allows(stated, tried):
 
 
 def test_a_package_cache_keeps_its_name_from_release_to_release():
-    chain = Chain([Link(Profile("p", fs="none", network=False), 0, "/", {"A": "b"}, ())])
+    chain = Chain([ProfileEntry(Profile("p", fs="none", network=False), 0, "/", {"A": "b"}, ())])
     assert _folder(["npx", "a"], rights_of(chain), "/s") == "/s/packages/e1f2cd8b1dd7d400d00ae0f3"

@@ -5,13 +5,13 @@ import tracemalloc
 import pytest
 
 from pipe_lang.core.policy.profile import Profile
-from pipe_lang.core.policy.scope import Chain, Link, Scope, root_scope
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, root_scope
 
 PROFILES = 'sandbox_profile "a" {exec: false}\nsandbox_profile "b" {exec: false}\n'
 
 
 def link(order):
-    return Link(Profile(f"p{order}"), order, "/", {}, ())
+    return ProfileEntry(Profile(f"p{order}"), order, "/", {}, ())
 
 
 def test_deep_scopes_take_linear_memory_and_still_follow_their_ancestors():

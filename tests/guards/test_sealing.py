@@ -62,7 +62,9 @@ EXTRA = {
         mcp.server.subscriptions mcp.shared
     """,
     # It reads and writes only descriptors that the jail or the console has handed it.
-    "mcp/pipes.py": "os.close os.fstat os.get_blocking os.read os.set_blocking os.write select stat",
+    "mcp/pipes.py": """
+        os.close os.fstat os.get_blocking os.read os.set_blocking os.write select stat
+    """,
     "packages": "fcntl os",
     "telemetry": "importlib.util logging opentelemetry os sys.stderr",
 }

@@ -21,7 +21,7 @@ from pipe_lang.core.masking import Masker, credentials_in
 from pipe_lang.core.policy.hosts import HostRule, Target
 from pipe_lang.core.policy.network_access import Connection, SecretUse
 from pipe_lang.core.policy.profile import Profile
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
 from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.http.echoes import Echoes
@@ -107,7 +107,7 @@ def test_a_redirect_takes_the_token_nowhere_else(cell, sites):
 )
 def test_plain_http_carries_it_only_to_loopback(address, over_tls, sent):
     secrets = {"TOKEN": Secret("stand-in", (HostRule("api.test"),))}
-    chain = Chain([Link(Profile("p"), 0, "/", {}, (), secrets)])
+    chain = Chain([ProfileEntry(Profile("p"), 0, "/", {}, (), secrets)])
     connection = Connection("", Target("api.test", 80), addresses=(address,))
     refusal = SecretUse("TOKEN", "stand-in", connection, over_tls, False).refusal(chain)
     assert (refusal is None) is sent
@@ -123,7 +123,7 @@ def test_the_program_cannot_have_it_sent_to_its_own_server(cell):
 
 def test_tls_does_not_excuse_a_port_of_our_own():
     secrets = {"TOKEN": Secret("stand-in", (HostRule("api.test"),))}
-    chain = Chain([Link(Profile("p"), 0, "/", {}, (), secrets)])
+    chain = Chain([ProfileEntry(Profile("p"), 0, "/", {}, (), secrets)])
     for address, sent in (("127.0.0.1", False), ("192.0.2.1", True)):
         connection = Connection("", Target("api.test", 443), addresses=(address,))
         refusal = SecretUse("TOKEN", "stand-in", connection, True, True).refusal(chain)

@@ -5,7 +5,7 @@ import json
 import pytest
 from mcp_protocol.peers import BOTH, HANDSHAKE, STATELESS, odd
 
-from pipe_lang.mcp.child_link import ChildTransport
+from pipe_lang.mcp.child_transport import ChildTransport
 from pipe_lang.mcp.short_path import ShortPath
 
 TOOLS = """

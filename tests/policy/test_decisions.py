@@ -18,7 +18,7 @@ from pipe_lang.errors import Refusal
 def chain_of(*profiles):
     chain, ratchet = Chain(), Ratchet("/w")
     for profile in profiles:
-        chain = Chain((*chain, ratchet.link(profile, chain)))
+        chain = Chain((*chain, ratchet.entry_for(profile, chain)))
     return chain
 
 

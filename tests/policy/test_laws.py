@@ -102,7 +102,7 @@ grants = st.fixed_dictionaries({}, optional=KEYS)
 def chain_of(*written):
     chain, ratchet = Chain(), Ratchet("/w")
     for config in written:
-        chain = Chain((*chain, ratchet.link(parse_profile("p", config, WHERE), chain)))
+        chain = Chain((*chain, ratchet.entry_for(parse_profile("p", config, WHERE), chain)))
     return chain
 
 

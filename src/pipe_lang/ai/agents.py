@@ -36,11 +36,11 @@ class _Registry(Service, Generic[T]):
 
     def _check_owner(self, event: str, name: str) -> None:
         owner = self._owners.setdefault(name, self.task.threads.scope)
-        shared = {link.profile for link in owner.chain}
-        for link in self.task.gate.chain:
-            if link.profile not in shared:
+        shared = {entry.profile for entry in owner.chain}
+        for entry in self.task.gate.chain:
+            if entry.profile not in shared:
                 refusal = Refusal(
-                    f"agent '{name}' was registered outside profile '{link.name}', "
+                    f"agent '{name}' was registered outside profile '{entry.name}', "
                     "and cannot be changed inside it",
                     "choose another name",
                 )

@@ -153,7 +153,7 @@ def _of_connection(act: Act, chain: Chain, inspector: Inspector) -> Refusal | No
         paths = [(), *(rule.path for rule in granted_hosts(chain) or ())]
         tries = [replace(to, target=replace(to.target, path=p)).refusal(chain) for p in paths]
         return tries[0] if all(tries) else None
-    offline = Chain(link for link in chain if link.profile.network is False)
+    offline = Chain(entry for entry in chain if entry.profile.network is False)
     return Connection("", Target("", 0)).refusal(offline)
 
 
@@ -174,7 +174,7 @@ def _of_command(act: Act, chain: Chain, inspector: Inspector) -> Refusal | None:
     elif first := _WHOLE_WORD.match(act.subject):
         word = first[0].strip()
     if word is None:
-        barred = Chain(link for link in chain if link.profile.exec is False)
+        barred = Chain(entry for entry in chain if entry.profile.exec is False)
         return ProcessStart(act.subject, "", None).refusal(barred)
     detail = act.subject if act.constant else f"{act.subject}..."
     program = inspector.surroundings(chain).find_program(word)

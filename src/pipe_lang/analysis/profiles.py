@@ -51,7 +51,7 @@ class Sandbox:
         ratchet, chain = Ratchet(cwd), Chain()
         for profile in profiles:
             if profile is not NONE:
-                chain = Chain((*chain, ratchet.link(profile, chain)))
+                chain = Chain((*chain, ratchet.entry_for(profile, chain)))
         return cls(cwd, chain)
 
     def with_profile(self, profile: Profile, *, whole: bool) -> "Sandbox":
@@ -74,12 +74,12 @@ class Sandbox:
             # Whatever it states, a lock bars it.
             ratchet.switch(builtin, self.chain[-1].profile if self.chain else NONE, self.chain)
             return self.inexact()
-        if (link := ratchet.switch(builtin, ratchet.named(name), self.chain)) is None:
+        if (entry := ratchet.switch(builtin, ratchet.named(name), self.chain)) is None:
             return self
-        link.order = len(self.chain)
+        entry.order = len(self.chain)
         exact = self.exact and name not in self.partial
         scoped = self.scoped or builtin == "with_sandbox"
-        return replace(self, chain=Chain((*self.chain, link)), exact=exact, scoped=scoped)
+        return replace(self, chain=Chain((*self.chain, entry)), exact=exact, scoped=scoped)
 
     def with_lock(self, name: Known) -> "Sandbox":
         if name is not None and self._is_doubtful(name):

@@ -51,7 +51,8 @@ def python_tool(
         try:
             call = partial(call_embedder, function, to_python(given))
             if any(
-                link.profile.max_seconds or link.profile.max_memory for link in operator.gate.chain
+                entry.profile.max_seconds or entry.profile.max_memory
+                for entry in operator.gate.chain
             ):
                 # The function has no checkpoints, so a limit can end only the wait for it.
                 return to_pipe(

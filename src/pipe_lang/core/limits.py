@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from pipe_lang.core.deadlines import deadline_in, seconds_until
 from pipe_lang.core.gate import Gate
-from pipe_lang.core.policy.scope import Chain, Link, Scope, root_scope
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, root_scope
 from pipe_lang.core.threads import HELPER, Threads, ThreadState, bare_thread
 from pipe_lang.errors import PipeError, Refusal, Stop
 
@@ -30,10 +30,10 @@ _MINOR_FAULTS_FIELD = 7
 class Allowance:
     """What one entry into a profile may use. It lasts while anything keeps that scope."""
 
-    def __init__(self, link: Link) -> None:
-        self.link = weakref.ref(link)
-        self.profile = link.profile
-        self.deadline = deadline_in(link.profile.max_seconds or None)
+    def __init__(self, entry: ProfileEntry) -> None:
+        self.link = weakref.ref(entry)
+        self.profile = entry.profile
+        self.deadline = deadline_in(entry.profile.max_seconds or None)
         self.resident_at_entry = 0
         self.helpers_at_entry: dict[threading.Thread, int] = {}
         # The memory touched by threads that have since left the scope, or ended.
@@ -66,9 +66,9 @@ class Limits:
         self._watching = False
         self._closed = False
 
-    def begin(self, link: Link) -> None:
-        allowance, state = Allowance(link), self._threads.state
-        if link.profile.max_memory:
+    def begin(self, entry: ProfileEntry) -> None:
+        allowance, state = Allowance(entry), self._threads.state
+        if entry.profile.max_memory:
             self.charge(state, state.scope)
             allowance.resident_at_entry = self._meter.resident()
             allowance.helpers_at_entry = self._touched_by_helpers()
@@ -76,7 +76,7 @@ class Limits:
             if not self._watching:
                 bare_thread(self._watch)
                 self._watching = True
-            self._allowances[link.order] = allowance
+            self._allowances[entry.order] = allowance
 
     def spent_in(self, chain: Chain) -> Allowance | None:
         return next((each for each in self._of(chain) if each.has_run_out()), None)
@@ -136,7 +136,7 @@ class Limits:
         self._closed = True
 
     def _of(self, chain: Chain) -> list[Allowance]:
-        return [found for link in chain if (found := self._allowances.get(link.order))]
+        return [found for entry in chain if (found := self._allowances.get(entry.order))]
 
     def _raise_if_within(self, state: ThreadState) -> None:
         if state.runs_pipe and (

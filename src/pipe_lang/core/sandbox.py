@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
-from pipe_lang.core.policy.scope import Chain, Link, Scope, root_scope
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, root_scope
 from pipe_lang.core.threads import Threads
 from pipe_lang.records import replace
 from pipe_lang.values import Value
@@ -67,7 +67,9 @@ class Sandbox:
 
         if profile is not NONE:
             with self._switching:
-                self._add(self.root, self._ratchet.link(profile, self.root.chain), profile.name)
+                self._add(
+                    self.root, self._ratchet.entry_for(profile, self.root.chain), profile.name
+                )
 
     def enter(self, name: str) -> None:
         """Narrow the current scope for good."""
@@ -87,8 +89,8 @@ class Sandbox:
         """Run a step of our own under a further profile, which no lock or subset check bars."""
         scope = Scope(self._threads.scope)
         with self._switching:
-            link = self._ratchet.link(profile, scope.chain)
-            self._narrow(scope, replace(link, server_secrets=server_secrets or {}))
+            entry = self._ratchet.entry_for(profile, scope.chain)
+            self._narrow(scope, replace(entry, server_secrets=server_secrets or {}))
         with self._threads.under(scope):
             yield
 
@@ -119,25 +121,25 @@ class Sandbox:
     def _switch(self, builtin: str, name: str, scope: Scope) -> None:
         with self._switching:
             with self._gate.recording_refusal("set_sandbox", name):
-                link = self._ratchet.switch(builtin, self._ratchet.named(name), scope.chain)
-            if link:
-                self._gate.show("set_sandbox", link.profile)
-                self._add(scope, link, name if builtin == "set_sandbox" else f"{name} ({builtin})")
+                entry = self._ratchet.switch(builtin, self._ratchet.named(name), scope.chain)
+            if entry:
+                self._gate.show("set_sandbox", entry.profile)
+                self._add(scope, entry, name if builtin == "set_sandbox" else f"{name} ({builtin})")
 
-    def _add(self, scope: Scope, link: Link, detail: str) -> None:
+    def _add(self, scope: Scope, entry: ProfileEntry, detail: str) -> None:
         # Narrow first: if the trail cannot be written, the program must not go on with more rights.
-        self._narrow(scope, link)
+        self._narrow(scope, entry)
         self._gate.record_outcome("set_sandbox", detail, scope.chain)
 
-    def _narrow(self, scope: Scope, link: Link) -> None:
+    def _narrow(self, scope: Scope, entry: ProfileEntry) -> None:
         from pipe_lang.core.python_path import guard_imports
 
         guard_imports()
         threads = self._threads
-        if link.profile.max_seconds or link.profile.max_memory:
+        if entry.profile.max_seconds or entry.profile.max_memory:
             from pipe_lang.core.limits import Limits
 
             threads.limits = self.limits = self.limits or Limits(threads, self._gate, self.on_spent)
             threads.throttles_waking = True
-            self.limits.begin(link)
-        scope.narrow(link)
+            self.limits.begin(entry)
+        scope.narrow(entry)

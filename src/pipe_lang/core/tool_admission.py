@@ -72,8 +72,8 @@ def further_profile(chain: Chain, owner: Chain) -> str | None:
 
     Code under such a profile may not replace what was registered under `owner`.
     """
-    shared = {link.profile for link in owner}
-    return next((link.name for link in reversed(chain) if link.profile not in shared), None)
+    shared = {entry.profile for entry in owner}
+    return next((entry.name for entry in reversed(chain) if entry.profile not in shared), None)
 
 
 class ToolAdmission:
@@ -217,9 +217,9 @@ class ToolAdmission:
             notify()
 
     def _note_rules(self, chain: Chain, callers: Chain) -> None:
-        for link in chain:
-            if link.profile.tools:
-                self._used.setdefault((link.name, link.profile.tools), link in callers)
+        for entry in chain:
+            if entry.profile.tools:
+                self._used.setdefault((entry.name, entry.profile.tools), entry in callers)
 
     def _review_rules(self) -> None:
         """Warn, once for each profile, of rules that seem to miss."""
@@ -231,7 +231,7 @@ class ToolAdmission:
                 (held.callee, _as_map(held.tool.schema.get("properties")))
                 for held in list(self._tools.values())
                 if self._used[profile, rules]
-                or any(link.profile.tools == rules for link in held.scope.chain)
+                or any(entry.profile.tools == rules for entry in held.scope.chain)
             ]
             for doubt in rules.doubts(governed):
                 self._warn(f"warning: in profile '{profile}', {doubt}")

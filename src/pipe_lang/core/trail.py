@@ -146,7 +146,7 @@ class Trail:
         self, chain: Chain, new_ids: Mapping[Profile, int], fields: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The profiles in force, what the new ones state, and how far this entry uses them up."""
-        ids = [new_ids.get(link.profile) or self._profile_ids[link.profile] for link in chain]
+        ids = [new_ids.get(entry.profile) or self._profile_ids[entry.profile] for entry in chain]
         about: dict[str, Any] = {"chain": ids}
         if new_ids:
             stated = [
@@ -154,9 +154,9 @@ class Trail:
             ]
             about["profiles"] = trail_format.harmless(stated, self._masker)
         if "cost" in fields:
-            about["spent"] = [link.spent for link in chain]
+            about["spent"] = [entry.spent for entry in chain]
         if "tool" in fields:
-            about["calls"] = [link.tool_calls for link in chain]
+            about["calls"] = [entry.tool_calls for entry in chain]
         return about
 
     def _open(self) -> int:

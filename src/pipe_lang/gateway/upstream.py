@@ -60,11 +60,11 @@ class Upstream:
         with operator.threads.under(server.scope):
             connections = setup.context.service(Connections)
             self._connection = connections.add(server.start, server.prefix, settings)
-            self._keeper = operator.threads.worker(self._keep_running)
+            self._restarter = operator.threads.worker(self._keep_running)
 
     def close(self) -> None:
         """Start the server no more. It ends with the runtime."""
-        self._keeper.stop()
+        self._restarter.stop()
 
     def why_absent(self, tool: str) -> str | None:
         if reason := self._connection.bridge.withheld.get(tool):

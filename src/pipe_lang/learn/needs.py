@@ -10,7 +10,7 @@ from pipe_lang.core.policy.keys.spend import Price
 from pipe_lang.core.policy.ledger import Reserving
 from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.core.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secrets
 from pipe_lang.core.policy.tool_access import ToolCall
 
@@ -38,7 +38,7 @@ class Needs:
     unpriced_models: set[str] = field(default_factory=set)
     prices: dict[str, Price] = field(default_factory=dict)
     # The profiles that the program declared or entered, which must stay subsets of ours.
-    own_profiles: dict[str, Link] = field(default_factory=dict)
+    own_profiles: dict[str, ProfileEntry] = field(default_factory=dict)
 
     @property
     def starts_programs(self) -> bool:

@@ -57,7 +57,9 @@ class Observer:
         return Learned(keys, [*notes, *self._cautions()])
 
     def _cautions(self) -> Iterable[str]:
-        open_cells = [n for n, link in self._needs.own_profiles.items() if link.profile.env is None]
+        open_cells = [
+            n for n, entry in self._needs.own_profiles.items() if entry.profile.env is None
+        ]
         if open_cells and self._needs.variables:
             yield (
                 f"the program's profile '{open_cells[0]}' states no env, so it now inherits "
@@ -89,7 +91,7 @@ class Observer:
                     if isinstance(fact.get("env"), list | dict):
                         self._pass_stated(fact["env"])
                 case Profile() if fact is not NONE:
-                    link = Ratchet(self._operator.environment.cwd).link(fact, chain)
+                    link = Ratchet(self._operator.environment.cwd).entry_for(fact, chain)
                     self._needs.own_profiles[fact.name] = link
                 case ProcessStart() if is_open and event != "mcp_use_stdio":
                     self._pass_expanded(fact.detail)

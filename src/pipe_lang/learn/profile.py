@@ -47,7 +47,7 @@ def learned(needs: Needs, spent: float, place: Place, where: Surroundings) -> Le
 
 def objections(keys: Keys, needs: Needs, where: Surroundings) -> Iterator[str]:
     """What the real rules would refuse of the run under these keys. Raises BadKey."""
-    chain = Chain([Ratchet(where.cwd).link(parse_profile("learned", keys, where), Chain())])
+    chain = Chain([Ratchet(where.cwd).entry_for(parse_profile("learned", keys, where), Chain())])
     connections = (
         replace(each, origin_set_under=each.origin_set_under and chain)
         for each in needs.connections.values()
@@ -72,12 +72,12 @@ def _files(needs: Needs, place: Place, notes: list[str]) -> Keys:
     reads, writes = used_paths(needs, place, notes)
     reads, writes = (set(grants_for(paths, place, notes)) for paths in (reads, writes))
     level = None
-    for name, link in needs.own_profiles.items():
-        profile = link.profile
+    for name, entry in needs.own_profiles.items():
+        profile = entry.profile
         if profile.fs in ("read-only", "full"):
             _forced(notes, name, f'fs: "{profile.fs}"')
             level = "full" if "full" in (level, profile.fs) else "read-only"
-        folder = [link.sandbox_folder] if profile.fs == "temp-only" else []
+        folder = [entry.sandbox_folder] if profile.fs == "temp-only" else []
         for path in (*folder, *(profile.write or ())):
             if not within_any(path, writes):
                 _forced(
@@ -111,8 +111,8 @@ def _network(needs: Needs, notes: list[str]) -> Keys:
     rules |= {HostRule(host) for host in needs.looked_up - {rule.host for rule in rules}}
     connects = bool(needs.looked_up) or any(needed for _, needed in needs.connections)
     listen, any_host = set(needs.listening), False
-    for name, link in needs.own_profiles.items():
-        profile = link.profile
+    for name, entry in needs.own_profiles.items():
+        profile = entry.profile
         listed = profile.network_whitelist
         if profile.asks_for_network and not listed:
             _forced(notes, name, "network: true with no whitelist")
@@ -149,8 +149,8 @@ def _programs(needs: Needs, where: Surroundings, notes: list[str]) -> Keys:
             f"any program may start, in the jail: `{shown}` needs a shell, and "
             "exec_whitelist allows none; give each command as plain words to get a list"
         )
-    for name, link in needs.own_profiles.items():
-        profile = link.profile
+    for name, entry in needs.own_profiles.items():
+        profile = entry.profile
         listed = profile.exec_whitelist
         if profile.asks_for_exec:
             if not listed:
@@ -165,7 +165,7 @@ def _programs(needs: Needs, where: Surroundings, notes: list[str]) -> Keys:
 
 
 def _models(needs: Needs, spent: float, notes: list[str]) -> Keys:
-    stating = [name for name, link in needs.own_profiles.items() if link.profile.ai]
+    stating = [name for name, entry in needs.own_profiles.items() if entry.profile.ai]
     if stating and not needs.calls_models:
         _forced(notes, stating[0], "ai: true")
     if not (stating or needs.calls_models):
@@ -189,8 +189,8 @@ def _rounded_up(dollars: float) -> float:
 
 def _tools(needs: Needs, notes: list[str]) -> Keys:
     globs = set(map(glob_for, needs.tool_calls))
-    for name, link in needs.own_profiles.items():
-        rules = link.profile.tools
+    for name, entry in needs.own_profiles.items():
+        rules = entry.profile.tools
         for glob in sorted({rule.name for rule in (rules and rules.allow) or ()} - globs):
             _forced(notes, name, f"the tool {glob}")
             globs.add(glob)
@@ -200,8 +200,8 @@ def _tools(needs: Needs, notes: list[str]) -> Keys:
 
 
 def _limit(key: str, wanted: float, needs: Needs, notes: list[str]) -> Keys:
-    for name, link in needs.own_profiles.items():
-        stated = getattr(link.profile, key)
+    for name, entry in needs.own_profiles.items():
+        stated = getattr(entry.profile, key)
         if stated is not None and not 0 < stated <= wanted:
             _forced(notes, name, f"{key}: {stated:g}")
             if not stated:

@@ -36,14 +36,14 @@ class Connections(Service):
 
     def starter(self, server: "Server") -> Callable[[], "Transport"]:
         def start() -> "Transport":
-            from pipe_lang.mcp.child_link import ChildTransport
+            from pipe_lang.mcp.child_transport import ChildTransport
 
             return ChildTransport(self.task, self.task.processes.start_server(server))
 
         return start
 
     def http(self, url: str, credentials: Credentials) -> Callable[[], "Transport"]:
-        from pipe_lang.mcp.http_link import HttpTransport
+        from pipe_lang.mcp.http_transport import HttpTransport
 
         transport = HttpTransport(self.task, url, credentials)
         return lambda: transport

@@ -4,7 +4,7 @@ import posixpath
 
 from pipe_lang.core.policy.paths import as_seen, first_match, within, within_any
 from pipe_lang.core.policy.protected import GIT_MARKERS, shows_process_secrets
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
 from pipe_lang.records import NamedTuple, Record
 
@@ -14,7 +14,7 @@ def mapped_path(chain: Chain, names: tuple[str, ...], cwd: str) -> str | None:
     if not (links := chain.temp_only):
         return None
     folder = links[-1].sandbox_folder
-    if all(any(within_any(name, link.roots(write=False)) for name in names) for link in links):
+    if all(any(within_any(name, entry.roots(write=False)) for name in names) for entry in links):
         return None
     below = next((name for name in names if within(name, cwd)), None)
     rest = posixpath.relpath(below, cwd) if below else posixpath.basename(names[0])
@@ -56,20 +56,20 @@ class FileAccess(Record):
     def refusal(self, chain: Chain) -> Refusal | None:
         if self.write and self.is_trail:
             return Refusal(f"write of '{self.given}' blocked", "the audit trail is never writable")
-        for link in reversed(chain):
-            if cure := self._objection(link):
+        for entry in reversed(chain):
+            if cure := self._objection(entry):
                 return Refusal(
                     f"{'write' if self.write else 'read'} of '{self.given}' blocked by profile "
-                    f"'{link.name}' (fs: {link.profile.fs_level or 'full'})",
+                    f"'{entry.name}' (fs: {entry.profile.fs_level or 'full'})",
                     cure,
                 )
         return None
 
-    def _objection(self, link: Link) -> str | None:
+    def _objection(self, entry: ProfileEntry) -> str | None:
         names = (self.real, *self.aliases)
-        if glob := first_match(link.profile.deny, names):
+        if glob := first_match(entry.profile.deny, names):
             return f'the deny rule "{glob.text}" matches it'
-        if self.write and (glob := first_match(link.profile.protect, names, is_link=self.is_link)):
+        if self.write and (glob := first_match(entry.profile.protect, names, is_link=self.is_link)):
             return f'the protect rule "{glob.text}" keeps it read-only'
         if self.is_sealed:
             return "it is in a child's private folder, which no grant reaches"
@@ -80,23 +80,23 @@ class FileAccess(Record):
             )
         if self.is_module:
             return None
-        is_temp_only = link.profile.fs == "temp-only"
-        if not within_any(self.real, link.roots(write=self.write)):
-            if is_temp_only and any(within(name, link.sandbox_folder) for name in names):
-                return f"a link leads out of '{link.sandbox_folder}'; remove the link"
+        is_temp_only = entry.profile.fs == "temp-only"
+        if not within_any(self.real, entry.roots(write=self.write)):
+            if is_temp_only and any(within(name, entry.sandbox_folder) for name in names):
+                return f"a link leads out of '{entry.sandbox_folder}'; remove the link"
             cure = f'add "{self.real}" to {"write" if self.write else "read"} to allow it'
-            if within_any(as_seen(self.real), map(as_seen, link.roots(write=self.write))):
+            if within_any(as_seen(self.real), map(as_seen, entry.roots(write=self.write))):
                 return f"a grant differs only in Unicode form or in the kind of space; {cure}"
             return cure
-        if self.hard_linked and is_temp_only and within(self.real, link.sandbox_folder):
+        if self.hard_linked and is_temp_only and within(self.real, entry.sandbox_folder):
             return "the file has several hard links; replace it with a copy"
         root = self.protected_root
-        if self.write and root and not self._is_named(link, root):
+        if self.write and root and not self._is_named(entry, root):
             cause = "it decides the next run"
             if posixpath.basename(root).lower() in GIT_MARKERS:
                 cause += " of git, by making or unmaking a repository"
             return f'{cause}; add "{root}" to write in the first profile to allow it'
         return None
 
-    def _is_named(self, link: Link, root: str) -> bool:
-        return any(within(grant, root) and within(self.real, grant) for grant in link.first_grants)
+    def _is_named(self, entry: ProfileEntry, root: str) -> bool:
+        return any(within(grant, root) and within(self.real, grant) for grant in entry.first_grants)

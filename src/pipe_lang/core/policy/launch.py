@@ -10,7 +10,7 @@ from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import PathGlob, outermost, within, within_any
 from pipe_lang.core.policy.protected import GitUser
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
 
 
@@ -41,7 +41,7 @@ class Inspection(NamedTuple):
     secrets: frozenset[tuple[str, Secret]]
     may_call_models: bool
     # The entries into profiles whose budgets pay for its model calls.
-    payers: frozenset[Link]
+    payers: frozenset[ProfileEntry]
 
     def __repr__(self) -> str:
         """The same in every run, since a package cache is named for it."""
@@ -74,7 +74,7 @@ def rights_of(chain: Chain) -> Rights | None:
     """None under `none`, where a child is not confined."""
     if not chain:
         return None
-    offline = any(link.profile.network is False for link in chain)
+    offline = any(entry.profile.network is False for entry in chain)
     hosts = [] if offline else granted_hosts(chain)
     listen = granted_listening(chain)
     secrets_hosts = (rule.host for _, secret in chain.stated_secrets for rule in secret.hosts)
@@ -85,22 +85,22 @@ def rights_of(chain: Chain) -> Rights | None:
     return Rights(
         read=frozenset(granted_roots(chain, write=False)),
         write=frozenset(granted_roots(chain, write=True)),
-        deny=frozenset(glob for link in chain for glob in link.profile.deny),
+        deny=frozenset(glob for entry in chain for glob in entry.profile.deny),
         hosts=None if hosts is None else frozenset(hosts),
         listen=None if listen is None else frozenset(listen),
         variables=frozenset((chain.variables | hidden).items()),
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
-        first_grants=frozenset(grant for link in chain for grant in link.first_grants),
+        first_grants=frozenset(grant for entry in chain for grant in entry.first_grants),
         audited=chain.audited,
         inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
-        protect=frozenset(glob for link in chain for glob in link.profile.protect),
+        protect=frozenset(glob for entry in chain for glob in entry.profile.protect),
     )
 
 
 def _inspection(chain: Chain) -> Inspection:
     return Inspection(
         frozenset(chain.secrets.items()),
-        all(link.profile.ai is not False for link in chain),
+        all(entry.profile.ai is not False for entry in chain),
         frozenset(chain.budgeted),
     )
 

@@ -5,7 +5,7 @@ import threading
 import weakref
 
 from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
 from pipe_lang.records import NamedTuple, Record
 
@@ -33,14 +33,14 @@ class Ledger:
 
     def count_tool_call(self, chain: Chain) -> None:
         with self._lock:
-            for link in chain:
-                if (most := link.profile.max_tool_calls) and link.tool_calls >= most:
+            for entry in chain:
+                if (most := entry.profile.max_tool_calls) and entry.tool_calls >= most:
                     raise Refusal(
-                        f"max tool calls ({most}) exceeded in profile '{link.name}'",
+                        f"max tool calls ({most}) exceeded in profile '{entry.name}'",
                         "raise max_tool_calls to allow more",
                     )
-            for link in chain:
-                link.tool_calls += 1
+            for entry in chain:
+                entry.tool_calls += 1
 
     def reserve(self, chain: Chain, least: float, most: float, why: str = "") -> Reservation:
         """Set aside `most` dollars, or what is left if that is `least` or more.
@@ -53,11 +53,11 @@ class Ledger:
             while True:
                 for dropped in [held for held in self._in_flight if held() is None]:
                     self._charge(dropped, self._in_flight[dropped][1])
-                for link in budgeted:
-                    if money_left(link) <= 0 or money_left(link) < least:
-                        raise _budget_exceeded(link, least, why)
+                for entry in budgeted:
+                    if money_left(entry) <= 0 or money_left(entry) < least:
+                        raise _budget_exceeded(entry, least, why)
                 dollars = min([most, *map(money_left, budgeted)])
-                if all(dollars <= money_left(link) - self._tied_up(link) for link in budgeted):
+                if all(dollars <= money_left(entry) - self._tied_up(entry) for entry in budgeted):
                     reservation = Reservation(chain, dollars)
                     self._in_flight[weakref.ref(reservation)] = (chain, dollars)
                     return reservation
@@ -72,23 +72,23 @@ class Ledger:
                 self._charge(held, charge)
 
     def _charge(self, held: weakref.ref[Reservation], dollars: float) -> None:
-        for link in self._in_flight[held][0]:
-            link.spent += dollars
+        for entry in self._in_flight[held][0]:
+            entry.spent += dollars
         self.total_spent += dollars
         del self._in_flight[held]
         self._settled.notify_all()
 
-    def _tied_up(self, link: Link) -> float:
-        return math.fsum(dollars for chain, dollars in self._in_flight.values() if link in chain)
+    def _tied_up(self, entry: ProfileEntry) -> float:
+        return math.fsum(dollars for chain, dollars in self._in_flight.values() if entry in chain)
 
 
-def money_left(link: Link) -> float:
-    return link.profile.budget - link.spent if link.profile.budget else math.inf
+def money_left(entry: ProfileEntry) -> float:
+    return entry.profile.budget - entry.spent if entry.profile.budget else math.inf
 
 
-def _budget_exceeded(link: Link, needed: float, why: str) -> Refusal:
+def _budget_exceeded(entry: ProfileEntry, needed: float, why: str) -> Refusal:
     return Refusal(
-        f"budget exceeded ({link.profile.budget:.4f} USD) in profile '{link.name}'",
-        f"{link.spent:.6f} is spent and this request needs {needed:.6f}{why}: "
+        f"budget exceeded ({entry.profile.budget:.4f} USD) in profile '{entry.name}'",
+        f"{entry.spent:.6f} is spent and this request needs {needed:.6f}{why}: "
         "raise budget to allow it",
     )

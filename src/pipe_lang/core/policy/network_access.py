@@ -12,7 +12,7 @@ from pipe_lang.core.policy.hosts import (
     join_authority,
     split_authority,
 )
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
 
 
@@ -37,15 +37,15 @@ class Connection:
         set_under = self.origin_set_under
         if set_under is not None and (refusal := ModelCall("").refusal(chain)):
             return refusal
-        for link in reversed(chain.joined(set_under) if set_under else chain):
-            if link.profile.network is False and (set_under is None or link in set_under):
+        for entry in reversed(chain.joined(set_under) if set_under else chain):
+            if entry.profile.network is False and (set_under is None or entry in set_under):
                 cure = "set network: true to allow it"
                 if set_under:
                     cure = "set the model's host before entering the profile, or " + cure
-                return Refusal(f"network access blocked by profile '{link.name}'", cure)
-            if objection := self._objection(link):
+                return Refusal(f"network access blocked by profile '{entry.name}'", cure)
+            if objection := self._objection(entry):
                 return Refusal(
-                    f"network target '{self.detail}' not in whitelist of profile '{link.name}'",
+                    f"network target '{self.detail}' not in whitelist of profile '{entry.name}'",
                     objection,
                 )
         for name, host in secret_hosts_at(self.target.port, chain) if self.raw_to else ():
@@ -58,8 +58,8 @@ class Connection:
                 )
         return None
 
-    def _objection(self, link: Link) -> str | None:
-        if not (whitelist := link.profile.network_whitelist):
+    def _objection(self, entry: ProfileEntry) -> str | None:
+        if not (whitelist := entry.profile.network_whitelist):
             return None
         target = self.target
         if not any(rule.matches(target) for rule in whitelist):
@@ -147,11 +147,11 @@ class Listening:
         return str(self.address)
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for link in reversed(chain):
-            rules = link.profile.listen_rules
+        for entry in reversed(chain):
+            rules = entry.profile.listen_rules
             if rules is not None and not any(rule.covers(self.address) for rule in rules):
                 return Refusal(
-                    f"network access blocked by profile '{link.name}'",
+                    f"network access blocked by profile '{entry.name}'",
                     f'add "{self.address}" to listen to allow it',
                 )
         return None
@@ -162,10 +162,10 @@ class ModelCall:
     detail: str
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for link in reversed(chain):
-            if link.profile.ai is False:
+        for entry in reversed(chain):
+            if entry.profile.ai is False:
                 cure = "set ai: true to allow them"
-                if link.name == "strict":
+                if entry.name == "strict":
                     cure = "put --allow-ai before the script's name, or use a profile with ai: true"
-                return Refusal(f"AI calls blocked by profile '{link.name}'", cure)
+                return Refusal(f"AI calls blocked by profile '{entry.name}'", cure)
         return None

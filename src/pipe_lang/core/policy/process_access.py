@@ -8,7 +8,7 @@ from pipe_lang.errors import Refusal
 
 def forbids_shell(chain: Chain) -> bool:
     """Under a whitelist a command is split into words, since a shell could start anything."""
-    return any(link.profile.exec_whitelist for link in chain)
+    return any(entry.profile.exec_whitelist for entry in chain)
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class ProcessStart:
     path: str | None
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for link in reversed(chain):
-            if link.profile.exec is False:
+        for entry in reversed(chain):
+            if entry.profile.exec is False:
                 return Refusal(
-                    f"exec blocked by profile '{link.name}'", "set exec: true to allow it"
+                    f"exec blocked by profile '{entry.name}'", "set exec: true to allow it"
                 )
-            whitelist = link.profile.exec_whitelist
+            whitelist = entry.profile.exec_whitelist
             # A listed program that is not installed fails later, as one that cannot be found.
             if whitelist and not any(
                 program.path == self.path if self.path else program.name == self.word
@@ -33,7 +33,7 @@ class ProcessStart:
             ):
                 return Refusal(
                     f"command '{self.detail}' ({self.word}) not in exec whitelist of profile "
-                    f"'{link.name}'",
+                    f"'{entry.name}'",
                     f'add "{self.word}" to exec_whitelist to allow it',
                 )
         return None

@@ -3,7 +3,7 @@
 import itertools
 
 from pipe_lang.core.policy.profile import NONE, PRESETS, Profile, widening
-from pipe_lang.core.policy.scope import Chain, Link
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Fault, Refusal
 
 
@@ -21,7 +21,7 @@ class Ratchet:
         known = self._profiles.get(profile.name)
         if known is NONE or known not in (None, PRESETS.get(profile.name)):
             raise Fault(f"profile '{profile.name}' already exists")
-        self._checked_link(profile, chain)
+        self._checked_entry(profile, chain)
         if known and not for_good:
             # Or confined code could choose what the next `with_sandbox "isolated"` means.
             raise Refusal(
@@ -41,33 +41,35 @@ class Ratchet:
     def is_locked(self, chain: Chain) -> bool:
         return chain.active_name in self._locked
 
-    def switch(self, builtin: str, profile: Profile, chain: Chain) -> Link | None:
-        """The link to add to `chain` to enter `profile`, or None if that changes nothing."""
+    def switch(self, builtin: str, profile: Profile, chain: Chain) -> ProfileEntry | None:
+        """The entry to add to `chain` to enter `profile`, or None if that changes nothing."""
         if self.is_locked(chain):
             raise Refusal(f"profile '{chain.active_name}' is locked; {builtin} is disabled")
         # Entering the active profile again must not hand out fresh counters.
         if profile is (chain[-1].profile if chain else NONE):
             return None
-        return self._checked_link(profile, chain)
+        return self._checked_entry(profile, chain)
 
-    def link(self, profile: Profile, chain: Chain) -> Link:
-        """The link that entering `profile` adds to `chain`, without the subset check."""
+    def entry_for(self, profile: Profile, chain: Chain) -> ProfileEntry:
+        """The entry that entering `profile` adds to `chain`, without the subset check."""
         order = next(self._order)
         if not chain:
             work_dir, grants = profile.work_dir or self._cwd, profile.write or ()
-            return Link(profile, order, work_dir, profile.env or {}, grants, profile.secrets or {})
+            return ProfileEntry(
+                profile, order, work_dir, profile.env or {}, grants, profile.secrets or {}
+            )
         last = chain[-1]
         variables = last.variables if profile.env is None else profile.env
         secrets = last.secrets if profile.secrets is None else profile.secrets
         work_dir = profile.work_dir or last.work_dir
-        return Link(profile, order, work_dir, variables, last.first_grants, secrets)
+        return ProfileEntry(profile, order, work_dir, variables, last.first_grants, secrets)
 
-    def _checked_link(self, profile: Profile, chain: Chain) -> Link:
-        link = self.link(profile, chain)
-        if key_at_fault := widening(link, chain):
+    def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
+        entry = self.entry_for(profile, chain)
+        if key_at_fault := widening(entry, chain):
             raise Refusal(
                 f"profile '{profile.name}' is not a subset of active profile "
                 f"'{chain.active_name}'; the sandbox can only ratchet down",
                 key_at_fault,
             )
-        return link
+        return entry

@@ -19,7 +19,7 @@ SANDBOX_FOLDER = ".pipe_sandbox"
 MAX_CHAIN_LENGTH = 1000
 
 
-class Link(Record, frozen=False, eq=False):
+class ProfileEntry(Record, frozen=False, eq=False):
     """One entry into a profile: what was settled at that moment, and what has been used since."""
 
     profile: Profile
@@ -54,7 +54,7 @@ class Link(Record, frozen=False, eq=False):
         return folder + (profile.write or ()) + (() if write else profile.read or ())
 
 
-class Chain(tuple[Link, ...]):
+class Chain(tuple[ProfileEntry, ...]):
     """The profiles in force at one moment, oldest first. Empty under `none`."""
 
     @property
@@ -63,16 +63,16 @@ class Chain(tuple[Link, ...]):
 
     @property
     def audited(self) -> bool:
-        return any(link.profile.audit_log for link in self)
+        return any(entry.profile.audit_log for entry in self)
 
     @property
-    def budgeted(self) -> list[Link]:
-        return [link for link in self if link.profile.budget]
+    def budgeted(self) -> list[ProfileEntry]:
+        return [entry for entry in self if entry.profile.budget]
 
     @property
-    def temp_only(self) -> list[Link]:
-        """The links that keep files in a sandbox folder. The last one's folder is the one used."""
-        return [link for link in self if link.profile.fs == "temp-only"]
+    def temp_only(self) -> list[ProfileEntry]:
+        """The entries that keep files in a sandbox folder. The last one's folder is used."""
+        return [entry for entry in self if entry.profile.fs == "temp-only"]
 
     @property
     def is_inspected(self) -> bool:
@@ -87,27 +87,29 @@ class Chain(tuple[Link, ...]):
 
     def limited(self, seconds: float | None) -> float | None:
         """`seconds`, cut to the shortest `timeout` in force. None is no limit."""
-        limits = [link.profile.timeout for link in self if link.profile.timeout]
+        limits = [entry.profile.timeout for entry in self if entry.profile.timeout]
         return min(limits if seconds is None else [seconds, *limits], default=None)
 
     @property
     def secrets(self) -> dict[str, Secret]:
         """The secrets that every profile keeps, for the hosts that every one lists."""
         kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
-        for link in self[1:]:
+        for entry in self[1:]:
             if kept:
                 from pipe_lang.core.policy.secrets import common_secrets
 
-                kept = common_secrets(kept, link.secrets)
-        for link in self:
-            kept.update(link.server_secrets)
+                kept = common_secrets(kept, entry.secrets)
+        for entry in self:
+            kept.update(entry.server_secrets)
         return kept
 
     @property
     def stated_secrets(self) -> list[tuple[str, Secret]]:
         """Also those that have been dropped: their real values must stay hidden all the same."""
         return [
-            each for link in self for each in (*link.secrets.items(), *link.server_secrets.items())
+            each
+            for entry in self
+            for each in (*entry.secrets.items(), *entry.server_secrets.items())
         ]
 
     @property
@@ -119,7 +121,7 @@ class Chain(tuple[Link, ...]):
             for name, value in (self[0].variables.items() if self else ())
             if value is not None
             and name not in secret
-            and all(link.variables.get(name) == value for link in self)
+            and all(entry.variables.get(name) == value for entry in self)
         }
         return plain | {n: each.placeholder for n, each in self.secrets.items() if each.placeholder}
 
@@ -127,24 +129,24 @@ class Chain(tuple[Link, ...]):
         """What `env` sees under a restricting profile."""
         if name in self.secrets:
             return self.secrets[name].placeholder
-        for link in reversed(self):
-            if name in link.loaded_variables:
-                return link.loaded_variables[name]
-            if link.profile.env is not None and name not in link.profile.env:
+        for entry in reversed(self):
+            if name in entry.loaded_variables:
+                return entry.loaded_variables[name]
+            if entry.profile.env is not None and name not in entry.profile.env:
                 return None
         return self.variables.get(name)
 
     def price(self, model: str) -> Price | None:
         """The stated price. One stated after a budget is ignored, or it could void that budget."""
         price = None
-        for link in self:
-            price = (link.profile.prices or {}).get(model, price)
-            if link.profile.budget:
+        for entry in self:
+            price = (entry.profile.prices or {}).get(model, price)
+            if entry.profile.budget:
                 break
         return price
 
     def joined(self, other: Chain) -> Chain:
-        return Chain(sorted({*self, *other}, key=lambda link: link.order))
+        return Chain(sorted({*self, *other}, key=lambda entry: entry.order))
 
 
 class _NoParent:
@@ -165,7 +167,7 @@ class Scope:
         self._depth: int = max((parent._depth + 1 for parent in parents), default=0)
         self._own = Chain()
         self._has_children = False
-        # The epoch and the own links from which the chain was worked out, and that chain.
+        # The epoch and the own entries from which the chain was worked out, and that chain.
         self._cached: tuple[object, Chain, Chain] = (None, self._own, self._own)
         self._known_ancestor: Scope | None = None
         for parent in parents:
@@ -192,13 +194,13 @@ class Scope:
             found[stale.pop()] = chain
         return found[self]
 
-    def narrow(self, link: Link) -> None:
+    def narrow(self, entry: ProfileEntry) -> None:
         if len(self.chain) >= MAX_CHAIN_LENGTH:
             raise PipeError(
                 f"E008: sandbox depth exceeded ({MAX_CHAIN_LENGTH})",
                 hint="each switch to another profile adds to those in force; nest fewer",
             )
-        self._own = Chain((*self._own, link))
+        self._own = Chain((*self._own, entry))
         if self._has_children:
             Scope._epoch = object()
 

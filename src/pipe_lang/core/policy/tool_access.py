@@ -10,7 +10,7 @@ from pipe_lang.values import Value
 
 
 def is_offered(tool: Callee, chain: Chain) -> bool:
-    return not any(link.profile.tools and link.profile.tools.hides(tool) for link in chain)
+    return not any(entry.profile.tools and entry.profile.tools.hides(tool) for entry in chain)
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,16 @@ class ToolCall:
     arguments: Mapping[str, Value]
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for link in reversed(chain):
-            rules = link.profile.tools
+        for entry in reversed(chain):
+            rules = entry.profile.tools
             if rules and (objection := rules.objection(self.tool, self.arguments)):
-                reason = f"tool '{self.tool.name}' blocked by profile '{link.name}'"
+                reason = f"tool '{self.tool.name}' blocked by profile '{entry.name}'"
                 return Refusal(reason, objection)
         return None
 
     def asking_profile(self, chain: Chain) -> str | None:
         """The name of a profile that wants this call approved."""
-        for link in reversed(chain):
-            if link.profile.tools and link.profile.tools.asks(self.tool, self.arguments):
-                return link.name
+        for entry in reversed(chain):
+            if entry.profile.tools and entry.profile.tools.asks(self.tool, self.arguments):
+                return entry.name
         return None

@@ -57,11 +57,11 @@ class HardLinks:
         self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], str]]] = {}
 
     def denied_name(self, status: os.stat_result, chain: Chain, *, write: bool) -> str | None:
-        globs = [glob for link in chain for glob in link.profile.deny]
-        globs += [glob for link in chain for glob in link.profile.protect if write]
+        globs = [glob for entry in chain for glob in entry.profile.deny]
+        globs += [glob for entry in chain for glob in entry.profile.protect if write]
         if not globs:
             return None
-        granted = {root for link in chain for root in link.roots(write=False) if root != "/"}
+        granted = {root for entry in chain for root in entry.roots(write=False) if root != "/"}
         key = (*globs, *sorted(granted))
         scanned_at, names = self._scans.get(key, (0, {}))
         # Linking or renaming a file moves its change time, so an older scan would miss the name.

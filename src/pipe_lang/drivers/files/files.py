@@ -264,8 +264,8 @@ class Files:
         self._gate.admit(event, *accesses)
         self.alerts.admitted(*accesses)
         chain = self._gate.chain
-        for link in chain.temp_only[-1:]:
-            folder = link.sandbox_folder
+        for entry in chain.temp_only[-1:]:
+            folder = entry.sandbox_folder
             if any(within(access.real, folder) for access in accesses) and not status_of(folder):
                 with reported("mkdir", folder):
                     # A read makes it too, and a read was not judged as a write.

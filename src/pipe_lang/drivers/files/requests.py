@@ -92,14 +92,14 @@ class FileRequests:
             access = replace(access, is_standard_stream=True)
         if chain and within(_spelling(real) + "/", _spelling(self._protected.sealed)):
             access = replace(access, is_sealed=True)
-        for link in chain.temp_only[-1:]:
+        for entry in chain.temp_only[-1:]:
             # A file in the sandbox folder stands for its twin in the working directory.
-            if within(real, link.sandbox_folder):
-                twin = normalised(os.path.relpath(real, link.sandbox_folder), self.cwd)
+            if within(real, entry.sandbox_folder):
+                twin = normalised(os.path.relpath(real, entry.sandbox_folder), self.cwd)
                 access = replace(access, aliases=(*access.aliases, twin))
         if access.write:
             # A write outside the grants is refused anyway, and must not make us read git's config.
-            granted = chain and all(within_any(real, link.roots(write=True)) for link in chain)
+            granted = chain and all(within_any(real, entry.roots(write=True)) for entry in chain)
             names = dict.fromkeys((real, *links) if granted else ())
             roots = (self._protected.root_of(name, is_link=access.is_link) for name in names)
             root = next(filter(None, roots), access.protected_root)

@@ -103,11 +103,11 @@ class Keys:
         key, given_under = self._given.get(provider.name, (of_host, Chain()))
         if not (key := key.strip()):
             raise Fault(f"{provider.key_variable} not set; export it, or call ai_set_key")
-        for link in reversed(origin.set_under):
-            if link not in given_under:
+        for entry in reversed(origin.set_under):
+            if entry not in given_under:
                 raise Refusal(
                     f"the {provider.name} key is not sent to '{origin.url}', "
-                    f"a host that was set inside profile '{link.name}'",
+                    f"a host that was set inside profile '{entry.name}'",
                     "set the host before entering the profile (or with --ai-host), "
                     "or give that host a key of its own with ai_set_key",
                 )

@@ -15,7 +15,7 @@ from pipe_lang.core.policy.scope import Chain, Scope, root_scope
 from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, TimedOut
 
 if TYPE_CHECKING:
-    from pipe_lang.jail.launch.child_broker import Overseer
+    from pipe_lang.jail.launch.child_broker import ChildBroker
     from pipe_lang.jail.launch.server_code import ServerCode
 
 _ENDING_SECONDS = 5.0
@@ -72,7 +72,7 @@ class Child:
         self._exited = threading.Event()
         self._gone = threading.Event()
         self._lifeline: socket.socket | None = None
-        self._overseer: Overseer | None = None
+        self._broker: ChildBroker | None = None
         self._on_memory: Callable[[], None] = lambda: None
 
     @property
@@ -87,11 +87,11 @@ class Child:
         self,
         channel: Channel,
         lifeline: socket.socket,
-        overseer: "Overseer",
+        broker: "ChildBroker",
         gone: Callable[[], None],
     ) -> None:
-        self._lifeline, self._overseer = lifeline, overseer
-        threading.Thread(target=self._listen, args=(channel, overseer, gone), daemon=True).start()
+        self._lifeline, self._broker = lifeline, broker
+        threading.Thread(target=self._listen, args=(channel, broker, gone), daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> int | None:
         """The exit status, negative for a signal, or None if it still runs after `seconds`."""
@@ -130,7 +130,7 @@ class Child:
 
     def explain(self, text: str) -> str:
         """The refusal behind a failure, given what the child said of it; empty if there is none."""
-        return self.ended_by or (self._overseer.explain(text) if self._overseer else "")
+        return self.ended_by or (self._broker.explain(text) if self._broker else "")
 
     def fits(self, chain: Chain) -> bool:
         """Whether this is the jail that a caller under `chain` gets: no wider, and no narrower.
@@ -138,7 +138,7 @@ class Child:
         If so, it now lasts as long as that caller's time does.
         """
         wanted = chain.joined(self.declared_in.chain)
-        own = self._overseer.chain if self._overseer else Chain()
+        own = self._broker.chain if self._broker else Chain()
         if self.ended_by or (wanted not in (own, self._fitted) and _terms(wanted) != _terms(own)):
             return False
         self._fitted = wanted
@@ -151,33 +151,33 @@ class Child:
                 self._open.remove(descriptor)
                 os.close(descriptor)
 
-    def _listen(self, channel: Channel, overseer: "Overseer", gone: Callable[[], None]) -> None:
+    def _listen(self, channel: Channel, broker: "ChildBroker", gone: Callable[[], None]) -> None:
         try:
-            with suppress(OSError), overseer.acting():
+            with suppress(OSError), broker.acting():
                 while True:
-                    self._handle_report(channel, overseer)
+                    self._handle_report(channel, broker)
         finally:
             self.kill()
             channel.close()
             with self._closing:
                 if self._lifeline:
                     self._lifeline.close()
-            overseer.compare_protected()
+            broker.compare_protected()
             self._settle(-signal.SIGKILL)
             gone()
             self._gone.set()
 
-    def _handle_report(self, channel: Channel, overseer: "Overseer") -> None:
+    def _handle_report(self, channel: Channel, broker: "ChildBroker") -> None:
         match channel.receive_report():
             case Question(topic, details):
-                channel.answer(overseer.answer(topic, *details))
+                channel.answer(broker.answer(topic, *details))
             case TimedOut():
                 self.timed_out = True
             case MemoryUsed(size):
                 self.memory = size
                 self._on_memory()
             case Exited(status):
-                overseer.compare_protected()
+                broker.compare_protected()
                 self._settle(status)
 
     def _settle(self, status: int) -> None:
@@ -191,4 +191,4 @@ def _terms(chain: Chain) -> object:
 
 
 def _timed_entries(chain: Chain) -> list[int]:
-    return [link.order for link in chain if link.profile.max_seconds]
+    return [entry.order for entry in chain if entry.profile.max_seconds]

@@ -41,7 +41,7 @@ class Shared:
     own_sockets: dict[tuple[str, ...], set[tuple[int, ...]]] = field(default_factory=dict)
 
 
-class Overseer:
+class ChildBroker:
     def __init__(
         self,
         core: Core,

@@ -53,16 +53,16 @@ class ChildLimits:
 
     def _check_memory(self, chain: Chain) -> None:
         with self._ending:
-            for link in chain:
+            for entry in chain:
                 sharing = [
                     child
                     for child, (_, its) in self._children.copy().items()
-                    if link in its and not (child.is_gone or child.ended_by)
+                    if entry in its and not (child.is_gone or child.ended_by)
                 ]
-                most = link.profile.max_memory
+                most = entry.profile.max_memory
                 if most and sum(child.memory for child in sharing) > most:
                     largest = max(sharing, key=lambda child: child.memory)
-                    self._end(largest, link.profile.exceeded("max_memory"))
+                    self._end(largest, entry.profile.exceeded("max_memory"))
 
     def _end(self, child: Child, refusal: Refusal) -> None:
         limits, known = self._core.sandbox.limits, self._children.get(child)

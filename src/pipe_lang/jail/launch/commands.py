@@ -162,7 +162,7 @@ class Command:
             return outcome._replace(error=f"signal: killed; {self.child.ended_by}", status=-1)
         if self.child.timed_out:
             seconds = self._chain.limited(None)
-            name = next(link.name for link in self._chain if link.profile.timeout == seconds)
+            name = next(entry.name for entry in self._chain if entry.profile.timeout == seconds)
             reason = f"timeout ({seconds:g} s) exceeded in profile '{name}'"
             cause = Refusal(reason, "raise timeout to allow more").text
             return outcome._replace(error=f"signal: killed; {cause}", status=-1)

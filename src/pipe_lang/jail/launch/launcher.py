@@ -18,7 +18,7 @@ from pipe_lang.drivers.files.protected import ProtectedPaths
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.jail.launch import needs, repositories
 from pipe_lang.jail.launch.child import Child, Launch
-from pipe_lang.jail.launch.child_broker import Overseer, Shared
+from pipe_lang.jail.launch.child_broker import ChildBroker, Shared
 from pipe_lang.jail.launch.commands import Command
 from pipe_lang.jail.launch.fork_client import ForkClient
 from pipe_lang.jail.launch.history import History
@@ -101,7 +101,7 @@ class Launcher:
         confined: bool,
     ) -> Child:
         supervised = confined and request.back_end == "supervised"
-        overseer = Overseer(
+        broker = ChildBroker(
             self._core,
             self._shared,
             chain,
@@ -110,7 +110,7 @@ class Launcher:
             request.cwd,
             supervised=supervised,
         )
-        overseer.confined &= confined
+        broker.confined &= confined
         with ExitStack() as always, ExitStack() as on_failure:
             child, streams = _make_streams(has_input=launch.is_server, one_output=one_output)
             for stream in set(streams):
@@ -135,7 +135,7 @@ class Launcher:
             self._has_confined |= confined and request.plan is not None
             child.declared_in = launch.scope
             self._children[child] = request.plan if confined else None
-            child.follow(channel, lifeline, overseer, lambda: self._forget(child))
+            child.follow(channel, lifeline, broker, lambda: self._forget(child))
             on_failure.pop_all()
         if self._closed.is_set():
             child.kill()

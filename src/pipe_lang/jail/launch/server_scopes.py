@@ -9,7 +9,7 @@ from pipe_lang.core.locations import names_of, real_path
 from pipe_lang.core.policy.hosts import join_authority
 from pipe_lang.core.policy.paths import PathGlob, within, within_any
 from pipe_lang.core.policy.profile import NONE, Profile
-from pipe_lang.core.policy.scope import Chain, Link, Scope
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
 from pipe_lang.core.policy.secrets import Secrets
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.pin_file import pin_folder
@@ -65,7 +65,7 @@ class ServerScopes:
             # The first profile of the chain has hidden them.
             return profile
         work_dir = profile.work_dir or self._core.environment.cwd
-        roots = Link(profile, 0, work_dir, {}, ()).roots(write=False)
+        roots = ProfileEntry(profile, 0, work_dir, {}, ()).roots(write=False)
         readable = [*roots, *system_paths()]
         exposed = [
             path
