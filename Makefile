@@ -18,6 +18,21 @@ test-unprivileged: .venv/.installed-dev fixtures
 	$(BIN)/python -m compileall -q src
 	tests/as_user.sh $(BIN)/pytest -q -n auto $(GUARDS)
 
+# Real agents, builds and servers. Each script in tests/real/install fills one folder of .fixtures.
+REAL ?= tests/real
+REAL_INSTALLS := $(patsubst tests/real/install/%.sh,.fixtures/real/%/.installed,\
+	$(wildcard tests/real/install/*.sh))
+.PHONY: test-real
+test-real: .venv/.installed-dev fixtures $(REAL_INSTALLS)
+	$(BIN)/python -m compileall -q src
+	tests/offline.sh $(BIN)/pytest -q -n auto $(REAL)
+
+.fixtures/real/%/.installed: tests/real/install/%.sh | $(BIN)/python
+	mkdir -p $(@D)
+	PYTHON="$(CURDIR)/$(BIN)/python" bash $< "$(CURDIR)/$(@D)"
+	chmod -R a+rX $(@D)
+	@touch $@
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
