@@ -90,6 +90,7 @@ NARROWING_KEYS = {
 # What these mean depends on the profiles before them.
 INHERITED_KEYS = {
     "work_dir": st.sampled_from(PATHS),
+    "home": st.sampled_from("ab"),
     "env": some(["A", "B", "S"]) | st.dictionaries(st.sampled_from("AB"), st.sampled_from("ab")),
     "secrets": st.dictionaries(st.sampled_from("ST"), some(HOSTS)),
 }
@@ -148,6 +149,7 @@ BINDING = {
     "listen": (False, {}),
     "ai": (False, {"inspect_tls": True}),
     "env": (["A"], {}),
+    "home": ("a", {}),
     "secrets": ({"S": ["a.test"]}, {"inspect_tls": True}),
     "inspect_tls": (True, {}),
     "budget": (1, {"inspect_tls": True}),

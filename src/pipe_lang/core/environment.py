@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,19 @@ class Environment:
     def of_host(self) -> Mapping[str, str]:
         """Every variable of the host. For the gate's own use: never show it to a program."""
         return MappingProxyType(self._variables)
+
+    @cached_property
+    def project(self) -> str:
+        """The nearest folder that holds `.git`, or else the working directory.
+
+        A repository at or above the home folder, as for dotfiles, makes no project.
+        """
+        folder, home = self.cwd, os.path.realpath(self.home)
+        while os.path.commonpath([folder, home]) != folder:
+            if os.path.lexists(os.path.join(folder, ".git")):
+                return folder
+            folder = os.path.dirname(folder)
+        return self.cwd
 
     @property
     def processors(self) -> int:

@@ -1,7 +1,7 @@
 """From a chain of profiles to what a child may do."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
@@ -33,6 +33,8 @@ class Rights:
     # None if its traffic is judged by address alone.
     inspection: "Inspection | None"
     protect: frozenset[PathGlob] = frozenset()
+    # The name of its lasting home.
+    home: str | None = None
 
 
 class Inspection(NamedTuple):
@@ -74,6 +76,12 @@ def rights_of(chain: Chain) -> Rights | None:
     """None under `none`, where a child is not confined."""
     if not chain:
         return None
+    rights, home = _rights(chain), chain[0].profile.home
+    # A narrower child must not plant code in the home of a wider one.
+    return replace(rights, home=home) if home and rights == _rights(Chain(chain[:1])) else rights
+
+
+def _rights(chain: Chain) -> Rights:
     offline = any(entry.profile.network is False for entry in chain)
     hosts = [] if offline else granted_hosts(chain)
     listen = granted_listening(chain)

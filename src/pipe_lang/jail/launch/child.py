@@ -44,6 +44,9 @@ class Launch:
     folder: str | None = None
     # The server whose package this downloads, for instances under any profile.
     downloads_for: tuple[str, ...] | None = None
+    # Gives a server a lasting home in this project: a name, then whatever else tells it from
+    # others. An instance with fewer rights than `scope` has gets a throwaway one.
+    home: tuple[str, ...] = ()
 
 
 class Child:

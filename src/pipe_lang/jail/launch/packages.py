@@ -101,7 +101,7 @@ def _folder(argv: Sequence[str], rights: Rights | None, state_folder: str) -> st
     stated = [
         sorted(map(repr, value)) if isinstance(value, frozenset) else value
         for field, value in (vars(rights).items() if rights else ())
-        if (field, value) not in (("inspection", None), ("protect", frozenset()))
+        if value != getattr(Rights, field, ...) and (field, value) != ("inspection", None)
     ]
     name = hashlib.sha256(repr((tuple(argv), stated)).encode()).hexdigest()[:24]
     return os.path.join(os.path.realpath(state_folder), "packages", name)

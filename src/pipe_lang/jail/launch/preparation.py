@@ -14,7 +14,7 @@ from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.git import Repositories
 from pipe_lang.drivers.files.protected import ProtectedPaths
 from pipe_lang.errors import Refusal
-from pipe_lang.jail.launch import needs, packages, repositories, server_code
+from pipe_lang.jail.launch import homes, needs, packages, repositories, server_code
 from pipe_lang.jail.launch.child import Launch
 from pipe_lang.jail.launch.child_broker import Shared
 from pipe_lang.jail.launch.fork_client import RUN_FOLDER_START
@@ -60,8 +60,11 @@ class Preparation:
         of_host, rights = self._environment.of_host, rights_of(chain)
         cwd = self._start_folder(launch, rights)
         private = self._private_folder(launch, rights) if rights else None
-        if private:
-            given = _variables_for_jail(of_host, private)
+        lasting = self._lasting_home(launch, chain, rights) if rights else None
+        if rights and private:
+            home = lasting or f"{private}/home"
+            self._furnish(home, rights, may_be_stale=bool(lasting))
+            given = _variables_for_jail(of_host, private) | {"HOME": home}
         else:
             given = _variables_for_unconfined_server(of_host) if launch.is_server else dict(of_host)
         cache = None
@@ -72,7 +75,10 @@ class Preparation:
             given.update(cache.variables if cache else {})
         plan = None
         if rights and private:
-            plan = plan_for(rights, self._facts(launch, chain, rights, private, cache))
+            facts = self._facts(launch, chain, rights, private, cache)
+            if lasting:
+                facts = facts._replace(private=[*facts.private, lasting])
+            plan = plan_for(rights, facts)
             if self._core.gate.observer and back_end == "supervised":
                 # A server's own code is not among these: it is readable only by a grant.
                 needed, _ = self._needs(replace(launch, is_server=False), chain)
@@ -187,10 +193,33 @@ class Preparation:
                 file.write(self._core.part(Authority).certificate)
             with open(f"{folder}/{_WGETRC}", "xb") as file:
                 file.write(os.fsencode(f"ca_certificate = {folder}/{_CERTIFICATE}\n"))
-        if rights.deny:
-            tops = repositories.tops(self._environment.cwd, rights.read)
-            repositories.write_ignore_file(f"{folder}/home", rights.deny, tops)
         return folder
+
+    def _lasting_home(self, launch: Launch, chain: Chain, rights: Rights) -> str | None:
+        for entry in chain[1:]:
+            if entry.profile.home not in (None, chain[0].profile.home):
+                self._warn(f"home in profile '{entry.name}' is ignored: state it in the first one")
+        if launch.downloads_for:
+            return None
+        if launch.home:
+            is_widest = rights == rights_of(launch.scope.chain)
+            return homes.lasting_home(self._core, *launch.home) if is_widest else None
+        # Each server has its own, or one could read another's login and plant code for it.
+        owner = ((launch.name,) if launch.name else launch.argv) if launch.is_server else ()
+        return rights.home and homes.lasting_home(self._core, rights.home, *owner)
+
+    def _furnish(self, home: str, rights: Rights, *, may_be_stale: bool) -> None:
+        """Put our own files into a home."""
+        if not (rights.deny or may_be_stale):
+            return
+        name, tops = ".config/git/ignore", repositories.tops(self._environment.cwd, rights.read)
+        try:
+            homes.put_file(home, name, repositories.ignore_file(rights.deny, tops))
+        except OSError as error:
+            self._warn(
+                f"cannot write '{home}/{name}' ({error.strerror}; links are not followed there), "
+                "so git may stop at a denied file"
+            )
 
     def _facts(
         self,
@@ -233,7 +262,8 @@ class Preparation:
         lasting = self._core.part(ProtectedPaths).sealed
         if launch.is_server:
             return [lasting, os.path.join(os.path.dirname(self._run_folder), RUN_FOLDER_START)]
-        return [lasting] if os.path.isdir(lasting) else []
+        # Even before it exists, since another run may make it while this child lives.
+        return [lasting]
 
     def _needs(self, launch: Launch, chain: Chain) -> tuple[list[str], list[str]]:
         self._system = self._system or needs.system_paths()
@@ -286,7 +316,7 @@ def _variables_for_unconfined_server(of_host: Mapping[str, str]) -> dict[str, st
 
 
 def _variables_for_jail(of_host: Mapping[str, str], private: str) -> dict[str, str]:
-    return _basics(of_host) | {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
+    return _basics(of_host) | {"TMPDIR": f"{private}/tmp"}
 
 
 def _variables_for_inspection(

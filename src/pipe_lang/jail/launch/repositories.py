@@ -67,8 +67,8 @@ def git_folder_of(entry: os.DirEntry[str]) -> str | None:
     return entry.path if entry.name == ".git" else None
 
 
-def write_ignore_file(home: str, globs: Collection[PathGlob], tops: Iterable[str]) -> None:
-    """Tell git to pass over denied files, or `git add .` would stop at the first."""
+def ignore_file(globs: Collection[PathGlob], tops: Iterable[str]) -> bytes:
+    """Tells git to pass over denied files, or `git add .` would stop at the first."""
     patterns = [rule.tail for rule in globs if rule.anywhere] + [
         os.path.join("/", root[len(top) + 1 :], rule.tail).rstrip("/")
         for top in tops
@@ -76,9 +76,7 @@ def write_ignore_file(home: str, globs: Collection[PathGlob], tops: Iterable[str
         for root in rule.roots
         if within(root, top) and not rule.anywhere
     ]
-    os.makedirs(f"{home}/.config/git")
-    with open(f"{home}/.config/git/ignore", "wb") as file:
-        file.writelines(os.fsencode(f"{each}\n") for each in patterns if "\n" not in each)
+    return b"".join(os.fsencode(f"{each}\n") for each in patterns if "\n" not in each)
 
 
 def _line(path: str) -> str:

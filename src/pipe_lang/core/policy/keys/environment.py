@@ -1,8 +1,8 @@
-"""The keys that say which variables are seen, and where the real values of secrets may go."""
+"""The keys that say which variables and home are seen, and where the values of secrets may go."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -69,7 +69,15 @@ def _names_and_hosts(secrets: Secrets) -> list[str]:
     return listed(f"{name}: {', '.join(map(str, each.hosts))}" for name, each in secrets.items())
 
 
+def _home_name(value: Any, _: Surroundings) -> str:
+    if not read_text(value).replace("-", "").replace("_", "").isalnum():
+        raise ValueError('must be a name of letters, digits, - and _, such as "build"; not a path')
+    return str(value)
+
+
 class _Chain(Protocol):
+    def __iter__(self) -> Iterator[Entry[EnvironmentKeys]]: ...
+
     @property
     def variables(self) -> dict[str, str]: ...
 
@@ -100,6 +108,12 @@ class EnvironmentKeys(KeyGroup):
         "Whether a child's requests pass the gate even without secrets or path rules.",
         child=ForChild("jail", "It is inspected."),
     )
+    home: str | None = key(
+        _home_name,
+        "Names a private home for children that lasts between runs, one for each project and "
+        "name. Only the first profile can state it.",
+        child=ForChild("jail", "It is `HOME`, unless a later profile narrows the child's rights."),
+    )
 
     @staticmethod
     def widenings(new: Entry[EnvironmentKeys], old: Entry[EnvironmentKeys]) -> Widenings:
@@ -119,6 +133,8 @@ class EnvironmentKeys(KeyGroup):
                     yield "secrets", f"sending {name} to '{rule}'"
         if old.profile.inspect_tls and new.profile.inspect_tls is False:
             yield "inspect_tls", "uninspected traffic"
+        if new.profile.home:
+            yield "home", "a lasting home, which only the first profile can name"
 
     @staticmethod
     def in_force(chain: _Chain) -> dict[str, Value]:
@@ -126,4 +142,5 @@ class EnvironmentKeys(KeyGroup):
             "env": sorted(chain.variables) if chain else None,
             "secrets": {name: texts(each.hosts) for name, each in sorted(chain.secrets.items())},
             "inspect_tls": chain.is_inspected,
+            "home": next((entry.profile.home for entry in chain), None),
         }
