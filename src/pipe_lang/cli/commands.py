@@ -14,6 +14,7 @@ MODULES: Mapping[str, str] = {
     "check": "check",
     "doc": "doc",
     "doctor": "doctor",
+    "exec": "exec",
     "fmt": "fmt",
     "gateway": "gateway",
     "gen-registry": "gen_registry",

@@ -23,6 +23,7 @@ Writing programs:
   build          pack a program and its modules into one executable file
 
 The sandbox:
+  exec           run any command, such as a coding agent or a build, under a profile
   check          list a program's effects and faults without running it
   learn          run a trusted program and write the profile that it needs
   audit          show what a run did, or check its trail

@@ -127,6 +127,15 @@ class Processes:
     def is_running(self, handle: int) -> bool:
         return (command := self._started.get(handle)) is not None and command.running
 
+    def start_for_operator(
+        self, argv: Sequence[str], variables: Mapping[str, str], streams: Sequence[int]
+    ) -> Child:
+        """The command of `pipe exec`, which needs no `exec`. `streams` are as in `Launch`."""
+        program = self._admit("exec", shlex.join(argv), argv[0], exempt=True)
+        scope = self._core.threads.scope
+        launch = Launch(tuple(argv), program, scope, variables=variables, streams=tuple(streams))
+        return self._launch("exec", launch, scope.chain)
+
     def declare_server(
         self,
         argv: Sequence[str],

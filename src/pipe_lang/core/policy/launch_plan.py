@@ -46,6 +46,10 @@ class Plan(NamedTuple):
     logged: bool = False
     # Paths that start with one of these are others' private folders, which no grant reaches.
     sealed: tuple[str, ...] = ()
+    # The pseudo-terminal that was made for it, if any.
+    terminal: tuple[str, ...] = ()
+    # Whether each refused file must be known. Landlock alone does not say what it refuses.
+    reports_refusals: bool = False
 
     @property
     def limits_nothing(self) -> bool:
@@ -56,12 +60,15 @@ class Plan(NamedTuple):
     def checks_reads(self) -> bool:
         """Whether a read depends on more than the folder that it lies in."""
         unreadable = any(not within_any(path, self.read) for path in self.awaited)
+        if self.reports_refusals and "/" not in self.read:
+            return True
         return bool(self.deny or self.sealed or self.sources or unreadable or self.watched_beyond)
 
     @property
     def checks_writes(self) -> bool:
         guarded = self.protect or self.protected or self.trails or self.may_hold_repository
-        return bool(self.checks_reads or self.awaited or guarded)
+        reported = self.reports_refusals and "/" not in self.write
+        return bool(self.checks_reads or self.awaited or guarded or reported)
 
     def denies(self, name: str) -> bool:
         return first_match(self.deny, self._with_twins(name)) is not None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from pipe_lang.core.policy.keys.limits import least_memory, least_seconds
 from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.scope import Chain, Scope, root_scope
-from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, TimedOut
+from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, Stopped, TimedOut
 
 if TYPE_CHECKING:
     from pipe_lang.jail.launch.child_broker import ChildBroker
@@ -47,6 +47,8 @@ class Launch:
     # Gives a server a lasting home in this project: a name, then whatever else tells it from
     # others. An instance with fewer rights than `scope` has gets a throwaway one.
     home: tuple[str, ...] = ()
+    # For the operator's own command: its three streams, then its pseudo-terminal if it has one.
+    streams: tuple[int, ...] = ()
 
 
 class Child:
@@ -59,6 +61,10 @@ class Child:
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         # Whether `timeout` ended it.
         self.timed_out = False
+        # Set when it is stopped at its terminal. Whoever continues it clears this.
+        self.stopped = False
+        # Called on another thread when it has stopped or exited.
+        self.on_change: Callable[[], None] = lambda: None
         # The refusal of `max_seconds` or `max_memory`, if one of them ended it.
         self.ended_by = ""
         # The bytes that its tree holds, once it is being measured.
@@ -104,9 +110,16 @@ class Child:
     def measure(self, limit: int, on_change: Callable[[], None]) -> None:
         """Have its monitor keep `memory` up to date."""
         self._on_memory = on_change
+        self._order(b"memory %d\n" % limit)
+
+    def send_signal(self, number: int) -> None:
+        """To the first process and its group."""
+        self._order(b"signal %d\n" % number)
+
+    def _order(self, line: bytes) -> None:
         with self._closing, suppress(OSError):
             if self._lifeline:
-                self._lifeline.send(b"%d" % limit)
+                self._lifeline.send(line)
 
     def kill(self) -> None:
         """End the whole tree at once."""
@@ -179,6 +192,9 @@ class Child:
             case MemoryUsed(size):
                 self.memory = size
                 self._on_memory()
+            case Stopped():
+                self.stopped = True
+                self.on_change()
             case Exited(status):
                 broker.compare_protected()
                 self._settle(status)
@@ -187,6 +203,7 @@ class Child:
         if self._status is None:
             self._status = status
             self._exited.set()
+            self.on_change()
 
 
 def _terms(chain: Chain) -> object:

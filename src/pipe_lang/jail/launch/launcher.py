@@ -49,6 +49,8 @@ class Launcher:
         rights = rights_of(chain)
         with reported("start", launch.argv[0]):
             request = self._preparation.spawn_request(launch, chain, self.back_end)
+            if launch.streams:
+                request = _for_operator(request, launch.streams)
             if request.plan and (chain.audited or self._core.trail.always_on):
                 request = request._replace(plan=request.plan._replace(logged=True))
             if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
@@ -112,7 +114,7 @@ class Launcher:
         )
         broker.confined &= confined
         with ExitStack() as always, ExitStack() as on_failure:
-            child, streams = _make_streams(has_input=launch.is_server, one_output=one_output)
+            child, streams = _make_streams(launch, one_output=one_output)
             for stream in set(streams):
                 always.callback(os.close, stream)
             on_failure.callback(child.close_streams)
@@ -188,9 +190,17 @@ def _name(request: SpawnRequest) -> str:
     return needs.shell_line(request.argv) or request.argv[0]
 
 
-def _make_streams(*, has_input: bool, one_output: bool) -> tuple[Child, list[int]]:
-    """A child with our ends of its streams, and its own ends. Our streams are never among them."""
-    its_input, stdin = os.pipe() if has_input else (os.open(os.devnull, os.O_RDONLY), -1)
+def _for_operator(request: SpawnRequest, streams: tuple[int, ...]) -> SpawnRequest:
+    plan, terminal = request.plan, tuple(map(os.ttyname, streams[3:]))
+    plan = plan and plan._replace(terminal=terminal, reports_refusals=True)
+    return request._replace(plan=plan, has_terminal=bool(terminal), ends_as_one=True)
+
+
+def _make_streams(launch: Launch, *, one_output: bool) -> tuple[Child, list[int]]:
+    """A child with our ends of its streams, and its own ends. Only the operator can give others."""
+    if launch.streams:
+        return Child(-1, -1, -1), list(map(os.dup, launch.streams))
+    its_input, stdin = os.pipe() if launch.is_server else (os.open(os.devnull, os.O_RDONLY), -1)
     stdout, its_output = os.pipe()
     stderr, its_errors = (-1, its_output) if one_output else os.pipe()
     return Child(stdin, stdout, stderr), [its_input, its_output, its_errors]

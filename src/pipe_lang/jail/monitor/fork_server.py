@@ -68,7 +68,7 @@ def _reap() -> bool:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             for pid in process_tree.children(os.getpid()) if ended[1] else ():
                 with suppress(OSError):
-                    # Monitors are in our session, and nothing in a jail is.
+                    # Nothing in a jail is in our session. Monitors are, unless at a terminal.
                     if os.getsid(pid) != os.getsid(0):
                         os.kill(pid, signal.SIGKILL)
     except ChildProcessError:
@@ -78,7 +78,7 @@ def _reap() -> bool:
 
 def _next_request(requests: socket.socket) -> list[int]:
     try:
-        descriptors = socket.recv_fds(requests, 1, 5)[1]
+        descriptors = socket.recv_fds(requests, 1, 6)[1]
     except OSError:
         return []
     for descriptor in descriptors:

@@ -31,6 +31,8 @@ class SpawnRequest(NamedTuple):
     ends_as_one: bool
     # A folder to copy, and where to, before it starts.
     seed: tuple[str, str] | None = None
+    # Whether its fourth stream is a pseudo-terminal, in whose foreground it is to run.
+    has_terminal: bool = False
 
 
 class Started(NamedTuple):
@@ -56,11 +58,15 @@ class TimedOut(NamedTuple):
     pass
 
 
+class Stopped(NamedTuple):
+    """The first process was stopped at its terminal, as by Ctrl-Z."""
+
+
 class Exited(NamedTuple):
     status: int
 
 
-Report = Started | Refused | Question | MemoryUsed | TimedOut | Exited
+Report = Started | Refused | Question | MemoryUsed | TimedOut | Stopped | Exited
 _REPORTS = {kind.__name__: kind for kind in get_args(Report)}
 
 

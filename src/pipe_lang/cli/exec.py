@@ -1,0 +1,196 @@
+"""`pipe exec`: any command under a profile, with the streams and status of the plain command."""
+
+import os
+import select
+import shlex
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
+
+from pipe_lang.api.operator import new_operator
+from pipe_lang.cli.default_profile import exec_profiles, project_folder
+from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
+from pipe_lang.cli.flags import WITH_VALUE, Flags, UsageError, own_values, parse_flags
+from pipe_lang.cli.output import write
+from pipe_lang.cli.session import write_error
+from pipe_lang.cli.signals import TIMEOUT_STATUS
+from pipe_lang.config.operator_profiles import ProfileSource, is_profile_file, load_profile
+from pipe_lang.core.failures import os_text
+from pipe_lang.core.policy.profile import NONE
+from pipe_lang.errors import PipeError
+from pipe_lang.handles import Operator, Options
+from pipe_lang.jail.processes import Child, Processes
+from pipe_lang.records import replace
+from pipe_lang.values.text import printable
+
+HELP = """\
+Usage: pipe exec [flags] [--] COMMAND [ARG...]
+
+Runs a command, with no shell, in the jail of a profile. Its streams, terminal and status are those
+of the plain command. At the end Pipe lists what was refused.
+
+  --sandbox-profile NAME   a preset or a .json or .toml file; repeat it to form a chain.
+                           Without it, the command may write the project and has no network
+  --include NAME[,NAME]    add fragments to the first profile; repeatable
+  --audit-file PATH, --timeout SECONDS, --unconfined-children
+                           as in pipe --help
+
+The status is the command's own, or 128 + N if signal N ended it, 127 if it is not found,
+126 if it cannot be run, 125 if Pipe failed, and 124 after a timeout.
+"""
+
+OWN_FAILURE, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+_WITH_VALUE = ("--include",)
+_SWITCHES: tuple[str, ...] = ()
+_SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
+_PASSED_ON = (
+    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP),
+    *(signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
+)
+# These say how to draw, and hold nothing private.
+_DISPLAY_VARIABLES = (
+    *("TERM", "COLORTERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG", "VTE_VERSION"),
+    *("NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "COLUMNS", "LINES"),
+)
+
+
+class Request(NamedTuple):
+    flags: Flags
+    includes: list[str]
+    # Those of `_SWITCHES` that were given.
+    switches: set[str]
+    command: list[str]
+
+
+def parse(words: list[str]) -> Request:
+    end = 0
+    while end < len(words) and words[end].startswith("-") and words[end] != "--":
+        end += 2 if words[end] in (*WITH_VALUE, *_WITH_VALUE) else 1
+    command = words[end + 1 :] if words[end : end + 1] == ["--"] else words[end:]
+    values, others = own_values(words[:end], _WITH_VALUE)
+    shared = [word for word in others if word not in _SWITCHES]
+    flags = parse_flags(shared, command="exec", own_flags=_WITH_VALUE + _SWITCHES)
+    for_programs = flags.has_script or flags.approve or flags.ai_host or flags.ai_provider
+    if for_programs or flags.switches - _SHARED_SWITCHES:
+        raise UsageError("exec takes no flag for programs, tools or models; see pipe exec --help")
+    includes = [name.strip() for value in values["--include"] for name in value.split(",")]
+    if "" in includes:
+        raise UsageError("--include needs the name of a fragment")
+    return Request(flags, includes, set(others) & set(_SWITCHES), command)
+
+
+def main(words: list[str]) -> int:
+    fill_closed_streams()
+    try:
+        request = parse(words)
+        if request.flags.asks_for_help:
+            write(HELP)
+            return 0
+        if not request.command:
+            raise UsageError("name a command to run; see pipe exec --help")
+        return _run(request, exec_profiles(request.flags, request.includes))
+    except PipeError as error:
+        _say(error.text)
+    except OSError as error:
+        _say(f"cannot run the command: {os_text(error)}")
+    return OWN_FAILURE
+
+
+def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
+    flags, command = request.flags, request.command
+    options = Options(
+        audit_file=flags.audit_file,
+        script=shlex.join(["exec", command[0]]),
+        unconfined_children="--unconfined-children" in flags.switches,
+    )
+    with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
+        _impose(operator, sources)
+        if not operator.environment.find_program(command[0]):
+            return _cannot_start(command[0])
+        file = next(filter(is_profile_file, flags.profiles), "")
+        operator.gate.record_outcome(
+            "exec_run",
+            shlex.join(command),
+            operator.gate.chain,
+            project=project_folder(),
+            profile_file=file and os.path.abspath(file),
+            presets=[name for name in flags.profiles if not is_profile_file(name)] or "",
+        )
+        return _attend(operator, command, flags.timeout)
+
+
+def _impose(operator: Operator, sources: Sequence[ProfileSource]) -> None:
+    for profile in [load_profile(operator, source) for source in sources]:
+        if profile is not NONE:
+            # The closing summary and `pipe allow` read the trail, and only inspection can meter.
+            inspects = True if profile.budget else profile.inspect_tls
+            operator.sandbox.impose(replace(profile, audit_log=True, inspect_tls=inspects))
+
+
+def _cannot_start(word: str) -> int:
+    folders = [""] if "/" in word else filter(os.path.isabs, os.get_exec_path())
+    paths = [os.path.join(folder, word) for folder in folders]
+    if "/" in word and os.path.isdir(word):
+        _say(f"{word}: is a folder")
+    elif any(map(os.path.isfile, paths)):
+        _say(f"{word}: is not executable")
+    else:
+        _say(f"{word}: command not found")
+        return NOT_FOUND
+    return CANNOT_RUN
+
+
+def _attend(operator: Operator, command: list[str], seconds: float | None) -> int:
+    """Start the command, stay with it until it ends, and give its status."""
+    of_host, stated = operator.environment.of_host, operator.gate.chain.variables
+    variables = {n: of_host[n] for n in _DISPLAY_VARIABLES if n in of_host and n not in stated}
+    with ExitStack() as ending:
+        streams = ending.enter_context(closing(Streams(None)))
+        events = _Events()
+        child = operator.part(Processes).start_for_operator(command, variables, streams.given)
+        ending.callback(child.close)
+        streams.release()
+        status = _wait(child, events, seconds)
+    if streams.failure:
+        _say(f"some of the command's output was lost: {os_text(streams.failure)}")
+        return OWN_FAILURE
+    if status is None or child.timed_out:
+        limit = seconds if status is None else operator.gate.chain.limited(None)
+        write_error(f"TIMEOUT: execution exceeded {limit:g}s")
+        return TIMEOUT_STATUS
+    if child.ended_by:
+        _say(child.ended_by)
+    return status if status >= 0 else 128 - status
+
+
+class _Events:
+    """Signals, as bytes on a descriptor. A zero byte only wakes the reader."""
+
+    def __init__(self) -> None:
+        self.descriptor, self._writing = os.pipe()
+        os.set_blocking(self._writing, False)
+        signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
+        for number in _PASSED_ON:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._writing, b"\0")
+
+
+def _wait(child: Child, events: _Events, seconds: float | None) -> int | None:
+    """None if the time ran out."""
+    child.on_change = events.wake
+    deadline = time.monotonic() + (seconds or float("inf"))
+    while (status := child.wait(0)) is None and (left := deadline - time.monotonic()) > 0:
+        if select.select([events.descriptor], [], [], min(left, 3600))[0]:
+            for number in filter(None, os.read(events.descriptor, 256)):
+                child.send_signal(number)
+    return status
+
+
+def _say(text: str) -> None:
+    write_error(f"pipe: {printable(text)}")
