@@ -53,7 +53,13 @@ class Gateways:
         with Runtime(stderr=self.stderr, **options | streams) as runtime:
             profiles = [profile] if profile else []
             setup = runtime.engine.perform(
-                lambda: Setup(runtime.engine.context, self.config, profiles, "pipe gateway CONFIG")
+                lambda: Setup(
+                    runtime.engine.operator,
+                    runtime.engine.context,
+                    self.config,
+                    profiles,
+                    "pipe gateway CONFIG",
+                )
             )
             yield runtime, setup
 

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pipe_lang.core.policy.profile import PRESETS, BadKey, Profile, suggestion
 from pipe_lang.errors import Fault
 from pipe_lang.handles import Operator
+
+if TYPE_CHECKING:
+    from pipe_lang.config.config_files import ConfigFile
 
 FORMAT_VERSION = 1
 
@@ -21,7 +24,7 @@ def load_profile(operator: Operator, source: ProfileSource) -> Profile:
         return operator.sandbox.parse("operator", source)
     name = os.fspath(source)
     if is_profile_file(name):
-        return _from_file(operator, name)
+        return profile_in(operator, read_profile_file(operator, name))
     if name not in PRESETS:
         raise Fault(
             f"unknown profile '{name}': it is no .json or .toml file and no preset"
@@ -34,7 +37,8 @@ def is_profile_file(name: str) -> bool:
     return name.lower().endswith((".json", ".jsonc", ".toml"))
 
 
-def _from_file(operator: Operator, path: str) -> Profile:
+def read_profile_file(operator: Operator, path: str) -> "ConfigFile":
+    """Its content is its keys, without the version."""
     from pipe_lang.config.config_files import read_config
 
     file = read_config(path, operator.environment.cwd)
@@ -44,7 +48,14 @@ def _from_file(operator: Operator, path: str) -> Profile:
     if version is True or version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         problem = f"this Pipe reads profile files of version {FORMAT_VERSION} only; upgrade it"
         raise file.fault(problem, "version")
+    return file._replace(content=keys)
+
+
+def profile_in(operator: Operator, file: "ConfigFile") -> Profile:
+    if "servers" in file.content:
+        raise file.fault('only the first profile of pipe gateway can have "servers"', "servers")
+    name = os.path.splitext(os.path.basename(file.name))[0]
     try:
-        return operator.sandbox.parse(os.path.splitext(os.path.basename(path))[0], keys)
+        return operator.sandbox.parse(name, file.content)
     except BadKey as bad:
         raise file.fault(bad.text, bad.key) from None

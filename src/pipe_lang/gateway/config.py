@@ -50,6 +50,8 @@ class Config(NamedTuple):
     servers: list[Written]
     # VS Code's definitions of `${input:ID}`, by ID.
     inputs: dict[str, Json]
+    # Of servers that are switched off or belong to other projects.
+    other_names: frozenset[str] = frozenset()
 
     @property
     def is_for_vs_code(self) -> bool:

@@ -7,7 +7,7 @@ import difflib
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -60,11 +60,12 @@ class Entries(NamedTuple):
     env_files: list[str]
 
 
-def read_entries(operator: Operator, config: Config) -> Entries:
+def read_entries(operator: Operator, config: Config, secrets: Mapping[str, Secrets]) -> Entries:
+    """`secrets` are those that the operator's profile states for single servers."""
     entries = Entries([], [], [], [])
     for written in config.servers:
         try:
-            _Reader(operator, config, written, entries).read()
+            _Reader(operator, config, written, entries).read(secrets.get(written.name, {}))
         except PipeError as error:
             entries.faults.append(error.text)
     return entries
@@ -81,7 +82,7 @@ class _Reader:
         self._entries = entries
         self._references = References(config, operator.environment)
 
-    def read(self) -> None:
+    def read(self, of_table: Secrets) -> None:
         env_file = self._env_file()
         if self._flag("disabled") is True or self._flag("enabled") is False:
             return
@@ -94,7 +95,7 @@ class _Reader:
             for name, value in self._references.taken.items():
                 self._operator.masker.add_variable(name, value)
         profile = self._profile()
-        secrets = self._secrets(target, profile)
+        secrets = self._secrets(target, {**of_table, **((profile and profile.secrets) or {})})
         if isinstance(target, Local):
             for name, secret in secrets.items():
                 target.variables[name] = secret.placeholder or ""
@@ -167,7 +168,7 @@ class _Reader:
                 raise ValueError("it must start with http:// or https://")
         return Remote(url, headers)
 
-    def _secrets(self, target: Local | Remote, profile: Profile | None) -> Secrets:
+    def _secrets(self, target: Local | Remote, stated: Secrets) -> Secrets:
         for key in self._fields.keys() - {SECRETS_KEY}:
             # Ignoring a misspelt one would hand the server the real value.
             if difflib.get_close_matches(key.lower(), [SECRETS_KEY], cutoff=0.8):
@@ -180,7 +181,6 @@ class _Reader:
             if marked:
                 self._note(f'"{SECRETS_KEY}" is not read: "headers" reach no host but its own')
             return {}
-        stated = (profile and profile.secrets) or {}
         hosts = {name: secret.hosts for name, secret in stated.items() if name in target.variables}
         secrets = {}
         for name in {**hosts, **marked}:

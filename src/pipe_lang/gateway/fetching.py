@@ -60,6 +60,8 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         if _RUNNER_SETTING.fullmatch(name) or name in CA_VARIABLES
     }
     of_server = [*setup.scopes.profiles, *filter(None, [entry.profile])]
+    if table := setup.scopes.tables.get(entry.written.name):
+        of_server += filter(None, [table.grants, table.narrowing])
     profile = Profile(
         "fetch",
         read=_local_packages(setup, target, [*command[1:], variables.get("UV_FIND_LINKS", "")]),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from pipe_lang.config.operator_profiles import load_profile
 from pipe_lang.config.registries import registry_settings, without_credentials
 from pipe_lang.core.policy.profile import NONE, widening
 from pipe_lang.core.policy.runners import runner_of
@@ -16,6 +15,7 @@ from pipe_lang.drivers.files.pins import Pins
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
+from pipe_lang.gateway.profiles import load_profiles
 from pipe_lang.handles import Operator
 from pipe_lang.jail.launch.server_scopes import ServerScopes
 from pipe_lang.jail.processes import Processes
@@ -42,6 +42,8 @@ class Declared(NamedTuple):
     start: Callable[[], "Transport"]
     # The same for every job, since a server's tools depend on what its client can do.
     settings: Settings
+    # Its table says `start = "eager"`.
+    is_eager: bool = False
 
     @property
     def name(self) -> str:
@@ -69,13 +71,13 @@ class Setup:
         self._serving = operator.environment.of_host.get(_SERVING, "").splitlines()
         if config.real_path in self._serving:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
-        given = [load_profile(operator, each) for each in profiles]
-        self.entries = read_entries(operator, config)
+        self.profiles = loaded = load_profiles(operator, profiles, config)
+        self.entries = read_entries(operator, config, loaded.secrets)
         private = [config.real_path, *self.entries.env_files]
-        self.scopes = ServerScopes(operator, config.workspace, given, private)
+        self.scopes = ServerScopes(operator, config.workspace, loaded.given, private, loaded.tables)
         self.pins = Pins(PinFile(operator, config.real_path), config.real_path, command)
         self.has_faults = bool(self.entries.faults)
-        for text in (*self.entries.faults, *self.entries.notes):
+        for text in (*self.entries.faults, *self.entries.notes, *loaded.notes):
             self.say(text)
 
     @property
@@ -138,7 +140,8 @@ class Setup:
             folder=folder,
         )
         with self.operator.threads.under(scope):
-            return Declared(entry, prefix, scope, self._starter(entry), settings)
+            is_eager = entry.written.name in self.profiles.eager
+            return Declared(entry, prefix, scope, self._starter(entry), settings, is_eager)
 
     def _starter(self, entry: Entry) -> Callable[[], "Transport"]:
         connections, target = self.context.service(Connections), entry.target
@@ -152,10 +155,12 @@ class Setup:
             variables |= without_credentials(
                 registry_settings(self.operator, target.argv, variables)
             )
-        if not self.operator.gate.chain:
+        name = entry.written.name
+        unconfined = self.scopes.is_unconfined(name, entry.profile, entry.secrets)
+        if unconfined or not self.operator.gate.chain:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
         server = self.operator.part(Processes).declare_server(
-            target.argv, variables, name=entry.written.name, folder=target.folder
+            target.argv, variables, name=name, folder=target.folder, unconfined=unconfined
         )
         return connections.starter(server)
 

@@ -143,6 +143,7 @@ class Processes:
         *,
         name: str | None = None,
         folder: str | None = None,
+        unconfined: bool = False,
     ) -> Server:
         """Ask the gate, as `mcp_use_stdio`. Raises Refusal, or Fault if it cannot be started.
 
@@ -169,6 +170,7 @@ class Processes:
             variables=dict(variables),
             name=name,
             code=code,
+            unconfined=unconfined,
             scripts=tuple(map(os.path.realpath, code.scripts)),
             readable_then=frozenset(
                 granted_roots(Chain() if by_operator else core.gate.chain, write=False)

@@ -95,7 +95,7 @@ class Chain(tuple[ProfileEntry, ...]):
         """The secrets that every profile keeps, for the hosts that every one lists."""
         kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
         for entry in self[1:]:
-            if kept:
+            if kept and entry.profile.secrets is not None:
                 from pipe_lang.core.policy.secrets import common_secrets
 
                 kept = common_secrets(kept, entry.secrets)
@@ -121,7 +121,7 @@ class Chain(tuple[ProfileEntry, ...]):
             for name, value in (self[0].variables.items() if self else ())
             if value is not None
             and name not in secret
-            and all(entry.variables.get(name) == value for entry in self)
+            and all(e.variables.get(name) == value for e in self if e.profile.env is not None)
         }
         return plain | {n: each.placeholder for n, each in self.secrets.items() if each.placeholder}
 

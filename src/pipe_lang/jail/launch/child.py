@@ -49,6 +49,8 @@ class Launch:
     home: tuple[str, ...] = ()
     # For the operator's own command: its three streams, then its pseudo-terminal if it has one.
     streams: tuple[int, ...] = ()
+    # The operator has let this server out of the jail. Its calls still pass the gate.
+    unconfined: bool = False
 
 
 class Child:

@@ -5,6 +5,7 @@ import shlex
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from pipe_lang.core.failures import reported
 from pipe_lang.core.policy.file_access import FileAccess
@@ -48,6 +49,8 @@ class Launcher:
     def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
         rights = rights_of(chain)
         with reported("start", launch.argv[0]):
+            if launch.unconfined:
+                return self._start_unconfined(launch, chain)
             request = self._preparation.spawn_request(launch, chain, self.back_end)
             if launch.streams:
                 request = _for_operator(request, launch.streams)
@@ -75,6 +78,17 @@ class Launcher:
             child.end()
         self._history.close()
         self._fork_server.close()
+
+    def _start_unconfined(self, server: Launch, chain: Chain) -> Child:
+        warning = f"server '{server.name}' runs unconfined, with all of your rights"
+        self._warnings.discard(warning)
+        self._warn(warning)
+        self._core.gate.record("unconfined_child", f"{server.name} (as the operator chose)")
+        hidden = dict(chain.stated_secrets)
+        plain = {name: value for name, value in chain.variables.items() if name not in hidden}
+        server = replace(server, variables={**plain, **server.variables})
+        request = self._preparation.spawn_request(server, Chain(), self.back_end)
+        return self._spawn(request, server, chain, False, confined=False)
 
     def _forget(self, child: Child) -> None:
         self._children.pop(child, None)

@@ -1,8 +1,14 @@
-"""Choosing the jail of each server in the operator's configuration."""
+"""Choosing the jail of each server in the operator's configuration.
+
+A chain can only narrow, yet a `[servers.NAME]` table adds rights. So where there are tables, the
+first profile is split. Its limits go into the root scope, where all servers share one budget and
+one count. Its grants, with those of a server's table, go in front of that server's chain alone.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pipe_lang.core.locations import names_of, real_path
@@ -11,6 +17,7 @@ from pipe_lang.core.policy.paths import PathGlob, within, within_any
 from pipe_lang.core.policy.profile import NONE, Profile
 from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
 from pipe_lang.core.policy.secrets import Secrets
+from pipe_lang.core.policy.tool_rules import ToolRules
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.pin_file import pin_folder
 from pipe_lang.errors import Fault
@@ -19,15 +26,63 @@ from pipe_lang.jail.launch.needs import may_be_installed, system_paths
 DEFAULT = "default"
 # Where a project keeps its tokens.
 _SECRET_FILES = ["**/.env", "**/.env.*", "**/.mcp.json", "**/mcp.json"]
+# The keys with which a table adds to the top level, and those that say what they add to.
+_ADDING = ("read", "write", "network_whitelist", "sockets", "env", "secrets", "include")
+_GRANTS = (*_ADDING, "fs", "network", "listen", "home")
+
+
+class Table(NamedTuple):
+    """The rights of one server."""
+
+    # The first profile's grants, with those that the table adds.
+    grants: Profile
+    # The table's other keys.
+    narrowing: Profile | None = None
+    unconfined: bool = False
+
+
+def parse_table(core: Core, name: str, top: Mapping[str, Any], own: Mapping[str, Any]) -> Table:
+    """`top` are the keys of the first profile, and `own` those of the table. Raises BadKey."""
+    keys = {key: value for key, value in own.items() if key != "unconfined"}
+    stated = core.sandbox.parse(name, keys)
+    merged = {key: value for key, value in top.items() if key in (*_GRANTS, "work_dir")}
+    # An empty whitelist is no limit, so it must not replace one.
+    if merged.get("network") is False and stated.network_whitelist:
+        del merged["network"]
+        merged["network_whitelist"] = []
+    for key in keys.keys() & _ADDING:
+        parts = [merged[key], keys[key]] if key in merged else [keys[key]]
+        if key == "env":
+            maps = (core.sandbox.parse(name, {key: part}).env or {} for part in parts)
+            merged[key] = {n: v for each in maps for n, v in each.items() if v is not None}
+        elif key == "secrets":
+            merged[key] = {
+                n: [h for part in parts for h in part.get(n, ())] for part in parts for n in part
+            }
+        else:
+            merged[key] = [each for part in parts for each in part]
+    grants = core.sandbox.parse(name, merged)
+    others = {key: value for key, value in keys.items() if key not in _ADDING}
+    if others and "sockets" in merged:
+        # Left out, they would be dropped by a key that limits the network.
+        others["sockets"] = merged["sockets"]
+    narrowing = core.sandbox.parse(name, others) if others else None
+    return Table(grants, narrowing, own.get("unconfined") is True)
 
 
 class ServerScopes:
     """`given` are the operator's profiles. `private` are files that no server may read."""
 
     def __init__(
-        self, core: Core, workspace: str, given: Sequence[Profile], private: Sequence[str]
+        self,
+        core: Core,
+        workspace: str,
+        given: Sequence[Profile],
+        private: Sequence[str],
+        tables: Mapping[str, Table] | None = None,
     ) -> None:
         self.is_default = not given
+        self.tables = tables or {}
         self._core = core
         self._home = home = real_path(core.environment.home)
         # A client may start us in /, the home folder or its own settings, and none is a project.
@@ -44,26 +99,63 @@ class ServerScopes:
 
     def impose(self) -> None:
         for profile in self.profiles:
-            self._core.sandbox.impose(self.hiding(profile))
+            if self.tables and profile is self.profiles[0]:
+                self._core.sandbox.impose(_without(profile, _GRANTS))
+            else:
+                self._core.sandbox.impose(self.hiding(profile))
 
-    def scope_for(self, name: str, own: Profile | None, secrets: Secrets, url: str | None) -> Scope:
-        """`own` and `secrets` are what the server's entry states, and `url` a remote server's."""
+    def scope_for(
+        self,
+        name: str,
+        own: Profile | None,
+        secrets: Secrets,
+        url: str | None,
+        tools: ToolRules | None = None,
+    ) -> Scope:
+        """`own`, `secrets` and `tools` are what its entry states, and `url` a remote server's."""
+        table, scope = self.tables.get(name), Scope(self._core.threads.scope)
+        if self.tables:
+            scope.narrow(self._first_entry(table))
         profiles = [self._default_network(url, secrets)] if self.is_default else []
-        if own and own is not NONE:
-            profiles.append(self.hiding(own))
-        if secrets and not profiles:
-            profiles.append(self.hiding(Profile(name)))
+        profiles += [table.narrowing] if table and table.narrowing else []
+        profiles += [Profile(f"{name}'s entry", tools=tools)] if tools else []
+        profiles += [own] if own and own is not NONE else []
+        profiles += [Profile(name)] if secrets and not profiles else []
         with ExitStack() as entered:
+            entered.enter_context(self._core.threads.under(scope))
             for profile in profiles:
                 added = secrets if profile is profiles[-1] else None
-                entered.enter_context(self._core.sandbox.narrowed(profile, server_secrets=added))
+                hiding = self.hiding(profile)
+                entered.enter_context(self._core.sandbox.narrowed(hiding, server_secrets=added))
             return self._core.threads.scope
 
+    def is_unconfined(self, name: str, own: Profile | None, secrets: Secrets) -> bool:
+        """Raises Fault where that would void a later profile, or reveal a secret."""
+        if not ((table := self.tables.get(name)) and table.unconfined):
+            return False
+        if secrets:
+            raise Fault("it is unconfined, so it cannot be given placeholders for its secrets")
+        for profile in filter(None, [*self.profiles[1:], None if own is NONE else own]):
+            for key, declared in Profile.KEYS.items():
+                is_stated = getattr(profile, key) != declared.default
+                if is_stated and declared.child.held_by == "jail" and key != "audit_log":
+                    raise Fault(f"it is unconfined, so '{key}' of '{profile.name}' cannot hold it")
+        return True
+
+    def _first_entry(self, table: Table | None) -> ProfileEntry:
+        limits = [key for key in Profile.KEYS if key not in (*_GRANTS, "work_dir")]
+        grants = self._hidden(table.grants if table else _without(self.profiles[0], limits))
+        work_dir = grants.work_dir or self._core.environment.cwd
+        stated = (grants.env or {}, grants.write or (), grants.secrets or {})
+        # Its order puts it before every entry of the root scope.
+        return ProfileEntry(grants, -1, work_dir, *stated)
+
     def hiding(self, profile: Profile) -> Profile:
+        # The first profile of a chain hides them for all that follow.
+        return profile if self._core.gate.chain else self._hidden(profile)
+
+    def _hidden(self, profile: Profile) -> Profile:
         """Only what could be read is denied, since a `deny` rule slows every open."""
-        if self._core.gate.chain:
-            # The first profile of the chain has hidden them.
-            return profile
         work_dir = profile.work_dir or self._core.environment.cwd
         roots = ProfileEntry(profile, 0, work_dir, {}, ()).roots(write=False)
         readable = [*roots, *system_paths()]
@@ -98,3 +190,7 @@ class ServerScopes:
             return self._core.sandbox.parse(DEFAULT, {"network_whitelist": [authority]})
         except (ValueError, Fault):
             raise Fault('its "url" has no valid host and port') from None
+
+
+def _without(profile: Profile, keys: Sequence[str]) -> Profile:
+    return replace(profile, **{n: key.default for n, key in Profile.KEYS.items() if n in keys})
