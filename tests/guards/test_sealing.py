@@ -21,7 +21,7 @@ TRUSTED = {"core", "drivers", "jail", "handles"}
 # These act for the operator, with an `Operator` in hand and on the operator's own files.
 WITH_OPERATOR = {
     *("api", "cli", "audit", "bundle", "config", "gateway", "learn", "local_model", "packages"),
-    "telemetry",
+    *("telemetry", "fragments"),
 }
 
 # Libraries that reach nothing outside the process.
@@ -54,6 +54,7 @@ EXTRA = {
     "audit": "base64 codecs fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
     "config": "dotenv.parser io json5 open os secrets shutil tomllib",
+    "fragments": "configparser fnmatch glob os sys sysconfig tomllib zipfile",
     "learn": "os",
     "local_model": "importlib.util open os safetensors tokenizers torch transformers",
     "mcp": """

@@ -29,6 +29,7 @@ WHERE = Surroundings(
     "/bin/{}".format,
     variable=str.lower,
     placeholder="placeholder-{}".format,
+    with_fragments=dict,
 )
 PATHS = ["/w", "/w/a", "/w/a/b", "/w/ab", "/w/.pipe_sandbox", "/w/.pipe_sandbox/a", "/x"]
 HOSTS = ["a.test", "b.a.test", "ba.test", "a.test:80", "a.test/p", "a.test/p/q", "b.a.test:80/p"]
@@ -79,6 +80,7 @@ KEYS = {
 }
 LIMITS = ["budget", "max_tool_calls", "timeout", "max_seconds", "max_memory"]
 NARROWING_KEYS = {
+    "include": some(["git"]),
     **dict.fromkeys(["deny", "protect"], some(["a", "**/b", "/x/*", "a*"])),
     **dict.fromkeys(LIMITS, st.sampled_from([0, 1, 2, 3])),
     **dict.fromkeys(["inspect_tls", "audit_log"], st.booleans()),

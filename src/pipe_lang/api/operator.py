@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.handles import Operator, Options
 from pipe_lang.telemetry.setup import operators_spans
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from pipe_lang.core.policy.scope import Chain
     from pipe_lang.packages.library import InstalledModules
 
 
@@ -22,5 +25,11 @@ def new_operator(options: Options) -> Operator:
 
         return operator.part(InstalledModules)
 
+    def with_fragments(config: Mapping[str, Any], chain: Chain) -> Mapping[str, Any]:
+        from pipe_lang.fragments.merging import merged
+
+        return merged(config, operator.environment, is_first=not chain)
+
     operator.modules.library = library
+    operator.environment.fragments = with_fragments
     return operator

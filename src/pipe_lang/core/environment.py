@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.failures import reported
 from pipe_lang.core.masking import Masker
@@ -30,6 +30,8 @@ class Environment:
         self._masker = masker
         self.vault = Vault(masker)
         self._variables = dict(os.environ if variables is None else variables)
+        # Merges a profile's fragments into its map. The result is parsed like any other map.
+        self.fragments: Callable[[Mapping[str, Any], Chain], Mapping[str, Any]] | None = None
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
         for name, value in self._variables.items():
             masker.notice_variable(name, value)
@@ -106,6 +108,7 @@ class Environment:
         from pipe_lang.core.locations import stated_path
         from pipe_lang.core.policy.keys.declaration import Surroundings
 
+        merge = self.fragments
         return Surroundings(
             cwd=self.cwd,
             home=self.home,
@@ -114,6 +117,7 @@ class Environment:
             variable=(chain.variables if chain else self._variables).get,
             fold_case=FOLDS_CASE,
             placeholder=lambda name: self._placeholder(name, chain),
+            with_fragments=None if merge is None else lambda config: merge(config, chain),
         )
 
     def _placeholder(self, name: str, chain: Chain) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 from pipe_lang.core.policy.keys.declaration import Entry, KeyGroup, Surroundings
 from pipe_lang.core.policy.keys.environment import EnvironmentKeys
 from pipe_lang.core.policy.keys.files import FileKeys
+from pipe_lang.core.policy.keys.fragments import FragmentKeys
 from pipe_lang.core.policy.keys.limits import LimitKeys
 from pipe_lang.core.policy.keys.network import NetworkKeys
 from pipe_lang.core.policy.keys.programs import ProgramKeys
@@ -17,7 +18,16 @@ from pipe_lang.records import replace
 from pipe_lang.values import Value
 
 
-class Profile(FileKeys, NetworkKeys, ProgramKeys, EnvironmentKeys, SpendKeys, ToolKeys, LimitKeys):  # type: ignore[misc]
+class Profile(  # type: ignore[misc]
+    FileKeys,
+    NetworkKeys,
+    ProgramKeys,
+    EnvironmentKeys,
+    SpendKeys,
+    ToolKeys,
+    LimitKeys,
+    FragmentKeys,
+):
     """What one profile states. A field's default is an omitted key."""
 
     def stated_keys(self) -> dict[str, object]:
@@ -57,6 +67,13 @@ class BadKey(Fault):
 
 def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> Profile:
     """From the map that a person wrote. Anything unclear is an error that names its key."""
+    if "include" in config:
+        try:
+            if where.with_fragments is None:
+                raise ValueError("fragments are not available here")
+            config = where.with_fragments(config)
+        except ValueError as problem:
+            raise BadKey("include", f"config key 'include': {problem}") from None
     stated: dict[str, Any] = {}
     for key, value in config.items():
         if key not in Profile.KEYS:

@@ -1,4 +1,4 @@
-"""The keys of a profile, in seven groups. A key is declared here, once.
+"""The keys of a profile, in groups. A key is declared here, once.
 
 A declaration (see `declaration.py`) holds the key's reader, its help and what it means for a child.
 Its group compares two profiles and says what a chain leaves in force. `Profile` inherits all the

@@ -26,6 +26,8 @@ class Surroundings(Record):
     fold_case: bool = False
     # What stands for a variable's value as a secret, or None if it is not set.
     placeholder: Callable[[str], str | None] = lambda _: None
+    # A profile's map with the fragments that it includes merged in. Raises ValueError.
+    with_fragments: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
 
 
 class ForChild(NamedTuple):

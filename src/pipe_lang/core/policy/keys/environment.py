@@ -31,15 +31,22 @@ def _variable_name(name: str) -> str:
 
 
 def _variables(value: Any, where: Surroundings) -> Mapping[str, str | None]:
-    if isinstance(value, list | tuple):
-        names = read_list(value, _variable_name)
-        return MappingProxyType({name: where.variable(name) for name in names})
-    if not isinstance(value, dict):
+    """A later entry wins, unless it names a variable that is not set."""
+    if not isinstance(value, dict | list | tuple):
         raise ValueError("must be a map of values or a list of names")
-    for name in read_list(list(value), _variable_name):
-        if type(value[name]) is not str or "\0" in value[name]:
-            raise ValueError(f"the value of '{name}' must be a string")
-    return MappingProxyType(dict(value))
+    entries = [value] if isinstance(value, dict) else value
+    names = (each if isinstance(each, dict) else [each] for each in entries)
+    read_list([name for some in names for name in some], _variable_name)
+    variables: dict[str, str | None] = {}
+    for entry in entries:
+        if isinstance(entry, dict):
+            for name, text in entry.items():
+                if type(text) is not str or "\0" in text:
+                    raise ValueError(f"the value of '{name}' must be a string")
+            variables |= entry
+        elif (passed := where.variable(entry)) is not None or entry not in variables:
+            variables[entry] = passed
+    return MappingProxyType(variables)
 
 
 def _secrets(value: Any, where: Surroundings) -> Secrets:
@@ -91,7 +98,8 @@ class _Chain(Protocol):
 class EnvironmentKeys(KeyGroup):
     env: Mapping[str, str | None] | None = key(
         _variables,
-        "The only variables that are seen: a map of values, or a list of names to pass on.",
+        "The only variables that are seen: a map of values, or a list of names to pass on, "
+        'which may hold maps too: `["TERM", {CI: "1"}]`.',
         child=ForChild("jail", "It gets these, and a few of Pipe's own such as `HOME`."),
         left_out_with=None,
     )

@@ -1,0 +1,56 @@
+"""The user's own settings and programs, as fragments may see them."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pipe_lang.core.environment import Environment
+from pipe_lang.core.locations import names_of
+from pipe_lang.core.policy.paths import within, within_any
+from pipe_lang.drivers.files.git import work_trees_around
+from pipe_lang.drivers.files.saved_text import read_saved_text
+from pipe_lang.errors import Fault
+
+Keys = dict[str, Any]
+
+
+class User:
+    """What lies in the project or in a write grant is a stranger's, and is passed over."""
+
+    def __init__(self, environment: Environment, config: Mapping[str, Any]) -> None:
+        self.environment = environment
+        self.variables = environment.of_host
+        self.home = os.path.realpath(environment.home)
+        self.config_folder = self.variables.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
+        trees = (top for top in work_trees_around(environment.cwd) if not within(self.home, top))
+        self.project = next(trees, environment.cwd)
+        grants = config.get("write")
+        written = [each for each in grants if type(each) is str] if type(grants) is list else []
+        roots = (os.path.realpath(self.path(each)) for each in written if "\0" not in each)
+        self._foreign = [root for root in (self.project, *roots) if not within(self.home, root)]
+
+    def path(self, text: str) -> str:
+        is_in_home = text == "~" or text.startswith("~/")
+        return self.home + text[1:] if is_in_home else os.path.join(self.environment.cwd, text)
+
+    def owns(self, path: str) -> bool:
+        """Whether it exists, and neither it nor a link on the way is a stranger's."""
+        names = names_of(self.path(path))
+        return os.path.exists(self.path(path)) and not any(
+            within_any(name, self._foreign) for name in names
+        )
+
+    def text(self, path: str) -> str:
+        """Of one of the user's own files, or nothing."""
+        with suppress(Fault):
+            if self.owns(path) and os.path.isfile(self.path(path)):
+                return read_saved_text(self.path(path), shown_as=path)
+        return ""
+
+    def programs(self, name: str) -> list[str]:
+        """Each of that name on the PATH: a version manager's shim may go on to a later one."""
+        folders = filter(os.path.isabs, self.variables.get("PATH", os.defpath).split(os.pathsep))
+        paths = (f"{folder}/{name}" for folder in folders)
+        found = (self.environment.find_program(path) for path in paths if self.owns(path))
+        return list(dict.fromkeys(filter(None, found)))
