@@ -32,12 +32,16 @@ class Fault(PipeError):
 
 
 class Refusal(PipeError):
-    """The sandbox said no."""
+    """The sandbox said no.
 
-    def __init__(self, reason: str, cure: str = "") -> None:
+    `allow` is the one grant that would lift it, if any: host, read, write or socket, and a value.
+    """
+
+    def __init__(self, reason: str, cure: str = "", allow: tuple[str, str] | None = None) -> None:
         super().__init__(f"E_SANDBOX: {reason}; {cure}" if cure else f"E_SANDBOX: {reason}")
         self.reason = reason
         self.cure = cure
+        self.allow = allow
 
 
 class SyntaxProblem(NamedTuple):

@@ -54,7 +54,7 @@ def test_a_descriptor_for_reading_does_not_set_a_generation(jail):
 def test_a_failure_names_the_path_and_the_rule(jail):
     secret = jail.secret
     assert jail.refused(f"cat {secret}", read=["."]) == (
-        f"exit status 1; E_SANDBOX: read of '{secret}' blocked by profile 'p' (fs: none); "
+        f"exit status 1; E_SANDBOX: read of '{secret}' blocked by profile 'p'; "
         f'add "{secret}" to read to allow it'
     )
     assert f'add "{jail.folder}/new" to write' in jail.refused("echo > new", read=["."])

@@ -10,16 +10,17 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from pipe_lang.api.operator import new_operator
+from pipe_lang.audit.refusals import closing_summary, last_run_in
 from pipe_lang.cli.default_profile import exec_profiles, project_folder
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
 from pipe_lang.cli.flags import WITH_VALUE, Flags, UsageError, own_values, parse_flags
 from pipe_lang.cli.output import write
-from pipe_lang.cli.session import write_error
+from pipe_lang.cli.session import report_last_hash, write_error
 from pipe_lang.cli.signals import TIMEOUT_STATUS
 from pipe_lang.config.operator_profiles import ProfileSource, is_profile_file, load_profile
 from pipe_lang.core.failures import os_text
 from pipe_lang.core.policy.profile import NONE
-from pipe_lang.errors import PipeError
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.handles import Operator, Options
 from pipe_lang.jail.processes import Child, Processes
 from pipe_lang.records import replace
@@ -118,7 +119,14 @@ def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
             profile_file=file and os.path.abspath(file),
             presets=[name for name in flags.profiles if not is_profile_file(name)] or "",
         )
-        return _attend(operator, command, flags.timeout)
+        status = _attend(operator, command, flags.timeout)
+    with suppress(Fault):
+        run = operator.trail.path and last_run_in(operator.trail.path)
+        for line in closing_summary(run) if run else ():
+            write_error(line)
+    if flags.audit_file:
+        report_last_hash(operator)
+    return status
 
 
 def _impose(operator: Operator, sources: Sequence[ProfileSource]) -> None:

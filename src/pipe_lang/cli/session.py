@@ -17,6 +17,7 @@ from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
     from pipe_lang.core.policy.profile import Profile
+    from pipe_lang.handles import Operator
 
 
 def profiles_of(flags: Flags) -> list[str | Profile]:
@@ -47,7 +48,7 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
     finally:
         if report := runtime.engine.operator.part(Usage).report():
             write_error(report)
-        _report_last_hash(runtime)
+        report_last_hash(runtime.engine.operator)
 
 
 def run_script(runtime: Runtime, flags: Flags) -> int:
@@ -70,8 +71,8 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
     return 0
 
 
-def _report_last_hash(runtime: Runtime) -> None:
-    trail = runtime.engine.operator.trail
+def report_last_hash(operator: Operator) -> None:
+    trail = operator.trail
     if trail.count:
         write_error(f"audit trail: {printable(trail.path or '')}, last hash {trail.last_hash}")
 

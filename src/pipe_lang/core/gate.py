@@ -67,7 +67,8 @@ class Gate:
     def refuse(self, event: str, detail: str, refusal: Refusal) -> NoReturn:
         refusal.text = self._masker.masked(refusal.text)
         detail = f"{detail} ({refusal.reason})"
-        self.record_denial(event, detail, rule=refusal.reason, cure=refusal.cure)
+        allow = {"kind": refusal.allow[0], "value": refusal.allow[1]} if refusal.allow else ""
+        self.record_denial(event, detail, rule=refusal.reason, cure=refusal.cure, allow=allow)
         raise refusal
 
     def record_denial(self, event: str, detail: str, **facts: Any) -> None:

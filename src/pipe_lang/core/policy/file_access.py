@@ -58,14 +58,20 @@ class FileAccess(Record):
             return Refusal(f"write of '{self.given}' blocked", "the audit trail is never writable")
         for entry in reversed(chain):
             if cure := self._objection(entry):
+                kind, profile = "write" if self.write else "read", entry.profile
+                # A level alone would misdescribe a profile that has grants.
+                has_grants = profile.read or profile.write
+                level = "" if has_grants else f" (fs: {profile.fs_level or 'full'})"
+                cure, grant = (cure, None) if isinstance(cure, str) else cure
                 return Refusal(
-                    f"{'write' if self.write else 'read'} of '{self.given}' blocked by profile "
-                    f"'{entry.name}' (fs: {entry.profile.fs_level or 'full'})",
+                    f"{kind} of '{self.given}' blocked by profile '{entry.name}'{level}",
                     cure,
+                    (kind, grant) if grant else None,
                 )
         return None
 
-    def _objection(self, entry: ProfileEntry) -> str | None:
+    def _objection(self, entry: ProfileEntry) -> str | tuple[str, str] | None:
+        """The cure, and with it the path to grant if that is the cure."""
         names = (self.real, *self.aliases)
         if glob := first_match(entry.profile.deny, names):
             return f'the deny rule "{glob.text}" matches it'
@@ -86,8 +92,8 @@ class FileAccess(Record):
                 return f"a link leads out of '{entry.sandbox_folder}'; remove the link"
             cure = f'add "{self.real}" to {"write" if self.write else "read"} to allow it'
             if within_any(as_seen(self.real), map(as_seen, entry.roots(write=self.write))):
-                return f"a grant differs only in Unicode form or in the kind of space; {cure}"
-            return cure
+                cure = f"a grant differs only in Unicode form or in the kind of space; {cure}"
+            return cure, self.real
         if self.hard_linked and is_temp_only and within(self.real, entry.sandbox_folder):
             return "the file has several hard links; replace it with a copy"
         root = self.protected_root
@@ -95,7 +101,7 @@ class FileAccess(Record):
             cause = "it decides the next run"
             if posixpath.basename(root).lower() in GIT_MARKERS:
                 cause += " of git, by making or unmaking a repository"
-            return f'{cause}; add "{root}" to write in the first profile to allow it'
+            return f'{cause}; add "{root}" to write in the first profile to allow it', root
         return None
 
     def _is_named(self, entry: ProfileEntry, root: str) -> bool:

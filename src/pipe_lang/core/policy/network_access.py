@@ -42,11 +42,13 @@ class Connection:
                 cure = "set network: true to allow it"
                 if set_under:
                     cure = "set the model's host before entering the profile, or " + cure
-                return Refusal(f"network access blocked by profile '{entry.name}'", cure)
+                reason = f"network access blocked by profile '{entry.name}'"
+                return Refusal(reason, cure, self._grant)
             if objection := self._objection(entry):
                 return Refusal(
                     f"network target '{self.detail}' not in whitelist of profile '{entry.name}'",
                     objection,
+                    self._grant if "network_whitelist" in objection else None,
                 )
         for name, host in secret_hosts_at(self.target.port, chain) if self.raw_to else ():
             if host in self.raw_to:
@@ -57,6 +59,11 @@ class Connection:
                     "service, list the secret's host with its own port",
                 )
         return None
+
+    @property
+    def _grant(self) -> tuple[str, str] | None:
+        host, port = self.target.host, self.target.port
+        return ("host", join_authority(host, None if port in (80, 443) else port)) if host else None
 
     def _objection(self, entry: ProfileEntry) -> str | None:
         if not (whitelist := entry.profile.network_whitelist):
