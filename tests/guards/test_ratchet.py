@@ -197,7 +197,7 @@ held: with_sandbox "strict" (fn: [spawn task])
         ('{network_whitelist: ["a.test:99999"]}', "config key 'network_whitelist'"),
         ("{deny: [1]}", "config key 'deny'"),
         ('{deny: ["$HOME/.ssh"]}', "only a leading ~/ is expanded"),
-        ('{read: ["src/*.py"]}', "only deny and protect take globs"),
+        ('{read: ["src/*.py"]}', "only deny, hide and protect take globs"),
         ('{exec_whitelist: ["git status"]}', "config key 'exec_whitelist'"),
         ("{env: {A: 1}}", "config key 'env'"),
         ("{prices: {m: {input: 1}}}", "config key 'prices'"),

@@ -82,6 +82,7 @@ LIMITS = ["budget", "max_tool_calls", "timeout", "max_seconds", "max_memory"]
 NARROWING_KEYS = {
     "include": some(["git"]),
     **dict.fromkeys(["deny", "protect"], some(["a", "**/b", "/x/*", "a*"])),
+    "hide": some(["a", "**/new", "/x/", "!a/new", "!**/b"]),
     **dict.fromkeys(LIMITS, st.sampled_from([0, 1, 2, 3])),
     **dict.fromkeys(["inspect_tls", "audit_log"], st.booleans()),
     "prices": st.fixed_dictionaries({"m": st.just({"input": 1, "output": 2})}),
@@ -145,6 +146,7 @@ BINDING = {
     "write": (["a"], {"fs": "read-only"}),
     "deny": (["a"], {}),
     "protect": (["a"], {}),
+    "hide": (["a"], {}),
     "work_dir": ("a", {"fs": "temp-only"}),
     "network": (False, {}),
     "network_whitelist": (["a.test"], {"listen": False}),
@@ -180,7 +182,7 @@ def test_a_further_profile_never_widens_anything(outer, config):
     was, now = in_force(before), in_force(after)
     for limit in [*LIMITS, "budget_left", "tool_calls_left"]:
         assert was[limit] is None or now[limit] <= was[limit]
-    assert all(set(was[globs]) <= set(now[globs]) for globs in ("deny", "protect"))
+    assert all(set(was[globs]) <= set(now[globs]) for globs in ("deny", "hide", "protect"))
 
 
 @given(any_configs)

@@ -132,7 +132,11 @@ def _command_line(arguments: list[Known]) -> Known:
 def _of_file(act: Act, chain: Chain, inspector: Inspector, *, write: bool) -> Refusal | None:
     if act.constant:
         follow = act.builtin not in _ACTS_ON_THE_LINK
-        return inspector.file_access(act.subject, chain, write=write, follow=follow).refusal(chain)
+        access = inspector.file_access(act.subject, chain, write=write, follow=follow)
+        # `hide` leaves folders alone, and one may be made or moved here by then.
+        if act.builtin in ("make_dir", "remove_dir", "file_move"):
+            access = replace(access, is_folder=True)
+        return access.refusal(chain)
     # An image that is not known may be bytes or a URL.
     if granted_roots(chain, write=write) or act.builtin == "ai_vision":
         return None

@@ -8,7 +8,7 @@ import re
 
 from pipe_lang.config.registries import registry_settings
 from pipe_lang.core.locations import real_path, status_of
-from pipe_lang.core.policy.paths import within
+from pipe_lang.core.policy.paths import HideList, within
 from pipe_lang.core.policy.profile import Profile
 from pipe_lang.core.policy.runners import download_command
 from pipe_lang.errors import Fault, PipeError
@@ -66,6 +66,8 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         "fetch",
         read=_local_packages(setup, target, [*command[1:], variables.get("UV_FIND_LINKS", "")]),
         deny=tuple(glob for each in of_server for glob in each.deny),
+        # Joined lists would share their exceptions, so those are dropped.
+        hide=HideList(glob for each in of_server for glob in each.hide.hiding),
         network=True,
         listen=(),
         timeout=FETCH_SECONDS,

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from pipe_lang.core.policy.paths import as_seen, first_match, within, within_any
+from pipe_lang.core.policy.paths import PathGlob, as_seen, first_match, within, within_any
 from pipe_lang.core.policy.protected import GIT_MARKERS, shows_process_secrets
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
@@ -39,6 +39,8 @@ class FileAccess(Record):
     hard_linked: bool = False
     # A symbolic link is made, moved or removed here, or a folder that nobody can look into.
     is_link: bool = False
+    # A folder is here or is being put here, which `hide` leaves alone.
+    is_folder: bool = False
     # An importable module needs no grant.
     is_module: bool = False
     is_trail: bool = False
@@ -70,6 +72,13 @@ class FileAccess(Record):
                 )
         return None
 
+    def is_hidden(self, chain: Chain) -> bool:
+        """Whether it reads as empty."""
+        return any(map(self._hiding_rule, chain))
+
+    def _hiding_rule(self, entry: ProfileEntry) -> PathGlob | None:
+        return None if self.is_folder else entry.profile.hide.rule_for(self.real, *self.aliases)
+
     def _objection(self, entry: ProfileEntry) -> str | tuple[str, str] | None:
         """The cure, and with it the path to grant if that is the cure."""
         names = (self.real, *self.aliases)
@@ -77,6 +86,11 @@ class FileAccess(Record):
             return f'the deny rule "{glob.text}" matches it'
         if self.write and (glob := first_match(entry.profile.protect, names, is_link=self.is_link)):
             return f'the protect rule "{glob.text}" keeps it read-only'
+        if self.write and (glob := self._hiding_rule(entry)):
+            return (
+                f'the hide rule "{glob.text}" matches it, so it can be neither made nor changed; '
+                f'if it is no secret, add "!{self.real}" to that list'
+            )
         if self.is_sealed:
             return "it is in a child's private folder, which no grant reaches"
         if shows_process_secrets(self.real) and not self.is_standard_stream:

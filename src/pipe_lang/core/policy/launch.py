@@ -8,7 +8,7 @@ from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
 from pipe_lang.core.policy.keys.files import granted_roots
 from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.policy.paths import PathGlob, outermost, within, within_any
+from pipe_lang.core.policy.paths import HideList, PathGlob, outermost, within, within_any
 from pipe_lang.core.policy.protected import GitUser
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
@@ -33,6 +33,7 @@ class Rights:
     # None if its traffic is judged by address alone.
     inspection: "Inspection | None"
     protect: frozenset[PathGlob] = frozenset()
+    hide: frozenset[HideList] = frozenset()
     # The name of its lasting home.
     home: str | None = None
 
@@ -101,6 +102,7 @@ def _rights(chain: Chain) -> Rights:
         first_grants=frozenset(grant for entry in chain for grant in entry.first_grants),
         audited=chain.audited,
         inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
+        hide=frozenset(entry.profile.hide for entry in chain if entry.profile.hide.hiding),
         protect=frozenset(glob for entry in chain for glob in entry.profile.protect),
     )
 
@@ -135,6 +137,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         awaited=tuple(path for path in writable if path in facts.missing),
         sources=tuple(path for path in facts.sources if not within_any(path, readable)),
         deny=tuple(sorted(rights.deny, key=lambda glob: glob.text)),
+        hide=tuple(sorted(rights.hide, key=repr)),
         protect=tuple(sorted(rights.protect, key=lambda glob: glob.text)) if writable else (),
         twins=(rights.sandbox_folder, facts.cwd) if rights.sandbox_folder else None,
         protected=exposed(facts.protected),

@@ -3,7 +3,7 @@
 import posixpath
 from typing import NamedTuple
 
-from pipe_lang.core.policy.paths import PathGlob, first_match, within, within_any
+from pipe_lang.core.policy.paths import HideList, PathGlob, first_match, within, within_any
 from pipe_lang.core.policy.protected import GitUser, protected_root
 
 SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", ".pipe", "/package.json")
@@ -46,6 +46,7 @@ class Plan(NamedTuple):
     logged: bool = False
     # Paths that start with one of these are others' private folders, which no grant reaches.
     sealed: tuple[str, ...] = ()
+    hide: tuple[HideList, ...] = ()
     # The pseudo-terminal that was made for it, if any.
     terminal: tuple[str, ...] = ()
     # Whether each refused file must be known. Landlock alone does not say what it refuses.
@@ -53,7 +54,7 @@ class Plan(NamedTuple):
 
     @property
     def limits_nothing(self) -> bool:
-        has_globs = self.deny or self.protect
+        has_globs = self.deny or self.hide or self.protect
         return "/" in self.write and not has_globs and self.connect == self.listen == "all"
 
     @property
@@ -62,7 +63,8 @@ class Plan(NamedTuple):
         unreadable = any(not within_any(path, self.read) for path in self.awaited)
         if self.reports_refusals and "/" not in self.read:
             return True
-        return bool(self.deny or self.sealed or self.sources or unreadable or self.watched_beyond)
+        has_globs = self.deny or self.hide
+        return bool(has_globs or self.sealed or self.sources or unreadable or self.watched_beyond)
 
     @property
     def checks_writes(self) -> bool:
@@ -72,6 +74,11 @@ class Plan(NamedTuple):
 
     def denies(self, name: str) -> bool:
         return first_match(self.deny, self._with_twins(name)) is not None
+
+    def hides(self, *names: str) -> bool:
+        """Whether a file with these names reads as empty. The caller rules out folders."""
+        names = self._with_twins(*names)
+        return any(each.rule_for(*names) for each in self.hide)
 
     def seals(self, real: str) -> bool:
         return real.startswith(self.sealed) and not within_any(real, self.private)

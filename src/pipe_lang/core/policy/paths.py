@@ -1,4 +1,4 @@
-"""Absolute paths as text: containment, and the globs of `deny` and `protect`."""
+"""Absolute paths as text: containment, and the globs of `deny`, `hide` and `protect`."""
 
 import posixpath
 import re
@@ -112,9 +112,9 @@ class PathGlob(Record):
         """Whether `path` is a folder that the glob names above its matches. `**` names none."""
         if any(within(root, self._spelling(path)) for root in self._spelled_roots):
             return True
-        return any(parent._matches_whole(path) for parent in self.parents)
+        return any(parent.matches_whole(path) for parent in self.parents)
 
-    def _matches_whole(self, path: str) -> bool:
+    def matches_whole(self, path: str) -> bool:
         return any(pattern.fullmatch(rest) for pattern, rest in self._rests(path))
 
 
@@ -129,6 +129,39 @@ def first_match(
         if any(map(glob.matches, names)) or (is_link and glob.passes_through(names[0])):
             return glob
     return None
+
+
+class HideList(tuple[PathGlob, ...]):
+    """One profile's `hide`. Its globs match a whole path, and those that start with `!` except."""
+
+    @cached_property
+    def hiding(self) -> tuple[PathGlob, ...]:
+        return tuple(glob for glob in self if not glob.text.startswith("!"))
+
+    @cached_property
+    def excepting(self) -> tuple[PathGlob, ...]:
+        return tuple(glob for glob in self if glob.text.startswith("!"))
+
+    @cached_property
+    def _last_names(self) -> re.Pattern[str]:
+        """One pattern that rules out most files by the last part of their path."""
+        choices = []
+        for glob in self.hiding:
+            for path in [glob.tail] if glob.tail else map(glob_for, glob.roots):
+                last = glob._spelling(path).rpartition("/")[2]
+                pattern = ".*" if "**" in last else _segment_pattern(last)
+                choices.append(f"(?i:{pattern})" if glob.fold_case else pattern)
+        return re.compile("|".join(choices), re.DOTALL)
+
+    def rule_for(self, *names: str) -> PathGlob | None:
+        """The glob that hides a file with these names. An exception counts for one name alone."""
+        for name in names if self else ():
+            if name.isascii() and not self._last_names.fullmatch(name, name.rfind("/")):
+                continue
+            rule = next((glob for glob in self.hiding if glob.matches_whole(name)), None)
+            if rule and not any(glob.matches_whole(name) for glob in self.excepting):
+                return rule
+        return None
 
 
 def parse_globs(

@@ -1,11 +1,11 @@
-"""Finding the files that `deny` and `protect` globs match on disk."""
+"""Finding the files that `deny`, `hide` and `protect` globs match on disk."""
 
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipe_lang.cancellation import checkpoint
-from pipe_lang.core.policy.paths import PathGlob, within
+from pipe_lang.core.policy.paths import PathGlob, first_match, within
 from pipe_lang.core.policy.scope import Chain
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
@@ -51,24 +51,33 @@ def _children(path: str) -> list[str]:
 
 
 class HardLinks:
-    """Finds the forbidden name of a file that is being reached by another of its hard links."""
+    """Finds the forbidden names of a file that is being reached by another of its hard links."""
 
     def __init__(self) -> None:
-        self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], str]]] = {}
+        self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], list[str]]]] = {}
 
-    def denied_name(self, status: os.stat_result, chain: Chain, *, write: bool) -> str | None:
+    def other_names(self, status: os.stat_result, chain: Chain, *, write: bool) -> tuple[str, ...]:
+        """Those that a rule applies to."""
         globs = [glob for entry in chain for glob in entry.profile.deny]
         globs += [glob for entry in chain for glob in entry.profile.protect if write]
+        whole_trees, hidden = tuple(globs), [entry.profile.hide for entry in chain]
+        globs += [glob for each in hidden for glob in each.hiding]
         if not globs:
-            return None
+            return ()
         granted = {root for entry in chain for root in entry.roots(write=False) if root != "/"}
         key = (*globs, *sorted(granted))
         scanned_at, names = self._scans.get(key, (0, {}))
         # Linking or renaming a file moves its change time, so an older scan would miss the name.
         if status.st_ctime_ns > scanned_at - _CLOCK_SLACK_NS:
-            scanned_at, names = time.time_ns(), dict(_denied_files(globs, granted))
+            scanned_at, names = time.time_ns(), {}
+            for identity, name in _denied_files(globs, granted):
+                names.setdefault(identity, []).append(name)
             self._scans[key] = (scanned_at, names)
-        return names.get((status.st_dev, status.st_ino))
+        return tuple(
+            name
+            for name in names.get((status.st_dev, status.st_ino), ())
+            if first_match(whole_trees, [name]) or any(each.rule_for(name) for each in hidden)
+        )
 
 
 def _denied_files(

@@ -14,6 +14,7 @@ from pipe_lang.core.failures import os_error, reported
 from pipe_lang.core.locations import holding_folder, is_stream_link, names_a_folder, status_of
 from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.policy.paths import within
+from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.core.streams import blocks, read_whole, write_whole
 from pipe_lang.drivers.files import drafts, trees
@@ -37,6 +38,7 @@ class Files:
         self._threads = core.threads
         # No task may create a file in a folder between the check of its contents and its move.
         self._reshaping = threading.RLock()
+        self._hidden_reads: set[tuple[str, str, bool]] = set()
         # Each says whether something holds on to a file itself, and would lose it in a rename.
         self.holders: list[Callable[[FileAccess, os.stat_result], bool]] = []
 
@@ -94,7 +96,9 @@ class Files:
                 os.close(descriptor)
 
     def make_folder(self, event: str, path: str) -> None:
-        access = self.admit(event, path, write=True)
+        with reported("open", path):
+            access = self.requests.of(path, self._gate.chain, write=True)
+        self._admit(event, replace(access, is_folder=True))
         with self._reshaping, reported("mkdir", path):
             trees.make_folders(access.real)
 
@@ -121,6 +125,7 @@ class Files:
             chain = self._gate.chain
             old = self.requests.of(source, chain, write=True, follow=False)
             new = self.requests.of(target, chain, write=True, follow=False)
+            new = replace(new, is_folder=old.is_folder)
             inside = self._check_taking(event, old)
             self._gate.check(event, new)
             for inner in self.requests.below(new, chain, like=old.real) if chain else ():
@@ -161,9 +166,11 @@ class Files:
         self._admit(event, access)
         return access
 
-    def admit_again(self, event: str, access: FileAccess) -> None:
+    def admit_again(self, event: str, access: FileAccess) -> FileAccess:
         """Judge one more use of a file that is open."""
-        self._gate.admit(event, self.requests.refreshed(access, self._gate.chain))
+        access = self.requests.refreshed(access, self._gate.chain)
+        self._gate.admit(event, access)
+        return access
 
     def open(
         self, event: str, access: FileAccess, flags: int, *, make_folders: bool = False
@@ -187,7 +194,10 @@ class Files:
             with reported("read", access.given):
                 if stat.S_ISDIR(status.st_mode):
                     raise os_error(errno.EISDIR)
-                if flags & (os.O_WRONLY | os.O_RDWR) and self._console.guards(status):
+                if self.hides(opened):
+                    with open(os.devnull, "rb") as empty:
+                        os.dup2(empty.fileno(), descriptor, inheritable=False)
+                elif flags & (os.O_WRONLY | os.O_RDWR) and self._console.guards(status):
                     os.dup2(2, descriptor, inheritable=False)
                 elif flags & os.O_TRUNC and stat.S_ISREG(status.st_mode):
                     os.ftruncate(descriptor, 0)
@@ -195,6 +205,19 @@ class Files:
         except BaseException:
             os.close(descriptor)
             raise
+
+    def hides(self, access: FileAccess) -> bool:
+        """Whether the file that is about to be read must read as empty."""
+        chain = self._gate.chain
+        if is_hidden := access.is_hidden(chain):
+            self.note_hidden("read_hidden", access.real, chain)
+        return is_hidden
+
+    def note_hidden(self, event: str, real: str, chain: Chain) -> None:
+        """Once a run for each file, since whoever read it may go on to copy the emptiness."""
+        if (key := (event, real, chain.audited)) not in self._hidden_reads:
+            self._gate.record_outcome(event, real, chain)
+            self._hidden_reads.add(key)
 
     def _replace(
         self, event: str, access: FileAccess, pieces: Iterable[bytes], *, make_folders: bool = False

@@ -63,8 +63,10 @@ class OpenFiles:
         return handle
 
     def read(self, handle: int, offset: int, count: int) -> bytes:
-        file, path = self._use("file_read", handle, write=False)
-        with reported("read", path):
+        file, access = self._known(handle)
+        if self._files.hides(self._files.admit_again("file_read", replace(access, write=False))):
+            return b""
+        with reported("read", access.given):
             status = os.fstat(file.fileno())
             # Devices and /proc report no size.
             count = min(count, max(0, status.st_size - offset) if status.st_size else 2**24)

@@ -58,7 +58,10 @@ class FileRequests:
         for rest, is_link in entries:
             aliases = tuple(alias + rest for alias in top.aliases)
             given = top.given.rstrip("/") + rest
-            inner = FileAccess(top.write, given, top.real + rest, aliases, is_link=is_link)
+            is_folder = not is_link and os.path.isdir(folder + rest)
+            inner = FileAccess(
+                top.write, given, top.real + rest, aliases, is_link=is_link, is_folder=is_folder
+            )
             yield self._completed(inner, chain, () if top.was_mapped else aliases)
 
     def protected_below(self, top: FileAccess, chain: Chain) -> Iterator[FileAccess]:
@@ -72,13 +75,15 @@ class FileRequests:
         """`access` with what only the file itself can tell: the other names that it has."""
         if self._trail.is_file(status):
             access = replace(access, is_trail=True)
-        if status.st_nlink < 2 or stat.S_ISDIR(status.st_mode) or not chain:
+        if stat.S_ISDIR(status.st_mode) != access.is_folder:
+            access = replace(access, is_folder=not access.is_folder)
+        if status.st_nlink < 2 or access.is_folder or not chain:
             return access
-        denied = self._hard_links.denied_name(status, chain, write=access.write)
+        others = self._hard_links.other_names(status, chain, write=access.write)
         return replace(
             access,
             hard_linked=True,
-            aliases=(*access.aliases, denied) if denied else access.aliases,
+            aliases=tuple(dict.fromkeys((*access.aliases, *others))),
             protected_root=access.protected_root or self._protected.hard_link_to(status),
         )
 

@@ -17,6 +17,7 @@ from pipe_lang.core.policy.network_access import Connection, Listening
 from pipe_lang.core.policy.scope import Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
+from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
 from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.destinations import Destinations
@@ -82,6 +83,7 @@ class ChildBroker:
             "addresses_of": self._addresses_of,
             "file_refused": lambda *facts: self._admit_file(self._access(*facts)),
             "file_used": lambda *facts: self._core.gate.show("child_file", ChildFile(*facts)),
+            "read_hidden": self._read_hidden,
             "bound_socket": lambda *identity: self._own_sockets.add(identity),
             "is_own_socket": lambda *identity: identity in self._own_sockets,
             "socket_refused": self._socket_refused,
@@ -159,6 +161,9 @@ class ChildBroker:
                 _remember(self._refused_files, name, refusal.text)
             raise
 
+    def _read_hidden(self, real: str) -> None:
+        self._core.part(Files).note_hidden("child_read_hidden", real, self.chain)
+
     def _admit_socket(self, event: str, request: Request) -> bool:
         try:
             self._core.gate.admit(event, request)
@@ -206,18 +211,19 @@ class ChildBroker:
         self._core.environment.vault.own_ports.add(port)
         return True
 
-    def _may_use_link(self, write: bool, real: str, device: int, inode: int) -> bool:
-        """A file with several hard links is judged by its other names too."""
+    def _may_use_link(self, write: bool, real: str, device: int, inode: int) -> list[str]:
+        """A file with several hard links is judged by its other names too. Gives those names."""
         status = status_of(real)
         if status is None or (status.st_dev, status.st_ino) != (device, inode):
-            return False
-        denied = self._shared.hard_links.denied_name(status, self.chain, write=write)
+            return []
+        others = self._shared.hard_links.other_names(status, self.chain, write=write)
         protected = self._core.part(ProtectedPaths).hard_link_to(status) if write else None
         is_trail = write and self._core.trail.is_file(status)
-        if denied or protected or is_trail:
-            access = self._access(write, real, (denied,) if denied else (), protected)
+        is_denied = self._plan and any(map(self._plan.denies, others))
+        if is_denied or (write and others) or protected or is_trail:
+            access = self._access(write, real, others, protected)
             self._admit_file(replace(access, is_trail=is_trail))
-        return True
+        return [real, *others]
 
 
 def _remember(refusals: dict[str, str], subject: str, text: str) -> None:

@@ -102,6 +102,7 @@ class Launcher:
             # The child could open the draft, whose name no rule covers.
             if within_any(file.real, plan.write) and (
                 self._core.part(ProtectedPaths).root_of(file.real)
+                or plan.hides(file.real)
                 or any(glob.matches(file.real) for glob in (*plan.deny, *plan.protect))
             ):
                 return True

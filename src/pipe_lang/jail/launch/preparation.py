@@ -210,11 +210,11 @@ class Preparation:
 
     def _furnish(self, home: str, rights: Rights, *, may_be_stale: bool) -> None:
         """Put our own files into a home."""
-        if not (rights.deny or may_be_stale):
+        if not (rights.deny or rights.hide or may_be_stale):
             return
         name, tops = ".config/git/ignore", repositories.tops(self._environment.cwd, rights.read)
         try:
-            homes.put_file(home, name, repositories.ignore_file(rights.deny, tops))
+            homes.put_file(home, name, repositories.ignore_file(rights, tops))
         except OSError as error:
             self._warn(
                 f"cannot write '{home}/{name}' ({error.strerror}; links are not followed there), "

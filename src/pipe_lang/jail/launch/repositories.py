@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from pipe_lang.core.policy.paths import PathGlob, within
+from pipe_lang.core.policy.launch import Rights
+from pipe_lang.core.policy.paths import PathGlob, glob_for, within
 from pipe_lang.drivers.files.git import is_git_folder, work_trees_around
 from pipe_lang.jail.launch.needs import beginning
 
@@ -67,16 +68,31 @@ def git_folder_of(entry: os.DirEntry[str]) -> str | None:
     return entry.path if entry.name == ".git" else None
 
 
-def ignore_file(globs: Collection[PathGlob], tops: Iterable[str]) -> bytes:
-    """Tells git to pass over denied files, or `git add .` would stop at the first."""
-    patterns = [rule.tail for rule in globs if rule.anywhere] + [
-        os.path.join("/", root[len(top) + 1 :], rule.tail).rstrip("/")
+def ignore_file(rights: Rights, tops: Collection[str]) -> bytes:
+    """Tells git to pass over denied and hidden files, or `git add .` would stop at the first."""
+    lines = []
+    for hidden in sorted(rights.hide, key=repr):
+        hiding = _git_patterns(hidden.hiding, tops)
+        # In git's syntax the last match decides, and a final slash means folders alone.
+        lines += [*hiding, *(f"!{each}/" for each in hiding)]
+    for hidden in rights.hide:
+        # What one list excepts, another may still hide.
+        for rule in hidden.excepting:
+            sample = os.path.join(rule.roots[0], rule.tail)
+            if not any(other.rule_for(sample) for other in rights.hide - {hidden}):
+                lines += [f"!{each}" for each in _git_patterns([rule], tops)]
+    lines += _git_patterns(rights.deny, tops)
+    return b"".join(os.fsencode(f"{each}\n") for each in lines if "\n" not in each)
+
+
+def _git_patterns(globs: Collection[PathGlob], tops: Iterable[str]) -> list[str]:
+    return [rule.tail for rule in globs if rule.anywhere] + [
+        os.path.join("/", glob_for(root[len(top) + 1 :]), rule.tail).rstrip("/")
         for top in tops
         for rule in globs
         for root in rule.roots
         if within(root, top) and not rule.anywhere
     ]
-    return b"".join(os.fsencode(f"{each}\n") for each in patterns if "\n" not in each)
 
 
 def _line(path: str) -> str:

@@ -35,10 +35,14 @@ class Place(NamedTuple):
     # What is there, held so that it cannot be swapped. -1 and None if nothing is.
     handle: int
     status: os.stat_result | None
+    # Without a status: whether the name is, or is about to be, that of a folder.
+    for_folder: bool = False
+    # The folder whose move takes it along, which is the name that the child will complain of.
+    moved_with: tuple[str, ...] = ()
 
     @property
     def is_folder(self) -> bool:
-        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+        return stat.S_ISDIR(self.status.st_mode) if self.status else self.for_folder
 
     @property
     def is_link(self) -> bool:

@@ -44,7 +44,10 @@ class FileCalls:
         if stat.S_ISLNK(place.status.st_mode):
             raise failure(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
         write = flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) != 0
-        self._guard.check(place, write=write, granted=place.real in DEVICES)
+        if write:
+            self._guard.check(place, write=True, granted=place.real in DEVICES)
+        elif self._guard.check_read(place, granted=place.real in DEVICES):
+            return _open_copy(caller, b"", place.status, flags)
         mode = caller.masked(mode) if flags & _O_TMPFILE else 0
         if stat.S_ISREG(place.status.st_mode) or place.is_folder or place.real in DEVICES:
             return _reopen(caller, place.handle, flags, mode)
@@ -73,7 +76,8 @@ class FileCalls:
         """No one can run a program for another, so this check alone can be raced."""
         name = caller.text(path)
         place = caller.locate(folder, name, follow=True) if name else caller.open_file(folder)
-        self._guard.check(existing(place), write=False, granted=True)
+        if self._guard.check_read(existing(place), granted=True):
+            raise failure(errno.EACCES)
         caller.let_through()
 
     def mkdir(self, caller: Caller, path: int, mode: int) -> None:
@@ -167,6 +171,16 @@ def existing(place: Place) -> Place:
 def _reopen(caller: Caller, handle: int, flags: int, mode: int) -> None:
     ours = flags & ~(os.O_NOFOLLOW | os.O_CREAT) | os.O_NOCTTY
     caller.hand_over(os.open(through(handle), ours, mode), flags)
+
+
+def _open_copy(caller: Caller, content: bytes, like: os.stat_result, flags: int) -> None:
+    """Answer an open for reading with a file in memory, which stands in for the real one."""
+    copy = caller.hold(os.memfd_create("copy"))
+    with open(copy, "wb", closefd=False) as file:
+        file.write(content)
+    os.fchmod(copy, like.st_mode & 0o666 | 0o400)
+    os.utime(copy, ns=(like.st_atime_ns, like.st_mtime_ns))
+    _reopen(caller, copy, flags, 0)
 
 
 def _entry(caller: Caller, folder: int, path: int, if_dots: int = errno.EINVAL) -> Place:

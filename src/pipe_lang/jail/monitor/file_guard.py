@@ -30,6 +30,7 @@ class FileGuard:
         self._watch = Watch(plan, line)
         self._repositories = git.Repositories(plan.git_user, plan.own_repositories)
         self._reported: set[tuple[bool, str]] = set()
+        self._read_hidden: set[str] = set()
 
     def check(
         self, place: Place, *, write: bool, granted: bool = False, is_link: bool = False
@@ -39,6 +40,16 @@ class FileGuard:
         if write:
             self._note_change(place, is_link)
 
+    def check_read(self, place: Place, *, granted: bool = False) -> bool:
+        """Like `check`. Gives whether the file is hidden, and so must read as empty."""
+        names = self._judge(place, write=False, granted=granted)
+        if not self.plan.hide or place.is_folder or not self.plan.hides(*names):
+            return False
+        if place.real not in self._read_hidden:
+            self._read_hidden.add(place.real)
+            self._line.ask("read_hidden", place.real)
+        return True
+
     def _judge(
         self,
         place: Place,
@@ -47,14 +58,14 @@ class FileGuard:
         granted: bool = False,
         is_link: bool = False,
         is_valid_head: bool = False,
-    ) -> None:
+    ) -> tuple[str, ...]:
+        """Gives the file's names to which globs apply."""
         plan, real = self.plan, place.real
         if not real.startswith("/"):
-            return
+            return ()
         if within_any(real, plan.private):
             # A hard link can be moved there.
-            self._check_other_names(place, write)
-            return
+            return self._check_other_names(place, write)
         self.check_globs(place, write=write, is_link=is_link)
         if not (granted or plan.grants(real, write=write) or self._is_package(place, write)):
             self._refuse(place, write)
@@ -67,12 +78,15 @@ class FileGuard:
             and (root := self._protection(real, is_link, is_valid_head))
         ):
             self._refuse(place, write, root)
-        self._check_other_names(place, write)
+        others = self._check_other_names(place, write)
         self._watch.saw(place, "write" if write else "read")
+        return (real, *place.aliases, *others)
 
     def check_globs(self, place: Place, *, write: bool, is_link: bool = False) -> None:
         plan, names = self.plan, (place.real, *place.aliases)
         if plan.deny and any(map(plan.denies, names)):
+            self._refuse(place, write)
+        if write and plan.hide and not place.is_folder and plan.hides(*names):
             self._refuse(place, write)
         if write and plan.protect and plan.keeps_read_only(*names, is_link=is_link):
             self._refuse(place, write, is_link=is_link)
@@ -84,7 +98,8 @@ class FileGuard:
 
     def _judge_replacing(self, place: Place, is_link: bool, is_valid_head: bool = False) -> None:
         # Only the name is at stake, so the file's other hard links do not matter.
-        name, is_link = place._replace(status=None), is_link or place.is_link
+        name = place._replace(status=None, for_folder=place.is_folder)
+        is_link = is_link or place.is_link
         self._judge(name, write=True, is_link=is_link, is_valid_head=is_valid_head)
         if below := self.plan.protected_below(place.real):
             self._refuse(Place(below, (place.real,), -1, None), True, below)
@@ -96,7 +111,7 @@ class FileGuard:
         if self._is_new_dot_git(place.real):
             self._check_new_dot_git(place, granted=on_the_way)
         else:
-            self._judge(place, write=True, granted=on_the_way)
+            self._judge(place._replace(for_folder=True), write=True, granted=on_the_way)
             self._note_new_entry(place.real)
 
     def check_new_file(self, place: Place) -> None:
@@ -116,7 +131,9 @@ class FileGuard:
         # Git switches branches by renaming a new file over `HEAD`.
         is_valid_head = target.real.endswith("/HEAD") and _is_valid_head(source)
         self._judge_replacing(source, False)
-        self._judge_replacing(target, source.is_link, is_valid_head)
+        self._judge_replacing(
+            target._replace(for_folder=source.is_folder), source.is_link, is_valid_head
+        )
         both_private = all(within_any(p.real, self.plan.private) for p in (source, target))
         inside = (
             self._judge_contents(source, target) if source.is_folder and not both_private else []
@@ -143,9 +160,10 @@ class FileGuard:
                     self._refuse(Place(root, (target.real,), -1, None), True, root)
                 own.append(folder)
             check = self.check_globs if within_any(inner, filter(_is_dot_git, own)) else self._judge
+            is_folder = not is_link and os.path.isdir(source.real + inner)
             for top in (source, target):
                 aliases = tuple(alias + inner for alias in top.aliases)
-                moved = Place(top.real + inner, (*aliases, top.real), -1, None)
+                moved = Place(top.real + inner, aliases, -1, None, is_folder, (top.real,))
                 check(moved, write=True, is_link=is_link)
                 if is_autorun(moved.real, is_link=is_link):
                     autorun.append((moved, is_link))
@@ -196,14 +214,19 @@ class FileGuard:
 
     def _check_new_dot_git(self, place: Place, *, granted: bool = False) -> None:
         self.check_globs(place, write=True)
-        self._judge(Place(os.path.dirname(place.real), (), -1, None), write=True, granted=granted)
+        folder = Place(os.path.dirname(place.real), (), -1, None, for_folder=True)
+        self._judge(folder, write=True, granted=granted)
 
-    def _check_other_names(self, place: Place, write: bool) -> None:
+    def _check_other_names(self, place: Place, write: bool) -> tuple[str, ...]:
+        """Gives those of its other hard links that a glob may match."""
         status = place.status
-        if status and status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
-            facts = (write, place.real, status.st_dev, status.st_ino)
-            if (write or self.plan.deny) and not self._line.ask("may_use_link", *facts):
-                raise failure(errno.EACCES)
+        is_linked = status and status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
+        if not (status and is_linked and (write or self.plan.deny or self.plan.hide)):
+            return ()
+        names = self._line.ask("may_use_link", write, place.real, status.st_dev, status.st_ino)
+        if not names:
+            raise failure(errno.EACCES)
+        return tuple(names[1:])
 
     def _is_package(self, place: Place, write: bool) -> bool:
         """Python lists a folder before it imports from it."""
@@ -232,7 +255,8 @@ class FileGuard:
     ) -> NoReturn:
         if (write, place.real) not in self._reported and len(self._reported) < _MAX_REPORTS:
             self._reported.add((write, place.real))
-            self._line.ask("file_refused", write, place.real, place.aliases, protected, is_link)
+            aliases = (*place.aliases, *place.moved_with)
+            self._line.ask("file_refused", write, place.real, aliases, protected, is_link)
         raise failure(errno.EACCES)
 
 

@@ -64,6 +64,15 @@ def rules(plan: Plan) -> Iterator[str]:
         yield f"(deny file-read-data file-write* (regex {_quoted('^' + _escaped(start))}))"
     for path in plan.private:
         yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
+    for hidden in plan.hide:
+        # Seatbelt cannot show a file as empty.
+        excepted = (each for glob in hidden.excepting for each in patterns(glob, ending="$"))
+        spared = ["(vnode-type DIRECTORY)", *(f"(regex {_quoted(each)})" for each in excepted)]
+        unless = " ".join(f"(require-not {each})" for each in spared)
+        for pattern in (each for glob in hidden.hiding for each in patterns(glob, ending="$")):
+            files = f"(require-all (regex {_quoted(pattern)}) {unless})"
+            yield f"(deny file-read-data file-write* {files})"
+        yield from _parent_rules([], tuple(glob for glob in hidden.hiding if not glob.anywhere))
     for glob in plan.deny:
         for pattern in patterns(glob):
             yield f"(deny file-read-data file-write* (regex {_quoted(pattern)}))"

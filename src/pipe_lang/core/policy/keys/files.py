@@ -17,7 +17,8 @@ from pipe_lang.core.policy.keys.declaration import (
     read_path,
     split_home,
 )
-from pipe_lang.core.policy.paths import PathGlob, parse_globs, within, within_any
+from pipe_lang.core.policy.paths import HideList, PathGlob, parse_globs, within, within_any
+from pipe_lang.records import replace
 from pipe_lang.values import Value
 
 FS_LEVELS = ("none", "read-only", "temp-only", "full")
@@ -33,7 +34,7 @@ def _level(value: Any, _: Surroundings) -> str:
 def _grants(value: Any, where: Surroundings) -> tuple[str, ...]:
     def grant(text: str) -> str:
         if "*" in text:
-            raise ValueError("name a file or folder; only deny and protect take globs")
+            raise ValueError("name a file or folder; only deny, hide and protect take globs")
         if text != text.strip():
             raise ValueError("a path cannot start or end with a space")
         return read_path(text, where)
@@ -48,6 +49,19 @@ def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
         return parse_globs(*split_home(text, where), where.real_path, fold_case=where.fold_case)
 
     return tuple(glob for choices in read_list(value, globs) for glob in choices)
+
+
+def _hide_list(value: Any, where: Surroundings) -> HideList:
+    def globs(text: str) -> list[PathGlob]:
+        path = text.removeprefix("!")
+        if not path or path.startswith("!") or path != path.strip():
+            raise ValueError("write a glob or !glob, with no space at its start or end")
+        # Only files are hidden, so `keys/` would otherwise hide nothing.
+        path += "**" * path.endswith("/")
+        found = parse_globs(*split_home(path, where), where.real_path, fold_case=where.fold_case)
+        return [replace(glob, text=f"!{glob}") if text[0] == "!" else glob for glob in found]
+
+    return HideList(glob for choices in read_list(value, globs) for glob in choices)
 
 
 class FileKeys(KeyGroup):
@@ -74,6 +88,12 @@ class FileKeys(KeyGroup):
         'Path globs that beat every grant, such as `"**/.env"`.',
         child=ForChild("jail", "The same. The supervisor judges each open."),
         default=(),
+    )
+    hide: HideList = key(
+        _hide_list,
+        "Globs for files that read as empty and cannot be changed. `!glob` excepts.",
+        child=ForChild("jail", "The same, and git passes over them. Seatbelt denies them."),
+        default=HideList(),
     )
     protect: tuple[PathGlob, ...] = key(
         _globs,
@@ -120,6 +140,7 @@ class FileKeys(KeyGroup):
             "read": granted_roots(chain, write=False),
             "write": granted_roots(chain, write=True),
             "deny": list(dict.fromkeys(glob.text for each in profiles for glob in each.deny)),
+            "hide": list(dict.fromkeys(glob.text for each in profiles for glob in each.hide)),
             "protect": list(dict.fromkeys(glob.text for each in profiles for glob in each.protect)),
         }
 
