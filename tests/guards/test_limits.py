@@ -554,3 +554,24 @@ def test_learn_obeys_the_programs_limits_and_writes_a_profile_that_admits_them(p
     pipe.write("main.pipe", within('{max_seconds: 0.1, max_memory: "64M"}', SPIN))
     assert refused(pipe.run("learn", "-o", "learned.json", "main.pipe").stdout, OUT_OF_TIME)
     assert refused(pipe.run("--sandbox-profile", "learned.json", "main.pipe").stdout, OUT_OF_TIME)
+
+
+@pytest.mark.parametrize("use", ['tcp_write c (repeat "x" 30000000)', "http_stream_read_line h"])
+def test_waiting_behind_a_wider_task_that_is_stuck_is_stopped(run, web, use):
+    ended = threading.Event()
+
+    def stall(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        ended.wait(60)
+
+    web.routes["/"] = stall
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        before = f"""
+c: tcp_connect "127.0.0.1" {deaf.getsockname()[1]}
+h: http_stream_open "{web.url}/"
+go (fn: {use})
+sleep 200"""
+        error, after = run(within("{max_seconds: 0.1}", use, 'print "after"', before))
+        assert refused(error, OUT_OF_TIME) and after == "after"
+    ended.set()

@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import IO, Any, BinaryIO, cast
 
-from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.deadlines import holding, wait_slice
 from pipe_lang.errors import Fault, Stop
 from pipe_lang.values import decode, encode
 
@@ -30,6 +30,7 @@ class Console:
         self._held: bytearray | None = None
         self._closed = False
         self._writing = threading.RLock()
+        self._reading = threading.Lock()
         if stdout is None and sys.stdout is not None:
             sys.stdout.flush()
 
@@ -50,10 +51,12 @@ class Console:
         self._send(self._stderr, encode(text))
 
     def read_line(self) -> str:
-        return decode(self._input().readline())
+        with holding(self._reading):
+            return decode(self._input().readline())
 
     def read_all(self) -> str:
-        return decode(self._input().read())
+        with holding(self._reading):
+            return decode(self._input().read())
 
     def hold(self) -> None:
         """Keep output back, because standard output may yet become a protocol's stream."""

@@ -1,6 +1,9 @@
 """Deadlines: moments on the monotonic clock, where None is never."""
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
 
@@ -22,3 +25,15 @@ def wait_slice(deadline: float | None = None) -> float:
     if (left := seconds_until(deadline)) == 0:
         raise TimeoutError
     return min(left or WAIT_SLICE_SECONDS, WAIT_SLICE_SECONDS)
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """For a lock whose holder may wait without end. A bare `with` could not be cancelled."""
+    is_ours = lock.acquire(blocking=False)
+    while not is_ours:
+        is_ours = lock.acquire(timeout=wait_slice())
+    try:
+        yield
+    finally:
+        lock.release()

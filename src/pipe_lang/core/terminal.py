@@ -4,6 +4,7 @@ import os
 import termios
 import threading
 
+from pipe_lang.core.deadlines import holding
 from pipe_lang.core.state import Core
 from pipe_lang.core.streams import wait_until_ready, write_whole
 from pipe_lang.values.text import visible
@@ -15,7 +16,7 @@ class Terminal:
 
     def confirm(self, question: str) -> bool:
         """Whether someone answered yes. With nobody to ask, the answer is no at once."""
-        with self._one_question_at_a_time:
+        with holding(self._one_question_at_a_time):
             try:
                 terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
             except OSError:

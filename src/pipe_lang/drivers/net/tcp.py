@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from pipe_lang.core.deadlines import deadline_in
+from pipe_lang.core.deadlines import deadline_in, holding
 from pipe_lang.core.failures import reported
 from pipe_lang.core.gate import Request
 from pipe_lang.core.policy.hosts import ListenRule, Target, join_authority
@@ -122,7 +122,7 @@ class Tcp:
         def send() -> int:
             return connection.socket.send(rest[:MAX_PIECE_BYTES])
 
-        with connection.writing, reported("write", connection.right.detail):
+        with holding(connection.writing), reported("write", connection.right.detail):
             while rest:
                 rest = rest[self._attempt("tcp_write", connection, send, deadline, write=True) :]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import httpx2
 
+from pipe_lang.core.deadlines import holding
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.headers import FRAMING, TOKEN, checked_header, header_map, without
 from pipe_lang.drivers.net.http.sending import MAX_RESPONSE_BYTES, too_large
@@ -118,7 +119,7 @@ class HttpClient:
     def _reading(self, event: str, handle: int) -> Iterator[_OpenStream]:
         stream = self._known(handle)
         self._core.gate.admit(event, stream.response.extensions["pipe_connection"])
-        with stream.reading, self._reported(f"read {stream.response.url}"):
+        with holding(stream.reading), self._reported(f"read {stream.response.url}"):
             yield stream
 
     @contextmanager

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import h11
 
 from pipe_lang.cancellation import checkpoint
-from pipe_lang.core.deadlines import deadline_in, seconds_until, wait_slice
+from pipe_lang.core.deadlines import deadline_in, holding, seconds_until, wait_slice
 from pipe_lang.core.failures import reported
 from pipe_lang.core.policy.hosts import ListenRule
 from pipe_lang.core.policy.network_access import Listening
@@ -129,7 +129,7 @@ class HttpServer(Handle):
         self._answering.add(threading.get_ident())
         self._idle.discard(client)
         try:
-            with self._one_at_a_time:
+            with holding(self._one_at_a_time):
                 detail = f"{request.method} {request.target} on {self._right.detail}"
                 self._core.gate.admit("http_server", self._right, detail=detail)
                 response = self._handler(request)
