@@ -281,7 +281,10 @@ def test_credentials_are_told_from_settings():
     settings = ("1", "production", "/srv/my data", "https://api.example.com/v1", "10.0.0.1:5432")
     assert not any(credentials_in("SETTING", value) for value in settings)
     assert not credentials_in("AWS_REGION", "us-east-1")
-    assert credentials_in("DB_PASS", "swordfish") == ["swordfish"]
+    for name in ("DB_PASS", "DB_PASSWORD_PROD", "DB_PASS2", "SECRET_WORD", "API_TOKEN_2"):
+        assert credentials_in(name, "swordfish") == ["swordfish"]
+    for name in ("TOKEN_TYPE", "MAX_TOKENS", "BYPASS_LIST", "SECRET_NAME"):
+        assert not credentials_in(name, "standard")
     assert "p@ssword" in credentials_in("DB", "postgres://me:p%40ssword@db.example.com/shop")
     assert TOKEN in credentials_in("HEADERS", json.dumps({"Authorization": f"Bearer {TOKEN}"}))
 

@@ -19,7 +19,12 @@ MASK = "***"
 MIN_SECRET_LENGTH = 8
 
 _SECRET_ENDINGS = ("APIKEY", "_KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD")
-_SECRET_NAME = r"(?i)(key|pass|passphrase|pwd?|auth|authorization|credentials?|cookie|session)$"
+_SECRET_NAME = (
+    r"(?i)(key|pass|passphrase|passcode|pwd?|auth|authorization|credentials?|cookie|session)$"
+    # With a qualifier, as in DB_PASSWORD_PROD, unless that makes it a setting.
+    r"|(password|passwd|secret|token|api_?key|(?<![a-z])(pass|pwd?))(?![a-z])"
+    r"(?!.*(type|ur[il]|endpoint|mode|method|name|header|file)$)"
+)
 _SETTING_NAME = r"(?i)(.*[_-])?(region|lang|locale|tz|timezone|model|version|accept|content.type)"
 _PATH = r"(~|\.\.?)?/[^+=]*"
 _ORDINARY = (
