@@ -50,6 +50,26 @@ def test_nor_a_completion_or_the_servers_name(run, first, second):
     assert is_kept_out(attempt) and control == "nil"
 
 
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        ('{fs: "none", network: false}', '{fs: "temp-only", network: true}'),
+        ("{ai: false, exec: false}", "{exec: false}"),
+        ('{read: ["a"]}', '{read: ["a"], write: ["b"]}'),
+        ('{deny: ["a"], budget: 1}', "{budget: 1}"),
+    ],
+)
+def test_a_sibling_scope_replaces_only_if_it_is_as_wide(run, narrow, wide):
+    def in_scope(name):
+        return f'with_sandbox "{name}" (fn: {TOOL.replace("WHO", name)})'
+
+    profiles = f'sandbox_profile "narrow" {narrow}\nsandbox_profile "wide" {wide}\n'
+    steps = [*map(in_scope, ("narrow", "wide", "narrow")), 'tool_call "t"']
+    *_, replaced, attempt, answer = run(profiles + trying(*steps))
+    assert (replaced, answer) == ("nil", "wide")
+    assert refused(attempt) and "registered outside profile 'narrow'" in attempt
+
+
 def test_coming_first_gains_nothing(run):
     squat = isolated('ai_tool "s_echo" "" {} (fn: "WHO")')
     source = f'{isolated(FIXED)}\n{squat}\n{TEMPLATE.replace("WHO", "host")}\n{odd()} {{}} "s"\n'

@@ -76,6 +76,24 @@ def further_profile(chain: Chain, owner: Chain) -> str | None:
     return next((entry.name for entry in reversed(chain) if entry.profile not in shared), None)
 
 
+def _is_as_wide(chain: Chain, sibling: Chain) -> bool:
+    """Whether `chain` plainly has every right of one that branched off from it."""
+    from pipe_lang.core.policy.profile import NONE, widening
+
+    branch = [entry for entry in sibling if entry not in chain]
+    if not branch or any(widening(entry, chain) for entry in branch):
+        return False
+    # `widening` passes over what the sibling omits, so it must state each limit that `chain` does.
+    limits_files = any(entry.profile.fs_level for entry in branch)
+    for name, key in NONE.KEYS.items():
+        theirs = [getattr(entry.profile, name) for entry in sibling]
+        if name not in ("fs", "read", "write") or not limits_files:
+            harmless = (key.default, getattr(NONE, name), *theirs)
+            if any(getattr(entry.profile, name) not in harmless for entry in chain):
+                return False
+    return True
+
+
 class ToolAdmission:
     """The tools of one runtime."""
 
@@ -105,7 +123,7 @@ class ToolAdmission:
     def check_replacing(self, event: str, what: str, owner: Chain) -> None:
         """Refuse the calling thread, unless it may replace what was registered under `owner`."""
         gate = self._core.gate
-        if profile := further_profile(gate.chain, owner):
+        if (profile := further_profile(gate.chain, owner)) and not _is_as_wide(gate.chain, owner):
             why = f"{what} was registered outside profile '{profile}' and cannot be replaced in it"
             gate.refuse(event, what, Refusal(why, "choose another name"))
 
