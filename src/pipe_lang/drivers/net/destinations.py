@@ -52,8 +52,11 @@ class Destinations:
         return given
 
     def connection_to(self, address: str, port: int) -> Connection:
-        """Under a name that allows it, if there is one."""
+        """Under a name that allows it, if there is one. It is raw unless it is to be inspected."""
+        connection = self._by_name(address, port)
+        return connection if self._inspected else self._core.part(Connector).as_raw(connection)
 
+    def _by_name(self, address: str, port: int) -> Connection:
         def by(name: str) -> Iterator[Connection]:
             real = () if self._stand_ins.get(name) == address else (address,)
             detail = join_authority(name, port)

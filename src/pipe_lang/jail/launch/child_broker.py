@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pipe_lang.core.gate import Request
 from pipe_lang.core.locations import status_of
 from pipe_lang.core.policy.file_access import ChildFile, FileAccess
-from pipe_lang.core.policy.hosts import ListenRule, Target, address_of, normal_host
+from pipe_lang.core.policy.hosts import ListenRule, Target, address_of, join_authority, normal_host
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.network_access import Connection, Listening
 from pipe_lang.core.policy.scope import Chain, root_scope
@@ -19,7 +19,6 @@ from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
-from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.destinations import Destinations
 from pipe_lang.errors import PipeError, Refusal, Stop
 from pipe_lang.jail.launch import complaints
@@ -185,11 +184,18 @@ class ChildBroker:
         self._admit_socket("child_lookup", lookup)
         return list(self._destinations.resolve(lookup.target))
 
-    def _may_connect(self, spelt: str, port: int) -> bool:
-        connection = self._destinations.connection_to(str(address_of(spelt)), port)
-        if self._plan and self._plan.connect != "inspected":
-            connection = self._core.part(Connector).as_raw(connection)
-        return self._admit_socket("child_connect", connection)
+    def _may_connect(self, spelt: str, port: int, holder: str) -> str:
+        """The route: "direct", "relay" or none. `holder` is who listens there, if known."""
+        address = str(address_of(spelt))
+        if holder == "jail":
+            self._core.gate.record("child_connect", f"{join_authority(address, port)} (its own)")
+            return "direct"
+        connection = self._destinations.connection_to(address, port)
+        if holder == "nobody" and connection.refusal(self.chain):
+            # No rule is to blame, and the child may be waiting for its own server to start.
+            return ""
+        self._admit_socket("child_connect", connection)
+        return "direct" if connection.raw_to else "relay"
 
     def _take_connection(
         self, spelt: str, port: int, connection: socket.socket | None = None

@@ -11,13 +11,14 @@ import socket as sockets
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, signed, through
 from pipe_lang.jail.monitor.file_calls import existing
 from pipe_lang.jail.monitor.file_guard import FileGuard
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
+from pipe_lang.jail.monitor.listeners import Listeners
 from pipe_lang.jail.monitor.wire import Channel
 
 _INTERNET = (sockets.AF_INET, sockets.AF_INET6)
@@ -43,6 +44,9 @@ class SocketCalls:
         # By inode. A socket is listed once for each `connect` that is under way.
         self._dns_sockets: set[int] = set()
         self._connecting: list[int] = []
+        self._listeners = Listeners()
+        # Whether the jail's own listeners need telling from others', which may be out of reach.
+        self._favours_own = self._plan.connect != "all" and self._plan.listen != "none"
 
     def socket(self, caller: Caller, family: int, kind: int) -> None:
         """In place of a UDP socket, one that leads only to our own name server."""
@@ -51,11 +55,16 @@ class SocketCalls:
         self._dns_sockets.add(inode := os.fstat(theirs.fileno()).st_ino)
 
         def answer_queries() -> None:
-            _serve_dns(ours, lambda name: self._channel.ask("addresses_of", name))
+            _serve_dns(ours, self._addresses_of)
             self._dns_sockets.discard(inode)
 
         threading.Thread(target=answer_queries, daemon=True).start()
         caller.hand_over(theirs.detach(), kind & os.O_CLOEXEC)
+
+    def _addresses_of(self, name: str) -> list[str]:
+        if self._favours_own and name.lower() == "localhost":
+            return ["127.0.0.1", "::1"]
+        return list(self._channel.ask("addresses_of", name))
 
     def sendto(self, caller: Caller, number: int, *rest: int) -> None:
         """A DNS socket ignores the address, so refuse other UDP rather than drop it silently."""
@@ -84,16 +93,29 @@ class SocketCalls:
 
     def _connect(self, caller: Caller, copied: sockets.socket, address: bytes) -> None:
         family = _family(address)
-        if family == sockets.AF_UNIX:
-            address = self._own_socket(caller, copied.type, address)
-        elif family in _INTERNET and not self._channel.ask("may_connect", *_endpoint(address)):
-            raise failure(errno.EACCES)
-        if self._plan.connect == "inspected" and family in _INTERNET:
-            with _redirect_to_us(copied) as ours:
-                if not self._channel.ask("relay", *_endpoint(address), handing_over=ours):
-                    raise failure(errno.ECONNREFUSED)
-        else:
+        with ExitStack() as watch:
+            if family == sockets.AF_UNIX:
+                address = self._own_socket(caller, copied.type, address)
+            elif family in _INTERNET:
+                endpoint = _endpoint(address)
+                holder = self._listeners.holder(*endpoint) if self._favours_own else "other"
+                route = self._channel.ask("may_connect", *endpoint, holder)
+                if route == "relay":
+                    return self._relay(copied, *endpoint)
+                if not route:
+                    raise failure(errno.ECONNREFUSED if holder == "nobody" else errno.EACCES)
+                if holder == "jail":
+                    # Again, since the gate may have taken long.
+                    if self._listeners.holder(*endpoint) != "jail":
+                        raise failure(errno.ECONNREFUSED)
+                    watch.enter_context(self._listeners.watching(copied, *endpoint))
             linux.call("connect", copied.fileno(), address, len(address))
+        return None
+
+    def _relay(self, copied: sockets.socket, host: str, port: int) -> None:
+        with _redirect_to_us(copied) as ours:
+            if not self._channel.ask("relay", host, port, handing_over=ours):
+                raise failure(errno.ECONNREFUSED)
 
     def bind(self, caller: Caller, number: int, pointer: int, size: int) -> None:
         address = _address(caller, pointer, size)
@@ -121,6 +143,7 @@ class SocketCalls:
             if _inode(copied) in self._connecting:
                 raise failure(errno.EINVAL)
             self._check_listening(*_reserve_listening_address(copied))
+            self._listeners.add(copied)
         linux.call("listen", copied.fileno(), signed(backlog))
         return caller.succeed()
 
