@@ -174,10 +174,43 @@ def test_an_unset_editor_variable_is_empty_and_named(read, gateway):
     assert "MISSING is not set" in gateway.log
 
 
-@pytest.mark.parametrize("key", ["disabledTools", "enabled_tools", "includeTools"])
-def test_a_clients_list_of_tools_is_not_dropped_in_silence(read, gateway, key):
-    read({"mcpServers": {"a": {"command": "x", key: ["rm"]}, "b": {"command": "x", key: []}}})
-    assert f"""'a': "{key}" is not read""" in gateway.log and "'b'" not in gateway.log
+def test_a_key_that_is_not_understood_is_named(read, gateway):
+    read({"mcpServers": {"a": {"command": "x", "blocked": ["rm"], "timeout": 60}}})
+    assert (
+        gateway.log
+        == """pipe: server 'a': the key "blocked" is not understood, and has no effect\n"""
+    )
+
+
+def test_codex(read, pipe, gateway):
+    servers = read((SAMPLES / "codex.toml").read_text(), "app/.codex/config.toml")
+    headers = {"X-Region": "eu", "X-Key": TOKEN, "Authorization": f"Bearer {TOKEN}"}
+    assert servers == {
+        "docs": Local(("npx", "-y", "docs"), {"TOKEN": TOKEN, "A": "1"}, f"{pipe.folder}/app"),
+        "figma": Remote("https://mcp.example.com/mcp", headers),
+    }
+    assert gateway.log == ""
+
+
+@pytest.mark.parametrize(
+    ("client", "name"),
+    [
+        ("gemini", ".gemini/settings.json"),
+        ("opencode", "opencode.jsonc"),
+        ("zed", ".zed/settings.json"),
+        ("windsurf", "mcp_config.json"),
+        ("cline", "cline_mcp_settings.json"),
+    ],
+)
+def test_other_clients_write_the_same_servers_in_their_own_ways(read, pipe, gateway, client, name):
+    pipe.write("token.txt", f"{TOKEN}\n")
+    assert read(sample(client), name) == {
+        "local": Local(("npx", "-y", "docs"), {"KEY": TOKEN}, str(pipe.folder)),
+        "remote": Remote("https://mcp.example.com/mcp", {"Authorization": f"Bearer {TOKEN}"}),
+    }
+    assert gateway.log == ""
+    with gateway.setup() as (_, setup):
+        assert setup.entries.usable[0].tools.disabled == ([] if client == "cline" else ["purge"])
 
 
 def test_a_program_is_found_on_the_entrys_own_path_or_by_a_name_with_spaces(read, pipe):

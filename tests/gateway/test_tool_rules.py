@@ -35,6 +35,18 @@ def test_deny_and_ask_match_every_name_and_allow_only_the_served_one(gateway, pi
     ]
 
 
+def test_a_clients_lists_of_tools_are_enforced(gateway):
+    gateway.configure(
+        a=plain(includeTools=["read", "about", "die"], excludeTools=["die"]),
+        b=plain(enabled_tools=[]),
+        c=plain(disabledTools=["write", "die", "spew", "connect", "announce"]),
+    )
+    with gateway.serving() as client:
+        assert client.tools() == ["a_about", "a_read", "c_about", "c_read"]
+        assert "a's entry" in client.fails("a_die") and "b's entry" in client.fails("b_about")
+        assert "tools.deny" in client.fails("c_die") and client.about("c")["calls"] == ["about"]
+
+
 @pytest.mark.parametrize("kind", ["deny", "allow"])
 def test_a_path_is_taken_against_the_servers_folder(gateway, pipe, kind):
     for name in ("secrets/k", "sub/secrets/k", "sub/open"):

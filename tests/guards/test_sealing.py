@@ -53,8 +53,9 @@ EXTRA = {
     "api": "os.PathLike os.fspath os.path",
     "audit": "base64 codecs fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
-    "config": "dotenv.parser io json5 open os secrets shutil tomllib",
+    "config": "codecs copy dotenv.parser io json5 open os secrets shutil tomlkit tomllib",
     "fragments": "configparser fnmatch glob os sys sysconfig tomllib zipfile",
+    "gateway": "fnmatch",
     "learn": "os",
     "local_model": "importlib.util open os safetensors tokenizers torch transformers",
     "mcp": """

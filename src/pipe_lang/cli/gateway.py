@@ -149,8 +149,8 @@ def _print_config(setup: Setup, request: Request, words: list[str]) -> None:
             options.append(f"--timeout={flags.timeout:g}")
         # By its whole path, since a desktop client does not have the shell's PATH.
         program = os.path.abspath(sys.argv[0])
-        entry = client_entry.stdio_entry(setup.config, [program, *words, *options])
-    setup.operator.console.write(entry)
+        entry = client_entry.stdio_entry(setup.config, [program, *words, *options], os.environ)
+    setup.operator.console.write(client_entry.as_file(setup.config, entry))
     setup.say(
         "paste this into the client in the place of its servers. If the client reads "
         f"{setup.config.file.name} itself,\nfirst copy that file and print the entry for the copy, "

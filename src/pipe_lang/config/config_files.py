@@ -14,14 +14,14 @@ MAX_LENIENT_CHARACTERS = 256 * 1024
 # Python's parsers recurse, and no setting is nested this deep.
 MAX_DEPTH = 100
 
-_STRING_OR_COMMENT = (
+STRING_OR_COMMENT = (
     r""""[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'?"""
     r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
 )
-_JSON_TOKEN = re.compile(rf"{_STRING_OR_COMMENT}|[\w$]+|[\[\]{{}}:]", re.DOTALL)
+_JSON_TOKEN = re.compile(rf"{STRING_OR_COMMENT}|[\w$]+|[\[\]{{}}:]", re.DOTALL)
 # As it was copied from a README or a chat.
 _FENCED = re.compile(r"(\s*+```\w*[ \t]*\n)(.*)```", re.DOTALL)
-_NOT_STRUCTURE = re.compile(rf"{_STRING_OR_COMMENT}|#[^\n]*", re.DOTALL)
+_NOT_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|#[^\n]*", re.DOTALL)
 
 
 class ConfigFile(NamedTuple):
@@ -33,7 +33,7 @@ class ConfigFile(NamedTuple):
         """`problem`, at the line of the last of these nested keys that the file has."""
         if not keys:
             return Fault(f"{self.name}: {problem}")
-        start = (_toml_place if _is_toml(self.name) else _json_place)(self.text, keys)
+        start = (_toml_place if is_toml(self.name) else _json_place)(self.text, keys)
         return Fault(f"{self.name} line {_line_at(self.text, start)}: {problem}")
 
 
@@ -58,7 +58,7 @@ def parse_config(
         line = _line_at(text, undecoded.start())
         raise Fault(f"{path} line {line}: this is not UTF-8; save the file as UTF-8")
     try:
-        content = _parse_toml(text) if _is_toml(path) else _parse_json(text, lenient)
+        content = _parse_toml(text) if is_toml(path) else _parse_json(text, lenient)
     except _RepeatedKey as repeated:
         line = _line_at(text, _second_place(text, repeated.args[0]))
         raise Fault(f"{path} line {line}: the key '{repeated.args[0]}' appears twice") from None
@@ -78,7 +78,7 @@ class _Malformed(Exception):
     """The line and the cause."""
 
 
-def _is_toml(path: str) -> bool:
+def is_toml(path: str) -> bool:
     return path.lower().endswith(".toml")
 
 

@@ -66,6 +66,11 @@ class Environment:
         usual = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
         return os.path.join(self.home, usual, "pipe")
 
+    @property
+    def config_folder(self) -> str:
+        chosen = self._variables.get("XDG_CONFIG_HOME", "")
+        return os.path.join(chosen if os.path.isabs(chosen) else f"{self.home}/.config", "pipe")
+
     def visible(self, name: str, chain: Chain) -> str | None:
         if not chain:
             return self._variables.get(name)

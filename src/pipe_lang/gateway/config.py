@@ -7,25 +7,20 @@ from typing import Any, NamedTuple
 from pipe_lang.config.config_files import ConfigFile, read_config
 from pipe_lang.core.locations import real_path
 from pipe_lang.core.policy.paths import within
+from pipe_lang.gateway import clients
+from pipe_lang.gateway.clients import Client, at
 from pipe_lang.handles import Operator
 from pipe_lang.mcp.wire import Json, as_map, maps_in
 
 # Claude Code keeps its history in the same file as its servers.
 MAX_MIB = 32
-
-# The keys under which clients keep their servers, as they are written.
-_SECTIONS = (
-    ("mcpServers",),
-    ("servers",),
-    ("mcp", "servers"),
-    ("mcp.servers",),
-    ("settings", "mcp", "servers"),
-    ("customizations", "vscode", "mcp", "servers"),
-    ("mcp_servers",),
+# The key under which a copy that `--setup` made says what it is a copy of.
+COPY_KEY = "pipeCopy"
+COPY_VERSION = 1
+_PROJECT_FILE = re.compile(
+    r"(.*?)/(?:\.mcp\.json|\.(?:vscode|cursor|codex|gemini|zed|opencode)/[^/]+"
+    r"|opencode\.jsonc?|[^/]+\.code-workspace)"
 )
-# Clients start what these list, unconfined.
-_CLIENTS_FILES = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json")
-_PROJECT_FILE = re.compile(r"(.*)/(?:\.mcp\.json|\.(?:vscode|cursor)/[^/]+|[^/]+\.code-workspace)")
 
 
 class Written(NamedTuple):
@@ -44,57 +39,81 @@ class Written(NamedTuple):
 
 class Config(NamedTuple):
     file: ConfigFile
+    # That of the client's file, also for our copy of it, so that pins and logins carry over.
     real_path: str
     # The project that the file belongs to, or else the working directory.
     workspace: str
     servers: list[Written]
     # VS Code's definitions of `${input:ID}`, by ID.
     inputs: dict[str, Json]
-    # Of servers that are switched off or belong to other projects.
-    other_names: frozenset[str] = frozenset()
-
-    @property
-    def is_for_vs_code(self) -> bool:
-        return any(each.keys[-2:-1] in (("servers",), ("mcp.servers",)) for each in self.servers)
+    client: Client
+    # Also those that are switched off by a list, or belong to other projects.
+    all_servers: list[Written]
 
 
 def load_config(operator: Operator, path: str) -> Config:
     cwd = operator.environment.cwd
     file = read_config(path, cwd, max_mib=MAX_MIB)
-    operator.protected.add(path)
-    project = _project_of(file.content, cwd)
-    sections = [*_SECTIONS, *([("projects", project, "mcpServers")] if project else [])]
-    servers = {each.name: each for keys in sections for each in _servers_at(file, keys)}
-    if not servers and all(map(_looks_like_a_server, file.content.values())):
-        servers = {each.name: each for each in _servers_at(file, ())}
-    if not servers:
-        problem = 'it names no server under "mcpServers" or "servers"'
-        if "projects" in file.content:
-            problem += f" for {cwd}; name the project with --cwd"
-        raise file.fault(problem, next((k[0] for k in sections if k[0] in file.content), ""))
-    switched_off = _at(file.content, ("projects", project or "", "disabledMcpServers"))
-    for name in switched_off if isinstance(switched_off, list) else ():
-        servers.pop(str(name), None)
+    config = config_in(operator, file)
+    if not config.all_servers and COPY_KEY not in file.content:
+        sections = clients.sections(config.client, file.content)
+        first = next((keys[0] for keys in sections if keys[0] in file.content), "")
+        raise file.fault('it names no server under "mcpServers" or the like', first)
+    in_projects = all(each.keys[0] == "projects" for each in config.all_servers)
+    if in_projects and not config.servers and COPY_KEY not in file.content:
+        raise file.fault(f"it names no server for {cwd}; name the project with --cwd")
+    # Clients start what these list, unconfined.
+    for name in (*clients.PROJECT_FILES, config.real_path, posixpath.join(cwd, path)):
+        operator.protected.add(posixpath.join(config.workspace, name))
+    return config
+
+
+def config_in(operator: Operator, file: ConfigFile) -> Config:
+    environment, content = operator.environment, file.content
+    absolute = posixpath.join(environment.cwd, file.name)
+    origin, client = real_path(absolute), clients.client_of(absolute, content)
+    workspace = _workspace(absolute, real_path(environment.home)) or environment.cwd
+    # Any other file could claim another's pins and logins in this way.
+    if COPY_KEY in content and within(origin, operator.protected.copies.rstrip("/")):
+        about = as_map(content[COPY_KEY])
+        if about.get("version") != COPY_VERSION or not isinstance(about.get("of"), str):
+            raise file.fault("this copy is damaged, or from a newer Pipe", COPY_KEY)
+        origin = about["of"]
+        client = next((c for c in clients.CLIENTS if c.name == about.get("client")), clients.OTHER)
+    sections = clients.sections(client, content)
+    everywhere = [each for keys in sections for each in _servers_at(file, keys)]
+    if not everywhere and content and all(map(_looks_like_a_server, _unmarked(content).values())):
+        everywhere = _servers_at(file._replace(content=_unmarked(content)), ())
+    in_projects = [
+        each
+        for folder in as_map(content.get("projects"))
+        for each in _servers_at(file, ("projects", folder, "mcpServers"))
+    ]
+    project = _project_of(content, environment.cwd)
+    here = [*everywhere, *(each for each in in_projects if each.keys[1] == project)]
+    servers = {each.name: each for each in here}
+    for keys, allows in clients.lists_of_servers(project).items():
+        if (names := at(content, *keys)) is None:
+            continue
+        if not isinstance(names, list):
+            raise file.fault(f'"{keys[-1]}" must be a list of names', *keys)
+        if names:
+            servers = {name: each for name, each in servers.items() if (name in names) == allows}
     inputs = {
         str(each.get("id")): each
         for keys in sections
-        for each in maps_in(_at(file.content, (*keys[:-1], keys[-1].replace("servers", "inputs"))))
-    } | {str(each.get("id")): each for each in maps_in(file.content.get("inputs"))}
-    absolute = posixpath.join(cwd, path)
-    workspace = _workspace(absolute, real_path(operator.environment.home)) or cwd
-    for name in _CLIENTS_FILES:
-        operator.protected.add(posixpath.join(workspace, name))
-    return Config(file, real_path(absolute), workspace, list(servers.values()), inputs)
+        for each in maps_in(at(content, *keys[:-1], keys[-1].replace("servers", "inputs")))
+    } | {str(each.get("id")): each for each in maps_in(content.get("inputs"))}
+    used = list(servers.values())
+    return Config(file, origin, workspace, used, inputs, client, [*everywhere, *in_projects])
 
 
-def _at(content: Any, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        content = as_map(content).get(key)
-    return content
+def _unmarked(content: Json) -> Json:
+    return {key: value for key, value in content.items() if key != COPY_KEY}
 
 
 def _servers_at(file: ConfigFile, keys: tuple[str, ...]) -> list[Written]:
-    if (section := _at(file.content, keys)) is None:
+    if (section := at(file.content, *keys)) is None:
         return []
     if not isinstance(section, dict):
         raise file.fault(f'"{keys[-1]}" must map each server\'s name to its entry', *keys)
@@ -107,14 +126,15 @@ def _looks_like_a_server(value: Any) -> bool:
     return bool({"command", "url"} & as_map(value).keys())
 
 
-def _project_of(content: Json, cwd: str) -> str | None:
+def _project_of(content: Json, cwd: str) -> str:
     """The innermost of Claude Code's projects that `cwd` lies in."""
     folders = (each for each in as_map(content.get("projects")) if each.startswith("/"))
-    return max((each for each in folders if within(cwd, real_path(each))), key=len, default=None)
+    return max((each for each in folders if within(cwd, real_path(each))), key=len, default="")
 
 
 def _workspace(path: str, home: str) -> str | None:
     if not (in_project := _PROJECT_FILE.fullmatch(posixpath.normpath(path))):
         return None
-    # ~/.cursor/mcp.json is for every project.
-    return None if (folder := real_path(in_project[1] or "/")) == home else folder
+    # ~/.cursor/mcp.json and ~/.config/opencode/opencode.json are for every project.
+    folder = real_path(in_project[1] or "/")
+    return None if folder == home or folder.endswith("/.config/opencode") else folder

@@ -18,6 +18,7 @@ from pipe_lang.core.policy.keys.environment import secret_hosts
 from pipe_lang.core.policy.profile import BadKey, Profile
 from pipe_lang.core.policy.secrets import Secret, Secrets
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.gateway.clients import ToolLists, tool_lists
 from pipe_lang.gateway.config import Config, Written
 from pipe_lang.gateway.references import References
 from pipe_lang.handles import Operator
@@ -26,9 +27,20 @@ from pipe_lang.mcp.wire import as_map
 PROFILE_KEY = "sandboxProfile"
 SECRETS_KEY = "secrets"
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
-_REMOTE_TYPES = ("http", "streamablehttp", "sse")
+_REMOTE_TYPES = ("http", "streamablehttp", "sse", "remote")
 # The keys with which some clients hold a server's tools back.
-_TOOL_LIST = re.compile(r"(?:disabled|enabled|include|exclude)_?tools", re.IGNORECASE)
+_TOOL_LIST = re.compile(r"(?:(enabled|include|allowed)|disabled|exclude)_?tools", re.IGNORECASE)
+_READ = (
+    *("type", "transportType", "command", "args", "env", "environment", "env_vars", "envFile"),
+    *("cwd", "headers", "http_headers", "env_http_headers", "bearer_token_env_var"),
+    *("enabled", "disabled", SECRETS_KEY, *_URL_KEYS),
+)
+# These say how the client shows, waits for or approves a server, and now apply to the gateway.
+_THE_CLIENTS_OWN = (
+    *("name", "description", "version", "gallery", "source", "timeout", "required", "trust"),
+    *("startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "autoApprove"),
+    *("alwaysAllow", "sandbox", "sandboxEnabled"),
+)
 _GATEWAY = re.compile(r"""(?:^|[\s/"'])pipe(?:[-_]lang\S*)?["']?\s+gateway(?:\s|$)""")
 
 
@@ -49,25 +61,26 @@ class Entry(NamedTuple):
     profile: Profile | None
     # Those of its variables that it sees only as placeholders.
     secrets: Secrets
+    tools: ToolLists
 
 
 class Entries(NamedTuple):
     usable: list[Entry]
     # Why each of the others cannot be used. A disabled entry is in neither list.
-    faults: list[str]
+    faults: dict[str, str]
     notes: list[str]
-    # Every `envFile`, also those of entries that are not used.
+    # Every `envFile` and `${file:...}`, also those of entries that are not used.
     env_files: list[str]
 
 
 def read_entries(operator: Operator, config: Config, secrets: Mapping[str, Secrets]) -> Entries:
     """`secrets` are those that the operator's profile states for single servers."""
-    entries = Entries([], [], [], [])
+    entries = Entries([], {}, [], [])
     for written in config.servers:
         try:
             _Reader(operator, config, written, entries).read(secrets.get(written.name, {}))
         except PipeError as error:
-            entries.faults.append(error.text)
+            entries.faults[written.name] = error.text
     return entries
 
 
@@ -79,6 +92,9 @@ class _Reader:
         self._config = config
         self._written = written
         self._fields = {k: v for k, v in as_map(written.fields).items() if v is not None}
+        if isinstance(nested := self._fields.get("command"), dict) and "path" in nested:
+            # Zed's older form.
+            self._fields |= {"command" if k == "path" else k: v for k, v in nested.items() if v}
         self._entries = entries
         self._references = References(config, operator.environment)
 
@@ -86,7 +102,7 @@ class _Reader:
         env_file = self._env_file()
         if self._flag("disabled") is True or self._flag("enabled") is False:
             return
-        if _GATEWAY.search(f"{self._fields.get('command')} {_joined(self._fields.get('args'))}"):
+        if is_gateway(self._written):
             self._note("it is a gateway itself, so it is left out")
             return
         try:
@@ -94,33 +110,63 @@ class _Reader:
         finally:
             for name, value in self._references.taken.items():
                 self._operator.masker.add_variable(name, value)
+            for path in self._references.files:
+                self._operator.protected.add(path)
+                self._entries.env_files.append(path)
         profile = self._profile()
         secrets = self._secrets(target, {**of_table, **((profile and profile.secrets) or {})})
         if isinstance(target, Local):
             for name, secret in secrets.items():
                 target.variables[name] = secret.placeholder or ""
-        self._entries.usable.append(Entry(self._written, target, profile, secrets))
+        self._entries.usable.append(Entry(self._written, target, profile, secrets, self._tools()))
         for name in sorted(self._references.unset):
             self._note(f"the variable {name} is not set, so it counts as empty")
-        for key in filter(_TOOL_LIST.fullmatch, self._fields):
-            if self._fields[key]:
-                self._note(f'"{key}" is not read; hold tools back with "tools" in "{PROFILE_KEY}"')
+        for key, value in self._fields.items():
+            is_known = key in (*_READ, *_THE_CLIENTS_OWN) or key.startswith(("//", "_", "$"))
+            if value and not (is_known or _TOOL_LIST.fullmatch(key) or self._names_a_profile(key)):
+                self._note(f'the key "{key}" is not understood, and has no effect')
+
+    def _tools(self) -> ToolLists:
+        config = self._config
+        allowed, disabled = tool_lists(config.client, config.file.content, self._written.name)
+        for key, names in self._fields.items():
+            if not (kind := _TOOL_LIST.fullmatch(key)):
+                continue
+            if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
+                raise self._fault(f'"{key}" must be a list of the names of tools', key)
+            # Gemini CLI also takes `name(arguments)`.
+            globs = [name.partition("(")[0].strip() for name in names]
+            if not kind[1]:
+                disabled = [*disabled, *globs]
+            else:
+                allowed = [each for each in globs if allowed is None or each in allowed]
+        return ToolLists(allowed, disabled)
 
     def _target(self, env_file: str | None) -> Local | Remote:
-        kind = re.sub(r"[-_ ]", "", str(self._fields.get("type", ""))).lower()
+        kind = re.sub(
+            r"[-_ ]", "", str(self._fields.get("type", self._fields.get("transportType", "")))
+        ).lower()
         url_key = next((key for key in _URL_KEYS if self._fields.get(key)), None)
-        if kind not in ("", "stdio", *_REMOTE_TYPES):
+        if kind not in ("", "stdio", "local", *_REMOTE_TYPES):
             raise self._fault('"type" must be "stdio", "http" or "sse"', "type")
         if self._fields.get("command") and not (url_key and kind in _REMOTE_TYPES):
             return self._local(env_file)
         if url_key:
             return self._remote(url_key)
+        if "settings" in self._fields:
+            raise self._fault("it belongs to an extension, which only the client can start")
         raise self._fault('it needs a "command" or a "url"')
 
     def _local(self, env_file: str | None) -> Local:
         with self._reading("envFile"):
             variables = read_env_file(env_file) if env_file else {}
-        variables |= self._texts("env")
+        with self._reading("env_vars"):
+            if not isinstance(passed := self._fields.get("env_vars", []), list):
+                raise ValueError("it must be a list of names")
+            for name in (_text(as_map(each).get("name", each)) for each in passed):
+                if (value := self._references.variable(name)) is not None:
+                    variables[name] = value
+        variables |= self._texts("environment") | self._texts("env")
         for name, value in variables.items():
             self._operator.masker.add_variable(name, value)
         with self._reading("cwd"):
@@ -159,7 +205,8 @@ class _Reader:
 
     def _remote(self, key: str) -> Remote:
         # A token that was copied from a web page often brings a no-break space along.
-        headers = {k: v.replace("\xa0", " ").strip() for k, v in self._texts("headers").items()}
+        written = self._texts("http_headers") | self._texts("headers") | self._headers_of_codex()
+        headers = {name: value.replace("\xa0", " ").strip() for name, value in written.items()}
         for name, value in headers.items():
             self._operator.masker.add_variable(name, value)
         with self._reading(key):
@@ -167,6 +214,16 @@ class _Reader:
             if not re.match(r"https?://[^/?#]", url, re.IGNORECASE):
                 raise ValueError("it must start with http:// or https://")
         return Remote(url, headers)
+
+    def _headers_of_codex(self) -> dict[str, str]:
+        named = self._texts("env_http_headers").items()
+        headers = {header: v for header, name in named if (v := self._references.variable(name))}
+        if name := self._fields.get("bearer_token_env_var"):
+            with self._reading("bearer_token_env_var"):
+                if not (token := self._references.variable(_text(name))):
+                    raise ValueError("the variable that it names is not set")
+            headers["Authorization"] = f"Bearer {token}"
+        return headers
 
     def _secrets(self, target: Local | Remote, stated: Secrets) -> Secrets:
         for key in self._fields.keys() - {SECRETS_KEY}:
@@ -266,6 +323,11 @@ class _Reader:
 
     def _note(self, text: str) -> None:
         self._entries.notes.append(f"server '{self._written.name}': {text}")
+
+
+def is_gateway(written: Written) -> bool:
+    fields = as_map(written.fields)
+    return bool(_GATEWAY.search(f"{_joined(fields.get('command'))} {_joined(fields.get('args'))}"))
 
 
 def entry_fault(config: Config, written: Written, problem: str, *keys: str) -> Fault:

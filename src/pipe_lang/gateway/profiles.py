@@ -60,6 +60,6 @@ def _read_first(operator: Operator, file: ConfigFile, config: Config, profiles: 
             shared = first.secrets or {}
             profiles.secrets[name] = {n: s for n, s in stated.items() if shared.get(n) != s}
             profiles.eager.update([name] if start == "eager" else [])
-        elif title not in config.other_names:
+        elif all(title not in (each.name, each.pinned_as) for each in config.all_servers):
             problem = f"the table '{title}' names no server{suggestion(title, list(names))}"
             profiles.notes.append("warning: " + file.fault(problem, "servers", title).text)

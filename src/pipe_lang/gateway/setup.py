@@ -1,15 +1,18 @@
 """What every job of the gateway starts from: the configuration, its profiles and its servers."""
 
 import json
+import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.config.registries import registry_settings, without_credentials
+from pipe_lang.core.locations import real_path
 from pipe_lang.core.policy.profile import NONE, widening
 from pipe_lang.core.policy.runners import runner_of
 from pipe_lang.core.policy.scope import Chain, Scope
-from pipe_lang.core.policy.tool_names import safe_names
+from pipe_lang.core.policy.tool_names import safe_name, safe_names
+from pipe_lang.core.policy.tool_rules import ToolRule, ToolRules
 from pipe_lang.drivers.files.pin_file import PinFile
 from pipe_lang.drivers.files.pins import Pins
 from pipe_lang.errors import Fault, PipeError
@@ -73,11 +76,12 @@ class Setup:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
         self.profiles = loaded = load_profiles(operator, profiles, config)
         self.entries = read_entries(operator, config, loaded.secrets)
-        private = [config.real_path, *self.entries.env_files]
+        named = posixpath.join(operator.environment.cwd, path)
+        private = [config.real_path, real_path(named), *self.entries.env_files]
         self.scopes = ServerScopes(operator, config.workspace, loaded.given, private, loaded.tables)
         self.pins = Pins(PinFile(operator, config.real_path), config.real_path, command)
         self.has_faults = bool(self.entries.faults)
-        for text in (*self.entries.faults, *self.entries.notes, *loaded.notes):
+        for text in (*self.entries.faults.values(), *self.entries.notes, *loaded.notes):
             self.say(text)
 
     @property
@@ -116,7 +120,9 @@ class Setup:
                 declared.append(self._declare(entry, f"{names[entry.written.name]}_"))
             except PipeError as error:
                 self.has_faults = True
-                self.say(entry_fault(self.config, entry.written, error.text).text)
+                fault = entry_fault(self.config, entry.written, error.text).text
+                self.entries.faults[entry.written.name] = fault
+                self.say(fault)
         return declared
 
     def why_not_started(self, server: Declared, error: PipeError) -> str:
@@ -126,7 +132,8 @@ class Setup:
     def _declare(self, entry: Entry, prefix: str) -> Declared:
         target = entry.target
         url, variables = (None, target.variables) if isinstance(target, Local) else (target.url, {})
-        scope = self.scopes.scope_for(entry.written.name, entry.profile, entry.secrets, url)
+        rules = _tool_rules(entry, prefix)
+        scope = self.scopes.scope_for(entry.written.name, entry.profile, entry.secrets, url, rules)
         self.scopes.check_secrets(variables, entry.secrets, scope.chain)
         if stated := _excess(entry, scope.chain):
             self.say(f"server '{entry.written.name}' gets only what both profiles allow: {stated}")
@@ -163,6 +170,18 @@ class Setup:
             target.argv, variables, name=name, folder=target.folder, unconfined=unconfined
         )
         return connections.starter(server)
+
+
+def _tool_rules(entry: Entry, prefix: str) -> ToolRules | None:
+    """The client's lists of tools, which no longer match once the tools have our names."""
+    allowed, disabled = entry.tools
+    if allowed is None and not disabled:
+        return None
+    served = [prefix + own if "*" in own else safe_name(prefix + own) for own in allowed or ()]
+    return ToolRules(
+        allow=None if allowed is None else tuple(map(ToolRule, served)),
+        deny=tuple(ToolRule(prefix + own) for own in disabled),
+    )
 
 
 def _excess(entry: Entry, chain: Chain) -> str | None:

@@ -92,7 +92,7 @@ class FileAccess(Record):
                 f'if it is no secret, add "!{self.real}" to that list'
             )
         if self.is_sealed:
-            return "it is in a child's private folder, which no grant reaches"
+            return "it is in a private folder of a child or of Pipe, which no grant reaches"
         if shows_process_secrets(self.real) and not self.is_standard_stream:
             return (
                 "it is a process's environment, memory or pipe; "

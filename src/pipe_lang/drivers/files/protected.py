@@ -37,6 +37,11 @@ class ProtectedPaths:
         """Where private folders that outlast a run belong. No grant reaches into it."""
         return os.path.realpath(os.path.join(self._environment.state_folder, "private")) + "/"
 
+    @cached_property
+    def copies(self) -> str:
+        """Where the gateway keeps copies of configurations, with their tokens. Also sealed."""
+        return os.path.realpath(os.path.join(self._environment.config_folder, "gateway")) + "/"
+
     def root_of(self, path: str, *, is_link: bool = False) -> str | None:
         """The innermost protected file or folder that the program would change by writing here."""
         from pipe_lang.core.policy.protected import protected_root
@@ -87,6 +92,7 @@ class ProtectedPaths:
             *self._repositories.controls_around(environment.cwd),
             *self._git_settings[1],
             environment.state_folder,
+            os.path.join(environment.config_folder, "gateway"),
             os.path.join(environment.home, ".pipe"),
         ]
         return frozenset().union(*(names_of(path) for path in paths if os.path.isabs(path)))

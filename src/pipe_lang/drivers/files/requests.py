@@ -95,7 +95,8 @@ class FileRequests:
         real = access.real
         if is_standard_stream(real):
             access = replace(access, is_standard_stream=True)
-        if chain and within(_spelling(real) + "/", _spelling(self._protected.sealed)):
+        sealed = (self._protected.sealed, self._protected.copies) if chain else ()
+        if any(within(_spelling(real) + "/", _spelling(folder)) for folder in sealed):
             access = replace(access, is_sealed=True)
         for entry in chain.temp_only[-1:]:
             # A file in the sandbox folder stands for its twin in the working directory.

@@ -259,11 +259,11 @@ class Preparation:
 
         A command acts for the program, which may read its own children's temporary folders.
         """
-        lasting = self._core.part(ProtectedPaths).sealed
+        lasting = [self._core.part(ProtectedPaths).sealed, self._core.part(ProtectedPaths).copies]
         if launch.is_server:
-            return [lasting, os.path.join(os.path.dirname(self._run_folder), RUN_FOLDER_START)]
+            return [*lasting, os.path.join(os.path.dirname(self._run_folder), RUN_FOLDER_START)]
         # Even before it exists, since another run may make it while this child lives.
-        return [lasting]
+        return lasting
 
     def _needs(self, launch: Launch, chain: Chain) -> tuple[list[str], list[str]]:
         self._system = self._system or needs.system_paths()

@@ -29,6 +29,7 @@ _SECRET_FILES = ["**/.env", "**/.env.*", "**/.mcp.json", "**/mcp.json"]
 # The keys with which a table adds to the top level, and those that say what they add to.
 _ADDING = ("read", "write", "network_whitelist", "sockets", "env", "secrets", "include")
 _GRANTS = (*_ADDING, "fs", "network", "listen", "home")
+_NO_HOST = "no-host.invalid"
 
 
 class Table(NamedTuple):
@@ -44,23 +45,25 @@ class Table(NamedTuple):
 def parse_table(core: Core, name: str, top: Mapping[str, Any], own: Mapping[str, Any]) -> Table:
     """`top` are the keys of the first profile, and `own` those of the table. Raises BadKey."""
     keys = {key: value for key, value in own.items() if key != "unconfined"}
-    stated = core.sandbox.parse(name, keys)
+    core.sandbox.parse(name, keys)
     merged = {key: value for key, value in top.items() if key in (*_GRANTS, "work_dir")}
-    # An empty whitelist is no limit, so it must not replace one.
-    if merged.get("network") is False and stated.network_whitelist:
-        del merged["network"]
-        merged["network_whitelist"] = []
+    # Fragments add hosts only to a whitelist, so this shows what the table's would add.
+    probe = {"include": keys.get("include", []), "network_whitelist": [_NO_HOST]}
+    included = core.sandbox.parse(name, probe)
+    hosts = [str(rule) for rule in included.network_whitelist or () if rule.host != _NO_HOST]
+    # An empty whitelist is no limit, so it must not replace `network = false`.
+    if merged.get("network") is False and (
+        hosts or included.network or keys.get("network_whitelist")
+    ):
+        merged |= {"network": True, "network_whitelist": hosts}
     for key in keys.keys() & _ADDING:
         parts = [merged[key], keys[key]] if key in merged else [keys[key]]
-        if key == "env":
-            maps = (core.sandbox.parse(name, {key: part}).env or {} for part in parts)
-            merged[key] = {n: v for each in maps for n, v in each.items() if v is not None}
-        elif key == "secrets":
+        if key == "secrets":
             merged[key] = {
                 n: [h for part in parts for h in part.get(n, ())] for part in parts for n in part
             }
         else:
-            merged[key] = [each for part in parts for each in part]
+            merged[key] = [e for part in parts for e in ([part] if type(part) is dict else part)]
     grants = core.sandbox.parse(name, merged)
     others = {key: value for key, value in keys.items() if key not in _ADDING}
     if others and "sockets" in merged:
@@ -131,6 +134,9 @@ class ServerScopes:
 
     def is_unconfined(self, name: str, own: Profile | None, secrets: Secrets) -> bool:
         """Raises Fault where that would void a later profile, or reveal a secret."""
+        if not (self.profiles or secrets) and own in (None, NONE):
+            # Under "none", the rules for its tools are no reason for a jail.
+            return bool(self._core.gate.chain)
         if not ((table := self.tables.get(name)) and table.unconfined):
             return False
         if secrets:
