@@ -11,7 +11,7 @@ from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.policy.hosts import HostRule, ListenRule, Target
 from pipe_lang.core.policy.keys.declaration import KeyGroup, Surroundings, key, read_flag
 from pipe_lang.core.policy.keys.files import granted_roots
-from pipe_lang.core.policy.keys.network import granted_hosts
+from pipe_lang.core.policy.keys.network import granted_hosts, granted_sockets
 from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall
 from pipe_lang.core.policy.paths import within_any
@@ -93,6 +93,7 @@ NARROWING_KEYS = {
 # What these mean depends on the profiles before them.
 INHERITED_KEYS = {
     "work_dir": st.sampled_from(PATHS),
+    "sockets": some(["/s", "/t", "a.test:80", "c.test:80"]),
     "home": st.sampled_from("ab"),
     "env": some(["A", "B", "S"]) | st.dictionaries(st.sampled_from("AB"), st.sampled_from("ab")),
     "secrets": st.dictionaries(st.sampled_from("ST"), some(HOSTS)),
@@ -154,6 +155,7 @@ BINDING = {
     "ai": (False, {"inspect_tls": True}),
     "env": (["A"], {}),
     "home": ("a", {}),
+    "sockets": (["/s"], {}),
     "secrets": ({"S": ["a.test"]}, {"inspect_tls": True}),
     "inspect_tls": (True, {}),
     "budget": (1, {"inspect_tls": True}),
@@ -176,6 +178,7 @@ def test_a_further_profile_never_widens_anything(outer, config):
     assert after.variables.items() <= before.variables.items()
     for name, secret in after.secrets.items():
         assert all(map(before.secrets[name].covers, secret.hosts))
+    assert set(granted_sockets(after)) <= set(granted_sockets(before))
     assert after.audited >= before.audited
     if before.budgeted:
         assert after.price("m") == before.price("m")

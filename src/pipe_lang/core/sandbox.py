@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 class Sandbox:
     """The root scope of one runtime, and the switches that narrow it and its descendants."""
 
-    def __init__(self, gate: Gate, threads: Threads, environment: Environment) -> None:
+    def __init__(
+        self,
+        gate: Gate,
+        threads: Threads,
+        environment: Environment,
+        warn: Callable[[str, str], None],
+    ) -> None:
         self.root = root_scope(Chain())
         # Called after `set_sandbox`, by whatever holds things that may now be too wide.
         self.on_narrowed: list[Callable[[], None]] = []
@@ -34,6 +40,7 @@ class Sandbox:
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
         self._gate = gate
+        self._warn = warn
         self._threads = threads
         self._environment = environment
         self._switching = threading.RLock()
@@ -135,6 +142,8 @@ class Sandbox:
         from pipe_lang.core.python_path import guard_imports
 
         guard_imports()
+        for socket in entry.profile.engine_sockets:
+            self._warn("a container engine's socket in sockets voids the jail", socket)
         threads = self._threads
         if entry.profile.max_seconds or entry.profile.max_memory:
             from pipe_lang.core.limits import Limits

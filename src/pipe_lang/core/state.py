@@ -63,7 +63,7 @@ class Core:
         make_spans = options.spans or (lambda *_: Spans())
         self.spans = make_spans(options.script, self.masker, self._warn)
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
-        self.sandbox = Sandbox(self.gate, self.threads, self.environment)
+        self.sandbox = Sandbox(self.gate, self.threads, self.environment, self._warn_once)
         self._parts: dict[object, Any] = {}
         self._making_part = threading.RLock()
         self._closed = False

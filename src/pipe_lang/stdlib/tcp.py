@@ -34,7 +34,9 @@ def tcp_accept(task: Task, listener: Value) -> Value:
 
 @builtin(Effect.NET)
 def tcp_connect(task: Task, name: str, port: LooseInt | None = None) -> Value:
-    """Open a connection."""
+    """Open a connection. A path with a slash, and no port, names a Unix socket."""
+    if port is None and "/" in name and "://" not in name:
+        return _tcp(task).connect_unix(name)
     return _tcp(task).connect(_target(name, port))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
 from pipe_lang.core.policy.keys.files import granted_roots
-from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening
+from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening, granted_sockets
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import HideList, PathGlob, outermost, within, within_any
 from pipe_lang.core.policy.protected import GitUser
@@ -36,6 +36,7 @@ class Rights:
     hide: frozenset[HideList] = frozenset()
     # The name of its lasting home.
     home: str | None = None
+    sockets: frozenset[str] = frozenset()
 
 
 class Inspection(NamedTuple):
@@ -101,6 +102,7 @@ def _rights(chain: Chain) -> Rights:
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
         first_grants=frozenset(grant for entry in chain for grant in entry.first_grants),
         audited=chain.audited,
+        sockets=frozenset(map(str, granted_sockets(chain))),
         inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
         hide=frozenset(entry.profile.hide for entry in chain if entry.profile.hide.hiding),
         protect=frozenset(glob for entry in chain for glob in entry.profile.protect),
@@ -140,7 +142,8 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         hide=tuple(sorted(rights.hide, key=repr)),
         protect=tuple(sorted(rights.protect, key=lambda glob: glob.text)) if writable else (),
         twins=(rights.sandbox_folder, facts.cwd) if rights.sandbox_folder else None,
-        protected=exposed(facts.protected),
+        # Or the child could move another socket to a granted name.
+        protected=exposed([*facts.protected, *(s for s in rights.sockets if s.startswith("/"))]),
         first_grants=tuple(sorted(rights.first_grants)),
         trails=exposed(facts.trails),
         sealed=tuple(
@@ -152,6 +155,7 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         git_user=facts.git_user,
         own_repositories=facts.own_repositories,
         connect=connect,
+        sockets=tuple(sorted(rights.sockets)),
         listen=_extent(rights.listen),
     )
 

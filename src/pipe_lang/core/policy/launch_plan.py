@@ -47,6 +47,8 @@ class Plan(NamedTuple):
     # Paths that start with one of these are others' private folders, which no grant reaches.
     sealed: tuple[str, ...] = ()
     hide: tuple[HideList, ...] = ()
+    # Real paths and `host:port` entries that it may connect to, whatever `connect` says.
+    sockets: tuple[str, ...] = ()
     # The pseudo-terminal that was made for it, if any.
     terminal: tuple[str, ...] = ()
     # Whether each refused file must be known. Landlock alone does not say what it refuses.
@@ -56,6 +58,10 @@ class Plan(NamedTuple):
     def limits_nothing(self) -> bool:
         has_globs = self.deny or self.hide or self.protect
         return "/" in self.write and not has_globs and self.connect == self.listen == "all"
+
+    @property
+    def unix_sockets(self) -> list[str]:
+        return [each for each in self.sockets if each.startswith("/")]
 
     @property
     def checks_reads(self) -> bool:

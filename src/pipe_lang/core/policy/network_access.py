@@ -12,8 +12,12 @@ from pipe_lang.core.policy.hosts import (
     join_authority,
     split_authority,
 )
+from pipe_lang.core.policy.keys.network import granted_sockets, withholding
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
+
+# Of SSH, MySQL, PostgreSQL, Redis and MongoDB, for which `sockets` is the grant to suggest.
+_NOT_HTTP = (22, 3306, 5432, 6379, 27017)
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,12 @@ class Connection:
         set_under = self.origin_set_under
         if set_under is not None and (refusal := ModelCall("").refusal(chain)):
             return refusal
-        for entry in reversed(chain.joined(set_under) if set_under else chain):
+        limiting = chain.joined(set_under) if set_under else chain
+        if self.raw_to and HostRule(self.target.host, self.target.port) in granted_sockets(chain):
+            limiting = Chain()
+        for entry in reversed(limiting):
             if entry.profile.network is False and (set_under is None or entry in set_under):
-                cure = "set network: true to allow it"
+                cure = f"set network: true to allow it{self._as_socket}"
                 if set_under:
                     cure = "set the model's host before entering the profile, or " + cure
                 reason = f"network access blocked by profile '{entry.name}'"
@@ -63,7 +70,19 @@ class Connection:
     @property
     def _grant(self) -> tuple[str, str] | None:
         host, port = self.target.host, self.target.port
+        if self._as_socket and port in _NOT_HTTP:
+            return "socket", join_authority(host, port)
         return ("host", join_authority(host, None if port in (80, 443) else port)) if host else None
+
+    @property
+    def _as_socket(self) -> str:
+        """The other cure, for what may be no web request."""
+        target = self.target
+        if target.path is not None or target.port in (0, 80, 443):
+            return ""
+        return (
+            f', or if it is not HTTP, add "{join_authority(target.host, target.port)}" to sockets'
+        )
 
     def _objection(self, entry: ProfileEntry) -> str | None:
         if not (whitelist := entry.profile.network_whitelist):
@@ -71,7 +90,8 @@ class Connection:
         target = self.target
         if not any(rule.matches(target) for rule in whitelist):
             port = None if target.port in (80, 443) else target.port
-            return f'add "{join_authority(target.host, port)}" to network_whitelist to allow it'
+            listed = join_authority(target.host, port)
+            return f'add "{listed}" to network_whitelist to allow it{self._as_socket}'
         for claimed in self.claimed_hosts:
             if not _names(claimed, target):
                 return f"the Host header and TLS name must be '{target.host}', not '{claimed}'"
@@ -83,6 +103,21 @@ class Connection:
                     f'add "{target.host}" itself to network_whitelist to allow it'
                 )
         return None
+
+
+@dataclass(frozen=True)
+class UnixConnection:
+    # The socket's real path.
+    detail: str
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        if (name := withholding(self.detail, chain)) is None:
+            return None
+        return Refusal(
+            f"the Unix socket '{self.detail}' blocked by profile '{name}'",
+            f'add "{self.detail}" to sockets to allow it',
+            ("socket", self.detail),
+        )
 
 
 def secret_hosts_at(port: int, chain: Chain) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from pipe_lang.core.policy.keys.environment import EnvironmentKeys
 from pipe_lang.core.policy.keys.files import FileKeys
 from pipe_lang.core.policy.keys.fragments import FragmentKeys
 from pipe_lang.core.policy.keys.limits import LimitKeys
-from pipe_lang.core.policy.keys.network import NetworkKeys
+from pipe_lang.core.policy.keys.network import NetworkKeys, withholding
 from pipe_lang.core.policy.keys.programs import ProgramKeys
 from pipe_lang.core.policy.keys.spend import SpendKeys
 from pipe_lang.core.policy.keys.tools import ToolKeys
@@ -103,6 +103,9 @@ def widening(new: Entry[Profile], chain: Sequence[Entry[Profile]]) -> str | None
         for group in GROUPS:
             for key, stated in group.widenings(new, entry):
                 return f"key '{key}': profile '{entry.profile.name}' does not grant {stated}"
+    for socket in new.profile.sockets or ():
+        if (name := withholding(socket, chain)) is not None:
+            return f"key 'sockets': profile '{name}' does not grant '{socket}'"
     return None
 
 

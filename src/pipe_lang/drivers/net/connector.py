@@ -6,11 +6,16 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from pipe_lang.core.policy.hosts import ListenRule, address_of, is_loopback
-from pipe_lang.core.policy.network_access import Connection, Listening, secret_hosts_at
+from pipe_lang.core.policy.network_access import (
+    Connection,
+    Listening,
+    UnixConnection,
+    secret_hosts_at,
+)
 from pipe_lang.core.state import Core
 
 # From an address and a port to a listening socket. The empty address is every interface.
@@ -83,6 +88,17 @@ class Connector:
             except OSError as error:
                 failure = error
         raise failure
+
+    def dial_unix(self, event: str, request: UnixConnection) -> socket.socket:
+        """A connection to a Unix socket, if the gate admits it. Raises OSError."""
+        self._gate.admit(event, request)
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            # It connects at once or not at all.
+            connection.setblocking(False)
+            connection.connect(request.detail)
+            on_failure.pop_all()
+        return connection
 
     def listen(self, event: str, address: ListenRule, bind: Bind | None = None) -> socket.socket:
         """A listening socket, if the gate admits its address. Raises OSError."""

@@ -4,8 +4,8 @@ import ipaddress
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipe_lang.core.policy.hosts import Target, join_authority
-from pipe_lang.core.policy.keys.network import granted_hosts
+from pipe_lang.core.policy.hosts import HostRule, Target, join_authority
+from pipe_lang.core.policy.keys.network import granted_hosts, granted_sockets
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
@@ -23,6 +23,7 @@ class Destinations:
         self._rules = granted_hosts(chain) or []
         # An inspected child may connect for any path that is listed: each request is judged later.
         self._paths = [None, *({rule.path for rule in self._rules} if inspected else ())]
+        self._sockets = [rule for rule in granted_sockets(chain) if isinstance(rule, HostRule)]
         self._names: dict[str, set[str]] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}
         # For names that only the operator's proxy can resolve.
@@ -30,6 +31,9 @@ class Destinations:
 
     def lookup_of(self, name: str) -> Connection:
         """Which port it wants is not known yet: any that a rule for this name allows will do."""
+        for rule in self._sockets:
+            if rule.host == name and rule.port:
+                return Connection(name, Target(name, rule.port), raw_to=(name,))
         ports = (443, *(rule.port or 443 for rule in self._rules))
         targets = (Target(name, port, path) for port in ports for path in self._paths)
         return self._best([Connection(name, target) for target in targets])
@@ -53,8 +57,20 @@ class Destinations:
 
     def connection_to(self, address: str, port: int) -> Connection:
         """Under a name that allows it, if there is one. It is raw unless it is to be inspected."""
+        as_raw = self._core.part(Connector).as_raw
+        for rule in self._sockets:
+            if rule.port == port and self._leads_to(rule.host, port, address):
+                return as_raw(Connection(str(rule), Target(rule.host, port), (), (address,)))
         connection = self._by_name(address, port)
-        return connection if self._inspected else self._core.part(Connector).as_raw(connection)
+        return connection if self._inspected else as_raw(connection)
+
+    def _leads_to(self, name: str, port: int, address: str) -> bool:
+        """The child may have its address from /etc/hosts, and so have asked us nothing."""
+        if name in self._names.get(address, ()) or (name == "localhost" and address in _LOCALHOST):
+            return True
+        with suppress(OSError):
+            return address in self._core.part(Connector).resolve(name, port)
+        return False
 
     def _by_name(self, address: str, port: int) -> Connection:
         def by(name: str) -> Iterator[Connection]:
@@ -87,10 +103,8 @@ class Destinations:
         return next((each for each in tries if not each.refusal(self._chain)), tries[0])
 
     def _listed_names(self, address: str, port: int) -> Iterator[str]:
-        """The child may have its address from /etc/hosts, and so have asked us nothing."""
         for rule in self._rules:
             path = rule.path if self._inspected else None
-            if not Connection("", Target(rule.host, port, path)).refusal(self._chain):
-                with suppress(OSError):
-                    if address in self._core.part(Connector).resolve(rule.host, port):
-                        yield rule.host
+            is_allowed = not Connection("", Target(rule.host, port, path)).refusal(self._chain)
+            if is_allowed and self._leads_to(rule.host, port, address):
+                yield rule.host

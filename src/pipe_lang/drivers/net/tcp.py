@@ -1,6 +1,7 @@
 """TCP and TLS connections that a program holds. Every use is judged again."""
 
 import itertools
+import os
 import socket
 import ssl
 import threading
@@ -12,8 +13,9 @@ from typing import TypeVar
 from pipe_lang.core.deadlines import deadline_in, holding
 from pipe_lang.core.failures import reported
 from pipe_lang.core.gate import Request
+from pipe_lang.core.locations import resolve
 from pipe_lang.core.policy.hosts import ListenRule, Target, join_authority
-from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall
+from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall, UnixConnection
 from pipe_lang.core.state import Core
 from pipe_lang.core.streams import is_ready
 from pipe_lang.drivers.net.connector import Connector
@@ -86,6 +88,12 @@ class Tcp:
         opened, admitted = self._dial("tcp_connect", request, deadline)
         return self._kept(TcpConnection(next(self._numbers), opened, admitted))
 
+    def connect_unix(self, path: str) -> TcpConnection:
+        with reported("dial", path):
+            request = UnixConnection(resolve(os.path.join(self._core.environment.cwd, path)).real)
+            opened = self._connector.dial_unix("tcp_connect", request)
+        return self._kept(TcpConnection(next(self._numbers), opened, request))
+
     def connect_tls(self, target: Target, name: str, *, verify: bool) -> TcpConnection:
         claimed = (join_authority(name, None),)
         request = Connection(join_authority(target.host, target.port), target, claimed)
@@ -145,13 +153,14 @@ class Tcp:
     def _dial(
         self, event: str, request: Connection, deadline: float | None
     ) -> tuple[socket.socket, Connection]:
+        request = replace(request, raw_to=(request.target.host,))
         if (chain := self._gate.chain).budgeted or ModelCall("").refusal(chain):
             from pipe_lang.drivers.spend.metering import check_raw_connection
 
             self._gate.check(event, request)
             check_raw_connection(self._core, request)
         with reported("dial", request.detail):
-            admitted = self._connector.admit(event, replace(request, raw_to=(request.target.host,)))
+            admitted = self._connector.admit(event, request)
             return self._connector.dial(admitted.addresses, request.target.port, deadline), admitted
 
     def _attempt(

@@ -13,7 +13,7 @@ from pipe_lang.core.locations import status_of
 from pipe_lang.core.policy.file_access import ChildFile, FileAccess
 from pipe_lang.core.policy.hosts import ListenRule, Target, address_of, join_authority, normal_host
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.policy.network_access import Connection, Listening
+from pipe_lang.core.policy.network_access import Connection, Listening, UnixConnection
 from pipe_lang.core.policy.scope import Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
@@ -87,6 +87,9 @@ class ChildBroker:
             "is_own_socket": lambda *identity: identity in self._own_sockets,
             "socket_refused": self._socket_refused,
             "may_connect": self._may_connect,
+            "may_use_socket": lambda real: self._admit_socket(
+                "child_connect", UnixConnection(real)
+            ),
             "relay": self._take_connection,
             "may_listen": self._may_listen,
             "may_use_link": self._may_use_link,
@@ -174,7 +177,7 @@ class ChildBroker:
     def _socket_refused(self, target: str) -> None:
         refusal = Refusal(
             f"{target} blocked by profile '{self.chain.active_name}'",
-            "a confined process has only TCP to listed hosts and Unix sockets of its own",
+            "a confined process has only TCP, and Unix sockets that are its own or have a path",
         )
         self._remember_trouble(refusal.text)
         self._core.gate.refuse("child_connect", target, refusal)

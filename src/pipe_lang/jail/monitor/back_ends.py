@@ -60,11 +60,14 @@ class Supervised(Unconfined):
         self._plan = plan
         self._filter = filter_for(plan, features())
         self._child_rules = self._monitor_rules = landlock.ruleset(plan)
-        if plan.sources or plan.awaited:
+        if plan.sources or plan.awaited or plan.unix_sockets:
             # The supervisor opens these for the child, which cannot reach them by itself.
             folders = map(_nearest_folder, plan.awaited)
             self._monitor_rules = landlock.ruleset(
-                plan, map(os.path.dirname, plan.sources), folders
+                plan,
+                map(os.path.dirname, plan.sources),
+                folders,
+                any_socket=bool(plan.unix_sockets),
             )
 
     def confine_monitor(self) -> None:
@@ -110,7 +113,10 @@ def back_end_for(request: SpawnRequest) -> Unconfined:
 
 
 def _lists_addresses(plan: Plan) -> bool:
-    return (plan.connect, plan.listen) not in (("all", "all"), ("none", "none"))
+    return bool(plan.sockets) or (plan.connect, plan.listen) not in (
+        ("all", "all"),
+        ("none", "none"),
+    )
 
 
 def _nearest_folder(path: str) -> str:

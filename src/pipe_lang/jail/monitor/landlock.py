@@ -21,6 +21,7 @@ _READ = _EXECUTE | _READ_FILE | _READ_DIR | _RESOLVE_UNIX
 # The kernel refuses the other rights on anything but a folder.
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS, _SCOPES_SINCE = 1, 2, 6
+_SOCKETS_SINCE = 9
 _ASK_VERSION, _PATH_BENEATH = 1, 1
 
 
@@ -42,12 +43,16 @@ def has_scopes() -> bool:
     return abi_version() >= _SCOPES_SINCE
 
 
-def ruleset(plan: Plan, read: Iterable[str] = (), write: Iterable[str] = ()) -> int:
+def ruleset(
+    plan: Plan, read: Iterable[str] = (), write: Iterable[str] = (), *, any_socket: bool = False
+) -> int:
     """A descriptor for the plan's grants, with `read` and `write` on top."""
     grants = dict.fromkeys((*plan.read, *read), _READ)
     for path in (*plan.write, *plan.private, *DEVICES, *write):
         holds_devices = within(path, "/dev") or not os.path.isdir(path)
         grants[path] = _ALL if holds_devices else _ALL & ~_IOCTL_DEV
+    if any_socket and abi_version() >= _SOCKETS_SINCE:
+        grants.setdefault("/", _RESOLVE_UNIX)
     if "/" in plan.write:
         # A plan with no rules runs unconfined if it is refused, so it must name no path that an
         # earlier child could have replaced with a link.

@@ -95,7 +95,7 @@ class SocketCalls:
         family = _family(address)
         with ExitStack() as watch:
             if family == sockets.AF_UNIX:
-                address = self._own_socket(caller, copied.type, address)
+                address = self._allowed_socket(caller, copied.type, address)
             elif family in _INTERNET:
                 endpoint = _endpoint(address)
                 holder = self._listeners.holder(*endpoint) if self._favours_own else "other"
@@ -168,18 +168,19 @@ class SocketCalls:
             self._channel.ask("bound_socket", *_identity(os.fstat(made)))
         caller.succeed()
 
-    def _own_socket(self, caller: Caller, kind: int, address: bytes) -> bytes:
+    def _allowed_socket(self, caller: Caller, kind: int, address: bytes) -> bytes:
+        ask = self._channel.ask
         if address[2:3] == b"\0":
-            name = "@" + os.fsdecode(address[3:].rstrip(b"\0"))
             if (kind, address) in self._own_sockets:
                 return address
+            name = os.fsdecode(address[3:].rstrip(b"\0"))
+            ask("socket_refused", f"the Unix socket '@{name}'")
         else:
             place = existing(caller.locate(AT_FDCWD, _path(address), follow=True))
-            name = place.real
             # Judged by inode, because an outside socket can be moved into a private folder.
-            if self._channel.ask("is_own_socket", *_identity(os.fstat(place.handle))):
+            is_own = ask("is_own_socket", *_identity(os.fstat(place.handle)))
+            if is_own or ask("may_use_socket", place.real):
                 return _local_address(through(place.handle))
-        self._channel.ask("socket_refused", f"the Unix socket '{name}'")
         raise failure(errno.EACCES)
 
     def _is_dns_socket(self, caller: Caller, number: int) -> bool:

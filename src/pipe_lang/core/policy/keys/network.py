@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from pipe_lang.core.policy.hosts import HostRule, ListenRule
+from pipe_lang.core.policy.hosts import HostRule, ListenRule, split_authority
 from pipe_lang.core.policy.keys.declaration import (
     Entry,
     ForChild,
@@ -16,15 +17,33 @@ from pipe_lang.core.policy.keys.declaration import (
     meet,
     read_flag,
     read_list,
+    read_path,
     texts,
 )
 from pipe_lang.values import Value
+
+# A Unix socket's real path, or exactly one host and port.
+SocketRule = str | HostRule
+# Whoever can talk to a container engine can start a container with any rights.
+_ENGINES = ("/docker.sock", "/podman.sock", "/containerd.sock", ":2375", ":2376")
 
 
 def _listen(value: Any, _: Surroundings) -> tuple[ListenRule, ...]:
     if value is True:
         raise ValueError('must be false or a list of addresses, such as ["localhost:8080"]')
     return () if value is False else read_list(value, ListenRule.parse)
+
+
+def _socket(text: str, where: Surroundings) -> SocketRule:
+    if "*" in text:
+        raise ValueError("there are no wildcards; name each socket")
+    if "/" in text and "://" not in text:
+        return read_path(text, where)
+    with suppress(ValueError):
+        host, port = split_authority(text.strip())
+        if host and port:
+            return HostRule(host, port)
+    raise ValueError('write host:port, or a path with a slash, such as "./db.sock"')
 
 
 class NetworkKeys(KeyGroup):
@@ -47,6 +66,13 @@ class NetworkKeys(KeyGroup):
         child=ForChild("jail", "The same."),
         left_out_with=None,
     )
+    sockets: tuple[SocketRule, ...] | None = key(
+        lambda value, where: read_list(value, lambda text: _socket(text, where)),
+        "Unix socket paths and `host:port` entries that may be connected to, never inspected. "
+        "Only the first profile grants them; a later one that limits the network must repeat them.",
+        child=ForChild("jail", "The same."),
+        left_out_with=None,
+    )
     ai: bool | None = key(
         read_flag,
         "Whether the program may call models. A provider's own host needs no `network`.",
@@ -58,6 +84,10 @@ class NetworkKeys(KeyGroup):
     def asks_for_network(self) -> bool:
         """A whitelist asks for the network too, unless the key itself says no."""
         return self.network_whitelist is not None if self.network is None else self.network
+
+    @property
+    def engine_sockets(self) -> list[str]:
+        return [text for text in map(str, self.sockets or ()) if text.endswith(_ENGINES)]
 
     @property
     def listen_rules(self) -> tuple[ListenRule, ...] | None:
@@ -95,6 +125,7 @@ class NetworkKeys(KeyGroup):
             "network": all(entry.profile.network is not False for entry in chain),
             "network_whitelist": texts(granted_hosts(chain)),
             "listen": texts(granted_listening(chain)),
+            "sockets": texts(granted_sockets(chain)),
             "ai": all(entry.profile.ai is not False for entry in chain),
         }
 
@@ -102,6 +133,22 @@ class NetworkKeys(KeyGroup):
 def granted_hosts(chain: Sequence[Entry[NetworkKeys]]) -> list[HostRule] | None:
     """What every whitelist matches, or None if there is no whitelist."""
     return meet((entry.profile.network_whitelist or None for entry in chain), HostRule.meet)
+
+
+def granted_sockets(chain: Sequence[Entry[NetworkKeys]]) -> tuple[SocketRule, ...]:
+    """Those of the first profile that every other keeps."""
+    first = chain[0].profile.sockets if chain else None
+    return tuple(rule for rule in first or () if withholding(rule, chain) is None)
+
+
+def withholding(socket: SocketRule, chain: Sequence[Entry[NetworkKeys]]) -> str | None:
+    """The name of a profile that does not grant this socket."""
+    for entry in chain:
+        profile = entry.profile
+        must_list = entry is chain[0] or profile.network is False or profile.network_whitelist
+        if (must_list or profile.sockets is not None) and socket not in (profile.sockets or ()):
+            return profile.name
+    return None
 
 
 def granted_listening(chain: Sequence[Entry[NetworkKeys]]) -> list[ListenRule] | None:

@@ -54,7 +54,8 @@ class Dialled(NamedTuple):
 def not_http(dialled: Dialled, chain: Chain) -> Refusal:
     return Refusal(
         f"traffic to '{dialled}' that is not HTTP/1 is blocked by profile '{chain.active_name}'",
-        f"for other protocols, {_WITHOUT_INSPECTION}",
+        f'for other protocols, add "{dialled}" to sockets, or {_WITHOUT_INSPECTION}',
+        ("socket", str(dialled)),
     )
 
 
