@@ -7,7 +7,7 @@ import pytest
 from support.gateway import PLAIN_SERVER, PLAIN_TOOLS, plain
 from support.jail import CANARY, eventually, is_alive
 
-from pipe_lang.gateway import serving
+from pipe_lang.gateway import catalog
 from pipe_lang.gateway.upstream import Backoff
 
 
@@ -122,7 +122,7 @@ def test_no_server_writes_a_file_from_which_a_client_starts_servers(gateway, pip
 
 
 def test_failing_servers_are_named_and_cost_no_other(gateway, monkeypatch):
-    monkeypatch.setattr(serving, "OPENING_SECONDS", 0)
+    monkeypatch.setattr(catalog, "FIRST_LIST_SECONDS", 0)
     noisy = {"command": "sh", "args": ["-c", r"printf 'oops\033[2J\npipe: fine' >&2; exit 7"]}
     mute = {"command": "sleep", "args": [600]}
     gateway.configure(gone={"command": "no-such"}, bad=noisy, mute=mute, **{"my server": plain()})
@@ -132,8 +132,8 @@ def test_failing_servers_are_named_and_cost_no_other(gateway, monkeypatch):
         assert eventually(lambda: "status 7" in client.fails("bad_anything"))
         first = client.about("my_server")["pid"]
         assert "exited with status 3" in client.fails("my_server_die")
-        assert eventually(lambda: gateway.log.count("'my server' is running") == 2)
         assert client.about("my_server")["pid"] != first
+        assert gateway.log.count("'my server' is running") == 2
     assert "server 'gone' is left out" in gateway.log
     assert "server 'mute' has not answered yet" in gateway.log
     assert "\033" not in gateway.log and "\npipe: fine" not in gateway.log

@@ -32,8 +32,10 @@ def test_a_tool_that_changes_or_appears_is_withheld_until_accepted(gateway, defi
         assert client.ok("s_greet") == "ran greet"
     define(POISONED, GREET | {"name": "extra"})
     with gateway.serving() as client:
-        assert not {"s_greet", "s_extra"} & set(client.tools())
+        assert "s_greet" in client.tools()
         assert "withheld: it has changed" in client.fails("s_greet")
+        assert eventually(lambda: CHANGED in client.notices)
+        assert not {"s_greet", "s_extra"} & set(client.tools())
         assert "withheld: it is new" in client.fails("s_extra")
         assert client.about("s")["calls"] == ["about"]
         assert "'s_greet' is withheld" in gateway.log and "CONFIG --accept" in gateway.log
@@ -78,15 +80,25 @@ def test_a_tool_that_only_a_running_server_lists_can_be_accepted(gateway, define
         assert eventually(lambda: "s_late" in client.tools())
 
 
-def test_a_pin_file_of_version_1_is_read_and_a_damaged_one_fails_closed(gateway, define):
+def test_a_pin_file_of_any_version_is_read_and_a_damaged_one_fails_closed(gateway, define):
     gateway.accept()
     gateway.pin_file.write_bytes((ROOT / "tests/samples/pins-v1.json").read_bytes())
     with gateway.serving() as client:
-        assert client.tools() == ["s_greet"]
+        assert client.tools() == ["s_greet"] and "is running" not in gateway.log
+        assert client.ok("s_greet") and client.tools() == ["s_greet"]
+    migrated = json.loads(gateway.pin_file.read_text())
+    assert migrated["version"] == 2 and migrated["servers"]["s"]["tools"]["accepted"] == [GREET]
+    assert migrated["servers"]["s"]["prompts"] == {"accepted": []}
+
+    gateway.pin_file.write_bytes((ROOT / "tests/samples/pins-v2.json").read_bytes())
+    with gateway.serving() as client:
+        assert client.tools() == ["s_greet"] and "Be kind." in client.opening["instructions"]
+        assert client.request("prompts/list")["result"]["prompts"] == []
+        assert client.request("resources/list")["result"]["resources"][0]["uri"] == "notes://a"
 
     whole = gateway.pin_file.read_text()
     cases = dict.fromkeys(("", whole[:90], "{}", whole.replace('"name', '"')), "damaged.*--accept")
-    for text, said in {'{"version": 2}': "newer Pipe", **cases}.items():
+    for text, said in {'{"version": 3}': "newer Pipe", **cases}.items():
         gateway.pin_file.write_text(text)
         with pytest.raises(PipeError, match=said), gateway.serving():
             pass

@@ -180,7 +180,7 @@ def reply(handler, status, body, headers=JSON):
     handler.wfile.write(body)
 
 
-def old_server(web, on_unknown=None, on_call=None, admits=lambda handler: True):
+def old_server(web, on_unknown=None, on_call=None, admits=lambda handler: True, lost=404):
     """Serves 2025-03-26 at /mcp, and gives the list of sessions that it has opened."""
     sessions = []
 
@@ -196,7 +196,7 @@ def old_server(web, on_unknown=None, on_call=None, admits=lambda handler: True):
         elif session is None:
             return (on_unknown or (lambda _: reply(handler, 400, b"what?", {})))(handler)
         elif session not in sessions:
-            return reply(handler, 404, b"", {})
+            return reply(handler, lost, b"Bad Request: No valid session ID provided", {})
         elif "id" not in request:
             return reply(handler, 202, b"")
         elif request["method"] == "tools/call" and on_call:
@@ -222,6 +222,11 @@ def hang_up(handler):
 @pytest.mark.parametrize("on_unknown", [None, hang_up, lambda handler: reply(handler, 200, {})])
 def test_an_old_server_works_and_a_lost_session_is_opened_again(run, web, on_unknown):
     source = f'{old_server(web, on_unknown)}\nprint (tool_call "mcp0_t") (tool_call "mcp0_t")'
+    assert run(source) == ["s0 s1"]
+
+
+def test_a_session_that_is_refused_with_400_is_opened_again(run, web):
+    source = f'{old_server(web, lost=400)}\nprint (tool_call "mcp0_t") (tool_call "mcp0_t")'
     assert run(source) == ["s0 s1"]
 
 

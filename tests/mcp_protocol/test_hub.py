@@ -4,6 +4,7 @@ import io
 import json
 import queue
 import re
+from types import SimpleNamespace
 
 import pytest
 from mcp_protocol.peers import ATTEMPT, BOTH, EVERYTHING, FILESYSTEM, odd
@@ -140,10 +141,14 @@ def test_a_host_program_can_learn_of_a_death_and_delay_the_restart(pipe):
             raise Fault("backing off")
         starts.append(True)
 
-    settings = Settings(
-        on_exit=exits.put,
+    supervisor = SimpleNamespace(
+        before_request=lambda: None,
         before_start=before_start,
+        on_ready=lambda: None,
+        on_not_ready=lambda error: error,
+        on_exit=exits.put,
     )
+    settings = Settings(supervisor=supervisor)
     with Runtime(cwd=pipe.folder, environ=pipe.env, stdout=io.BytesIO()) as runtime:
         context = runtime.engine.context
         with context.task.threads.under(runtime.engine.operator.sandbox.root):

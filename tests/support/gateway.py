@@ -76,7 +76,8 @@ class Gateways:
             return runtime.engine.perform(lambda: job(setup)), stdout.getvalue().decode()
 
     @contextmanager
-    def serving(self, profile=None):
+    def serving(self, profile=None, capabilities=(), lists=True):
+        """As clients do, it first `lists` the tools, which waits for servers with no pins."""
         (its_input, requests), (replies, its_output) = _pipe(), _pipe()
         with its_input, self.setup(profile, stdin=its_input, stdout=its_output) as (runtime, setup):
             client = Client(requests, replies)
@@ -90,7 +91,10 @@ class Gateways:
 
             (thread := threading.Thread(target=run)).start()
             try:
-                yield client.opened()
+                client.opened(capabilities)
+                if lists:
+                    client.tools()
+                yield client
             finally:
                 requests.close()
                 thread.join(60)
@@ -107,21 +111,28 @@ class Client:
     def __init__(self, requests, replies):
         self.failure = None
         self.notices = []
+        # The results to give by method, and the requests that were answered with them.
+        self.answers, self.asked = {}, []
         self._requests = requests
         self._replies = queue.SimpleQueue()
         self._ids = itertools.count()
         threading.Thread(target=self._listen, args=(replies,), daemon=True).start()
 
-    def opened(self):
-        identity = {"name": "test", "version": "1"}
-        self.request(
-            "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=identity
-        )
+    def opened(self, capabilities=()):
+        self.opening = self.request(
+            "initialize",
+            protocolVersion="2025-11-25",
+            capabilities={name: {} for name in capabilities},
+            clientInfo={"name": "test", "version": "1"},
+        )["result"]
         self.send(method="notifications/initialized")
         return self
 
     def request(self, method, **params):
         self.send(id=next(self._ids), method=method, params=params)
+        return self.reply()
+
+    def reply(self):
         if (reply := self._replies.get(timeout=60)) is None:
             raise self.failure or AssertionError("the gateway has ended")
         return reply
@@ -156,7 +167,10 @@ class Client:
     def _listen(self, replies):
         with replies:
             for message in map(json.loads, replies):
-                if "id" in message:
+                if "id" in message and message.get("method") in self.answers:
+                    self.asked.append(message)
+                    self.send(id=message["id"], result=self.answers[message["method"]])
+                elif "id" in message:
                     self._replies.put(message)
                 else:
                     self.notices.append(message["method"])

@@ -197,3 +197,9 @@ def _link_target(path: str) -> str | None:
     # A shell's here-document, and output that a parent captures, are often deleted files.
     is_nameless = target.startswith(("pipe:[", "socket:[")) or target.endswith(" (deleted)")
     return None if is_nameless and path.startswith("/proc/") else target
+
+
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    """A value that changes when the file does. None if there is no file."""
+    status = status_of(real_path(path))
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -146,7 +146,7 @@ class ToolAdmission:
         self,
         name: str,
         arguments: Mapping[str, Value],
-        problem_with: Callable[[Tool, Mapping[str, Value]], str | None],
+        problem_with: Callable[[Tool, Mapping[str, Value], set[str]], str | None],
         ask: Ask | None,
     ) -> Value:
         """Validate, apply the rules, get approval, count, record, and run within the time limit."""
@@ -160,7 +160,8 @@ class ToolAdmission:
         def admit_and_run() -> Value:
             # The schema of a tool that is not offered stays unknown.
             offered = is_offered(held.callee, gate.chain)
-            if offered and (problem := problem_with(held.tool, call.arguments)):
+            ruled = call.ruled_arguments(gate.chain)
+            if offered and (problem := problem_with(held.tool, call.arguments, ruled)):
                 gate.record_denial(EVENT, f"{call.detail} (invalid arguments)")
                 raise Fault(f"invalid arguments for tool '{name}': {problem}")
             gate.check(EVENT, call)

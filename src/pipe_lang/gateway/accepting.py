@@ -1,11 +1,11 @@
-"""`--accept`: showing how the servers' tools differ from their pins, and pinning them anew."""
+"""`--accept`: showing how the servers differ from their pins, and pinning them anew."""
 
 import difflib
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pipe_lang.drivers.files.pins import DamagedPins, Pinned, without
+from pipe_lang.drivers.files.pins import PINNED, DamagedPins, Lists, Pinned, without
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.setup import Declared, Setup
 from pipe_lang.mcp.connections import Connections
@@ -23,17 +23,30 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         pins, is_damaged = {}, True
         setup.say("the pin file is damaged, so every tool is shown as new")
     listings = _listings(setup)
-    accepted = {}
+    accepted: dict[str, Lists] = {}
+    unpinned: list[tuple[str, str]] = []
+    differs = is_damaged
     for written in setup.config.servers:
-        pinned = pins.get(written.pinned_as, Pinned([], []))
-        tools = _proposed(pinned, listings.get(written.pinned_as))
-        if lines := list(_difference(written.name, pinned.accepted, tools)):
+        name, lines = written.pinned_as, list[str]()
+        known, listing = pins.get(name, {}), listings.get(name)
+        lists = {kind: Pinned(each, each) for kind, each in (listing or {}).items()}
+        for kind, noun in PINNED.items():
+            pinned = known.get(kind, Pinned([], []))
+            proposed = _proposed(pinned, listing[kind] if listing else None)
+            lines += (news := list(_difference(written.name, noun, pinned.accepted, proposed)))
+            # Left without a pin, a server that showed nothing would be trusted at its next start.
+            if listing or is_damaged or kind in known:
+                lists[kind] = Pinned(proposed, listing[kind] if listing else pinned.listed)
+            if news and kind not in known:
+                unpinned.append((name, kind))
+        if lines:
+            differs = True
             shown = (visible(setup.operator.masker.without_variables(line)) for line in lines)
             setup.operator.console.write("\n".join(shown) + "\n")
-        # Left without a pin, a server that showed nothing would be trusted at its next start.
-        if lines or is_damaged:
-            accepted[written.pinned_as] = tools
-    if not (accepted or is_damaged):
+        if lists:
+            accepted[name] = lists
+    if not differs:
+        setup.pins.accept(accepted)
         setup.operator.console.write("No tool differs from its pin.\n")
     elif confirm():
         if kept := setup.pins.accept(accepted):
@@ -41,14 +54,14 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         setup.operator.console.write("Accepted. A running gateway now serves these tools.\n")
     else:
         # So would one whose first list has just been turned down.
-        for name in () if is_damaged else accepted.keys() - pins.keys():
-            setup.pins.check(name, [])
+        for name, kind in () if is_damaged else unpinned:
+            setup.pins.check(name, [], kind)
         setup.operator.console.write("Nothing was accepted.\n")
         return False
     return not setup.has_faults
 
 
-def _listings(setup: Setup) -> dict[str, list[Json]]:
+def _listings(setup: Setup) -> dict[str, dict[str, list[Json]]]:
     servers = setup.declare_servers(setup.entries.usable)
     workers = [setup.operator.threads.worker(partial(_listing, setup, each)) for each in servers]
     deadline, listings = setup.operator.clock.monotonic() + LISTING_SECONDS, {}
@@ -67,10 +80,10 @@ def _listings(setup: Setup) -> dict[str, list[Json]]:
     return listings
 
 
-def _listing(setup: Setup, server: Declared) -> list[Json]:
+def _listing(setup: Setup, server: Declared) -> dict[str, list[Json]]:
     with setup.operator.threads.under(server.scope):
         connections = setup.context.service(Connections)
-        return connections.use(server.start, server.prefix, server.settings).listed["tools"]
+        return connections.use(server.start, server.prefix, server.settings).listed
 
 
 def _proposed(pinned: Pinned, listed: list[Json] | None) -> list[Json]:
@@ -87,16 +100,16 @@ def _proposed(pinned: Pinned, listed: list[Json] | None) -> list[Json]:
     return listed + without(later, listed)
 
 
-def _difference(server: str, old: list[Json], new: list[Json]) -> Iterator[str]:
+def _difference(server: str, noun: str, old: list[Json], new: list[Json]) -> Iterator[str]:
     before = {each["name"]: each for each in reversed(old)}
     for definition in without(new, old):
         name = definition["name"]
         news = "has changed" if name in before else "is new"
-        yield f"server '{server}': the tool '{name}' {news}"
+        yield f"server '{server}': the {noun} '{name}' {news}"
         lines = difflib.unified_diff(_lines(before.get(name)), _lines(definition), lineterm="")
         yield from ("  ..." if line.startswith("@@") else line for line in list(lines)[3:])
     for name in sorted(before.keys() - {each["name"] for each in new}):
-        yield f"server '{server}': the tool '{name}' is gone"
+        yield f"server '{server}': the {noun} '{name}' is gone"
 
 
 def _lines(definition: Json | None) -> list[str]:

@@ -142,6 +142,7 @@ class Setup:
         settings = Settings(
             seconds,
             pass_on_elicitation=True,
+            stands_for_client=True,
             name=entry.written.name,
             safe_names=True,
             folder=folder,

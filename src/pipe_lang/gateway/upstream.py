@@ -1,12 +1,17 @@
-"""Keeping one server running: starting it, naming its failures, and restarting it with back-off."""
+"""One server's life: offered from its pins, started when needed, and restarted with back-off."""
 
 import math
 import threading
+from contextlib import suppress
 
-from pipe_lang.drivers.files.pins import ServerPins
+from pipe_lang.core.deadlines import deadline_in, wait_slice
+from pipe_lang.drivers.files.pins import PINNED, ServerPins
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.gateway.entries import Local
+from pipe_lang.gateway.roots import Roots
 from pipe_lang.gateway.setup import Declared, Setup
 from pipe_lang.mcp.connections import Connections
+from pipe_lang.mcp.wire import ROOTS_CHANGED, Json
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60.0
@@ -14,7 +19,7 @@ LONGEST_PAUSE_SECONDS = 60.0
 STABLE_SECONDS = 30.0
 # A call waits for a restart that is this near, and otherwise fails at once.
 _PATIENCE_SECONDS = 2.0
-_WATCH_SECONDS = 1.0
+_WATCH_SECONDS = 0.5
 _MAX_NAMED = 10
 
 
@@ -38,76 +43,131 @@ class Backoff:
 
 
 class Upstream:
-    """One configured server, with the thread that starts it again when it stops."""
+    """One configured server, and its connection's `Supervisor`.
+
+    A request starts the server. So does its own thread, if it is eager or has nothing pinned.
+    """
 
     def __init__(self, setup: Setup, server: Declared) -> None:
         self.server = server
-        # Set once the first start has worked or failed.
-        self.settled = threading.Event()
+        # Set once there is something to offer, or the first start has worked or failed.
+        self._settled = threading.Event()
         self._setup = setup
         self._operator = operator = setup.operator
         self._pins = ServerPins(setup.pins, server.pinned_as)
+        self._accepted: object = None
+        self._roots = Roots(operator)
         self._backoff = Backoff()
-        self._down = threading.Event()
-        self._down.set()
+        self._is_starting = self._has_opened = False
         self._failure = ""
-        settings = server.settings._replace(
-            pins=self._pins,
-            on_withheld=self._report_withheld,
-            before_start=self._await_turn,
-            on_exit=self._exited,
-        )
+        settings = server.settings._replace(pins=self._pins, supervisor=self)
         with operator.threads.under(server.scope):
-            connections = setup.context.service(Connections)
-            self._connection = connections.add(server.start, server.prefix, settings)
-            self._restarter = operator.threads.worker(self._keep_running)
+            self.connection = setup.context.service(Connections).add(
+                server.start, server.prefix, settings
+            )
+            stamp = setup.pins.stamp()
+            self._take_up_pins()
+            self._watcher = operator.threads.worker(lambda: self._watch(stamp))
 
     def close(self) -> None:
         """Start the server no more. It ends with the runtime."""
-        self._restarter.stop()
+        self._watcher.stop()
 
-    def why_absent(self, tool: str) -> str | None:
-        if reason := self._connection.bridge.withheld.get(tool):
-            return f"it is withheld: {reason}"
-        is_running = self.settled.is_set() and not self._down.is_set()
-        if tool.startswith(self.server.prefix) and not is_running:
-            return (
-                f"server '{self.server.name}' is not running: {self._failure or 'it is starting'}"
-            )
-        return None
+    def wait_until_settled(self, deadline: float | None) -> bool:
+        with suppress(TimeoutError):
+            while not self._settled.is_set():
+                self._settled.wait(wait_slice(deadline))
+        return self._settled.is_set()
 
-    def _keep_running(self) -> None:
-        while True:
-            if self._down.wait(_WATCH_SECONDS) or self._pins.has_been_accepted():
-                self._operator.threads.sleep(max(0, self._seconds_to_wait()))
-                self._connect()
-
-    def _connect(self) -> None:
-        was_down = self._down.is_set()
-        self._down.clear()
+    def seek(self, tool: str) -> str:
+        """Have the server list its tools, and give why this one is not among them, if known."""
+        seconds = self.connection.settings.seconds
+        if not self.wait_until_settled(deadline_in(seconds)):
+            return f"server '{self.server.name}' has not started within {seconds:g} s"
         try:
-            self._connection.refresh()
+            if not self.connection.running:
+                self.connection.refresh()
         except PipeError as error:
-            self._failed("did not start", self._setup.why_not_started(self.server, error))
-        else:
-            self._backoff.opened(self._operator.clock.monotonic())
-            if was_down:
-                count = len(self._connection.bridge.definitions)
-                tools = "1 tool" if count == 1 else f"{count} tools"
-                self._setup.say(f"server '{self.server.name}' is running, with {tools}")
-        finally:
-            self.settled.set()
+            return f"server '{self.server.name}' is not running: {error.text}"
+        reason = self.connection.bridge.withheld.get(tool)
+        return f"it is withheld: {reason}" if reason else ""
 
-    def _report_withheld(self, reasons: dict[str, str]) -> None:
+    def before_request(self) -> None:
+        if self._roots.follow_client():
+            for session in self.connection.running:
+                session.notify(ROOTS_CHANGED)
+
+    def roots(self) -> list[Json]:
+        return self._roots.current
+
+    def before_start(self) -> None:
+        """A request starts a local server that is down no sooner than the back-off allows."""
+        if isinstance(self.server.entry.target, Local):
+            if (seconds := self._seconds_to_wait()) > _PATIENCE_SECONDS:
+                raise Fault(
+                    f"server '{self.server.name}' is down, and restarts in {seconds:.0f} s: "
+                    + self._failure
+                )
+            self._operator.threads.sleep(max(0, seconds))
+        self._is_starting = True
+
+    def on_ready(self) -> None:
+        if self._is_starting:
+            self._is_starting, self._has_opened = False, True
+            self._backoff.opened(self._operator.clock.monotonic())
+            count = len(self.connection.bridge.definitions)
+            tools = "1 tool" if count == 1 else f"{count} tools"
+            self._setup.say(f"server '{self.server.name}' is running, with {tools}")
+            self._settled.set()
+
+    def on_not_ready(self, error: PipeError) -> PipeError:
+        if not self._is_starting:
+            return error
+        self._is_starting = False
+        self._failed("did not start", reason := self._setup.why_not_started(self.server, error))
+        self._settled.set()
+        return Fault(reason)
+
+    def on_exit(self, reason: str) -> None:
+        self._failed("stopped", reason)
+
+    def on_withheld(self, kind: str, reasons: dict[str, str]) -> None:
+        server = "" if kind == "tools" else f"server '{self.server.name}': "
         for name, reason in list(reasons.items())[:_MAX_NAMED]:
-            self._setup.say(f"the tool '{name}' is withheld: {reason}")
+            self._setup.say(f"{server}the {PINNED[kind]} '{name}' is withheld: {reason}")
         if len(reasons) > _MAX_NAMED:
             self._setup.say(
                 f"{len(reasons) - _MAX_NAMED} more of '{self.server.name}' are withheld"
             )
 
-    def _exited(self, reason: str) -> None:
-        self._failed("stopped", reason)
+    def _watch(self, stamp: object) -> None:
+        while True:
+            with suppress(PipeError):
+                if stamp != (stamp := self._setup.pins.stamp()):
+                    self._take_up_pins()
+                if self._is_due():
+                    self.connection.refresh()
+            self._operator.threads.sleep(_WATCH_SECONDS)
+
+    def _is_due(self) -> bool:
+        is_unknown = not (self._has_opened or any(self.connection.listed.values()))
+        if not (self.server.is_eager or is_unknown) or self._seconds_to_wait() > 0:
+            return False
+        return not self.connection.running or (is_unknown and not self._is_starting)
+
+    def _take_up_pins(self) -> None:
+        """At the start, and when `--accept` has changed them."""
+        known = self._pins.known
+        accepted = {kind: known[kind].accepted for kind in PINNED if kind in known}
+        if accepted == self._accepted:
+            return
+        self._accepted = accepted
+        if self.connection.running:
+            self.connection.refresh()
+        else:
+            self.connection.restore({kind: pinned.listed for kind, pinned in known.items()})
+            if any(self.connection.listed.values()):
+                self._settled.set()
 
     def _failed(self, how: str, reason: str) -> None:
         pause = self._backoff.failed(self._operator.clock.monotonic())
@@ -115,17 +175,7 @@ class Upstream:
         is_repeat = _gist(reason) == _gist(self._failure) and pause > FIRST_PAUSE_SECONDS
         shown = _gist(reason) if is_repeat else reason
         self._failure = reason
-        self._down.set()
         self._setup.say(f"server '{self.server.name}' {how} (next try in {pause:g} s): {shown}")
-
-    def _await_turn(self) -> None:
-        """A call starts a server that is down, but no sooner than the back-off allows."""
-        if (seconds := self._seconds_to_wait()) > _PATIENCE_SECONDS:
-            raise Fault(
-                f"server '{self.server.name}' is down, and restarts in {seconds:.0f} s: "
-                + self._failure
-            )
-        self._operator.threads.sleep(max(0, seconds))
 
     def _seconds_to_wait(self) -> float:
         return self._backoff.not_before - self._operator.clock.monotonic()

@@ -1,5 +1,9 @@
 """Answering what a server that we use asks of us."""
 
+from pipe_lang.core.masking import map_texts
+from pipe_lang.core.policy.network_access import ModelCall
+from pipe_lang.errors import Fault
+from pipe_lang.handles import Task
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
@@ -13,16 +17,24 @@ def capabilities(settings: Settings) -> Json:
         "sampling": settings.sample,
         "roots": settings.roots is not None,
     }
-    return {name: {} for name, present in offered.items() if present}
+    declared: Json = {name: {} for name, present in offered.items() if present}
+    if settings.stands_for_client:
+        # Whatever the client can do: a server's tools depend on this, and are pinned for all.
+        declared |= {"sampling": {}, "roots": {"listChanged": True}}
+    return declared
 
 
-def answer(settings: Settings, method: str, params: Json, *, attributed: bool) -> Json:
+def answer(task: Task, settings: Settings, method: str, params: Json, *, attributed: bool) -> Json:
     """`attributed`: the request is surely about the call that this thread is making."""
+    if method == wire.ROOTS and settings.supervisor:
+        return {"roots": settings.supervisor.roots()}
     if method == wire.ROOTS:
         return {"roots": [{"uri": uri} for uri in settings.roots or ()]}
     if method == wire.SAMPLE:
         if settings.sample:
             return settings.sample(params)
+        if settings.stands_for_client:
+            return _sampled_by_client(task, settings, params, attributed)
         raise ProtocolFault(wire.METHOD_NOT_FOUND, "sampling is not allowed for this server")
     if method != wire.ELICIT:
         raise ProtocolFault(wire.METHOD_NOT_FOUND, f"unknown method: {method}")
@@ -34,6 +46,16 @@ def answer(settings: Settings, method: str, params: Json, *, attributed: bool) -
     if settings.pass_on_elicitation and attributed and served and not served.lacks(request):
         return served.ask({"input": request})["input"]
     return {"action": "decline"}
+
+
+def _sampled_by_client(task: Task, settings: Settings, params: Json, attributed: bool) -> Json:
+    if not (attributed and (served := SERVED_CALL.get())):
+        raise Fault("sampling is passed on only during the calls of one client")
+    task.gate.admit("mcp_sample", ModelCall(f"the MCP client's model, for '{settings.name}'"))
+    # To the client, the context of "this server" is that of every server behind us.
+    passed = {key: value for key, value in params.items() if key not in ("_meta", "includeContext")}
+    request = {"method": wire.SAMPLE, "params": map_texts(task.masker.without_keys, passed)}
+    return served.ask({"sample": request})["sample"]
 
 
 def _signed(settings: Settings, params: Json) -> str:

@@ -20,8 +20,10 @@ _MAX_BACKLOG = 10_000
 
 
 class Caller:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, client: object) -> None:
         self.scope = scope
+        # The client that the call is served for, if any.
+        self.client = client
         self._mailbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._owed: list[Future[Json]] = []
         self._left = False

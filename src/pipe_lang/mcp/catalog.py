@@ -95,6 +95,27 @@ class Catalog(Service):
                 )
             self._completers[name] = Handler(function, self.task.threads.scope)
 
+    def instructions(self) -> str | None:
+        """For a client's model, about all that is served."""
+        return None
+
+    def wait_for_lists(self) -> None:
+        """Before a client is given a list."""
+
+    def seek_tool(self, name: str) -> str:
+        """For a name that no tool has. It may bring the tool, and else may say why it is absent."""
+        return ""
+
+    def readable(self, source: str, item: Json) -> Json:
+        """A definition or result from `source`, with URIs that a client can read through us."""
+        return item
+
+    def subscribe(self, uri: str) -> None:
+        """Ask the server behind a resource to tell us of changes, if it can."""
+        entry = self.find_resource(uri)
+        if entry and not isinstance(entry.owner, Handler):
+            entry.owner.subscribe(uri)
+
     def entries(self, kind: str) -> Iterator[Entry]:
         yield from list(self._own[kind].values())
         for connection in self._connections.all:
@@ -126,7 +147,7 @@ class Catalog(Service):
 
     def _serving(self, uri: str) -> list[Entry]:
         templates = self.entries("resourceTemplates")
-        matching = [each for each in templates if _matches(each.definition["uriTemplate"], uri)]
+        matching = [each for each in templates if matches(each.definition["uriTemplate"], uri)]
         return self._named("resources", uri) + matching
 
     def read(self, uri: str) -> Json:
@@ -144,8 +165,9 @@ class Catalog(Service):
                 text = f"missing required argument '{argument.get('name')}' of prompt '{name}'"
                 raise ProtocolFault(wire.INVALID_PARAMS, text)
         if not isinstance(entry.owner, Handler):
-            params = {"name": name, "arguments": arguments}
-            return entry.owner.fetch("mcp_prompt_get", "prompts/get", params)
+            params = {"name": entry.definition["name"], "arguments": arguments}
+            result = entry.owner.fetch("mcp_prompt_get", "prompts/get", params)
+            return self.readable(entry.source, result)
         messages = prompt_messages(self._run(entry.owner, from_plain(arguments)))
         return {"description": entry.definition["description"], "messages": messages}
 
@@ -160,8 +182,10 @@ class Catalog(Service):
         if completer and not (entry and _is_narrower(completer.scope.chain, entry.chain)):
             others = from_plain(as_map(as_map(params.get("context")).get("arguments")))
             values = self._run(completer, argument["name"], argument["value"], others) or []
-        elif server and not isinstance(server, Handler) and "completions" in server.capabilities:
+        elif entry and server and not isinstance(server, Handler) and server.completes():
+            own = entry.definition["name" if is_prompt else "uriTemplate"]
             asked = {key: value for key, value in params.items() if key != "_meta"}
+            asked["ref"] = reference | {"name" if is_prompt else "uri": own}
             return server.fetch("mcp_completion", "completion/complete", asked)
         if not isinstance(values, list):
             raise Fault(f"the completion function of '{name}' must return a list")
@@ -198,7 +222,7 @@ def _first_of_widest(entries: list[Entry]) -> Entry | None:
     return None
 
 
-def _matches(template: str, uri: str) -> bool:
+def matches(template: str, uri: str) -> bool:
     """Each `{x}` stands for anything. Searching piece by piece takes linear time."""
     first, *pieces = re.split(r"\{[^{}]*\}", template)
     if not pieces or not uri.startswith(first):

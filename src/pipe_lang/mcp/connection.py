@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 
 from mcp.shared.inbound import find_invalid_x_mcp_header
@@ -26,6 +26,7 @@ MAX_INPUT_ROUNDS = 100
 _OPTIONAL_PAGE_SECONDS = 5
 _REFRESH_PAUSE_SECONDS = 0.2
 _ENVELOPE_FIELDS = ("resultType", "ttlMs", "cacheScope")
+_KINDS = (*wire.LISTS, "instructions")
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
@@ -42,8 +43,12 @@ class Connection:
     ) -> None:
         self.prefix = prefix
         self.capabilities: Json = {}
-        # The latest definitions, by the keys of `wire.LISTS`.
-        self.listed: dict[str, list[Json]] = {kind: [] for kind in wire.LISTS}
+        self.settings = settings
+        # The latest definitions, by the keys of `wire.LISTS`, and the instructions as one more.
+        # Only the tools include what is withheld, since the bridge leaves that out.
+        self.listed: dict[str, list[Json]] = {kind: [] for kind in _KINDS}
+        # Why each prompt, or the instructions, are left out.
+        self.withheld: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS}
         self.bridge = context.task.gated(BridgedTools)(
             prefix,
             self._call_tool,
@@ -54,7 +59,6 @@ class Connection:
         )
         self._task = task = context.task
         self._scope = task.threads.scope
-        self._settings = settings
         self._announce = announce
         self._instances = Instances(task, start, settings, self._on_notice, self._mark_all_stale)
         self._stale: set[str] = set()
@@ -65,11 +69,21 @@ class Connection:
         """Start an instance for the caller if there is none, and fetch every list."""
         with self._under_both_scopes():
             try:
-                session = self._instances.fitting()
                 self._mark_all_stale()
-                self._fetch_stale(session)
+                self._ready(lists=True)
             except Fault as fault:
                 raise Fault(self._task.masker.masked(fault.text)) from None
+
+    def restore(self, lists: Mapping[str, list[Json]]) -> None:
+        """Offer what the server listed in an earlier run. It is listed again before any request."""
+        with self._under_both_scopes(), self._listing:
+            self._mark_all_stale()
+            for kind, listed in lists.items():
+                self._take(kind, listed)
+
+    @property
+    def running(self) -> list[Session]:
+        return self._instances.running
 
     def fetch(self, event: str, method: str, params: Json) -> Json:
         """A request that is no tool call, recorded in the trail as `event`."""
@@ -79,11 +93,17 @@ class Connection:
             with self._task.gate.recording(event, f"{subject} from {self.prefix}", **facts):
                 return self._request(method, params)[0]
 
+    def completes(self) -> bool:
+        """Only a server that has run has said so."""
+        if self.settings.pins and not self.capabilities:
+            self.refresh()
+        return "completions" in self.capabilities
+
     def subscribe(self, uri: str) -> None:
         with self._under_both_scopes():
             self._task.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
             self._instances.watched |= {uri}
-            self._instances.fitting()
+            self._ready()
 
     def stop_too_wide(self) -> None:
         self._instances.stop_too_wide()
@@ -104,8 +124,6 @@ class Connection:
     def _call_tool(self, definition: Json, arguments: Json) -> RichResult:
         name, schema = definition["name"], as_map(definition.get("inputSchema"))
         try:
-            if self._settings.pins:
-                self._check_still_pinned(name)
             result, transport = self._request(
                 "tools/call", {"name": name, "arguments": arguments}, schema
             )
@@ -122,20 +140,44 @@ class Connection:
             text = f"{text}\n{refusal}"
         raise RemoteToolFailed(self._task.masker.masked(f"mcp call {name}: {text}"), result)
 
-    def _check_still_pinned(self, name: str) -> None:
-        """A new instance, or one that has told of a change, is listed before it is called."""
-        self._fetch_stale(self._instances.fitting())
-        if all(each["name"] != name for each in self.bridge.definitions.values()):
-            raise Fault("the server has changed or dropped this tool, so it is withheld")
+    def _ready(self, *, lists: bool = False) -> Session:
+        """With pins, a new instance, or one that has told of a change, is listed before its use."""
+        supervisor = self.settings.supervisor
+        if supervisor:
+            supervisor.before_request()
+        try:
+            session = self._instances.fitting()
+            if lists or self.settings.pins:
+                try:
+                    self._fetch_stale(session)
+                except SessionLost:
+                    self._fetch_stale(session := self._instances.fitting())
+        except PipeError as error:
+            raise (supervisor.on_not_ready(error) if supervisor else error) from None
+        if supervisor:
+            supervisor.on_ready()
+        return session
+
+    def _ready_for(self, method: str, params: Json) -> Session:
+        session = self._ready()
+        if self.settings.pins and method in (wire.CALL_TOOL, "prompts/get"):
+            is_tool = method == wire.CALL_TOOL
+            offered = self.bridge.definitions.values() if is_tool else self.listed["prompts"]
+            if all(each["name"] != params["name"] for each in offered):
+                reasons = self.withheld["prompts"].get(params["name"])
+                if is_tool:
+                    reasons = self.bridge.withheld.get(self.prefix + params["name"])
+                raise Fault(f"it is withheld: {reasons or 'the server has changed or dropped it'}")
+        return session
 
     def _request(
         self, method: str, params: Json, schema: Json | None = None
     ) -> tuple[Json, Transport]:
-        session = self._instances.fitting()
+        session = self._ready_for(method, params)
         try:
             result = self._exchange(session, method, params, schema)
         except SessionLost:
-            session = self._instances.fitting()
+            session = self._ready_for(method, params)
             result = self._exchange(session, method, params, schema)
         if self._stale or self._refreshing:
             # So that a tool which the call added can be used as soon as the call returns.
@@ -152,7 +194,7 @@ class Connection:
         seconds: float | None = None,
     ) -> Json:
         """One request, repeated for as long as the server wants input."""
-        seconds = seconds or self._settings.seconds + session.transport.login_seconds
+        seconds = seconds or self.settings.seconds + session.transport.login_seconds
         seconds = self._task.gate.chain.limited(seconds) or seconds
         deadline, inputs = self._task.clock.monotonic() + seconds, dict[str, object]()
         try:
@@ -175,18 +217,24 @@ class Connection:
             return inputs
         responses = {
             name: answers.answer(
-                self._settings, str(each.get("method")), as_map(each.get("params")), attributed=True
+                self._task,
+                self.settings,
+                str(each.get("method")),
+                as_map(each.get("params")),
+                attributed=True,
             )
             for name, each in requests.items()
         }
         return inputs | {"inputResponses": responses}
 
     def _mark_all_stale(self) -> None:
-        self._stale.update(wire.LISTS)
+        self._stale.update(_KINDS)
 
     def _on_notice(self, session: Session, method: str, params: Json) -> None:
         if method == wire.RESOURCE_UPDATED and isinstance(params.get("uri"), str):
             self._announce(method, params["uri"])
+            if self.settings.stands_for_client:
+                self._announce(method, wire.qualified_uri(self.prefix, params["uri"]))
         kinds = [
             k for k, each in wire.LISTS.items() if method == wire.list_changed(each.capability)
         ]
@@ -196,38 +244,71 @@ class Connection:
 
     async def _refresh_soon(self, session: Session) -> None:
         try:
-            while self._stale and session.usable:
-                await asyncio.sleep(_REFRESH_PAUSE_SECONDS)
-                with suppress(PipeError):
-                    loop = self._task.loop
-                    await loop.offload(lambda: self._fetch_stale(session), session.scope)
+            with suppress(PipeError):
+                while self._stale and session.usable:
+                    await asyncio.sleep(_REFRESH_PAUSE_SECONDS)
+                    await self._task.loop.offload(lambda: self._fetch_stale(session), session.scope)
         finally:
             self._refreshing = None
 
     def _fetch_stale(self, session: Session) -> None:
         with self._listing:
-            if session.dialect is None:
+            # An instance that has been replaced cannot speak for its successor.
+            if (dialect := session.dialect) is None or (
+                self.running and session not in self.running
+            ):
                 return
-            self.capabilities = session.dialect.server_capabilities
-            for kind in [kind for kind in wire.LISTS if kind in self._stale]:
+            self.capabilities = dialect.server_capabilities
+            for kind in [kind for kind in _KINDS if kind in self._stale]:
                 self._stale.discard(kind)
-                listed = self._list(session, kind)
-                if kind == "tools":
-                    self._register(listed, session.transport.is_http and session.dialect.stateless)
-                elif listed != self.listed[kind]:
-                    self.listed[kind] = listed
-                    self._announce(wire.list_changed(wire.LISTS[kind].capability), None)
+                try:
+                    listed = self._list(session, kind)
+                except BaseException:
+                    # Or the next call would reach a tool that was never compared with its pin.
+                    if self.settings.pins:
+                        self._stale.add(kind)
+                    raise
+                if listed and kind == "tools" and session.transport.is_http and dialect.stateless:
+                    listed = [
+                        t for t in listed if not find_invalid_x_mcp_header(t.get("inputSchema"))
+                    ]
+                if listed is not None:
+                    self._take(kind, listed)
+                elif self.settings.pins and kind in ("tools", "prompts"):
+                    # What could not be compared with its pin is not offered, nor pinned as gone.
+                    self._offer(kind, [])
 
-    def _register(self, tools: list[Json], uses_headers: bool) -> None:
-        if uses_headers:
-            tools = [
-                each for each in tools if not find_invalid_x_mcp_header(each.get("inputSchema"))
-            ]
-        self.listed["tools"] = tools
-        if (withheld := self.bridge.update(tools)) and self._settings.on_withheld:
-            self._settings.on_withheld(withheld)
+    def _take(self, kind: str, listed: list[Json]) -> None:
+        pins, supervisor = self.settings.pins, self.settings.supervisor
+        if kind == "tools":
+            self.listed[kind], news = listed, self.bridge.update(listed)
+        else:
+            reasons = pins.objections(listed, kind) if pins else {}
+            news = {n: why for n, why in reasons.items() if self.withheld[kind].get(n) != why}
+            self.withheld[kind] = reasons
+            for name in news:
+                self._task.gate.record_denial(
+                    f"{kind.removesuffix('s')}_withheld", self.prefix + name
+                )
+            self._offer(
+                kind, [e for e in listed if e["name"] not in reasons] if reasons else listed
+            )
+        if news and supervisor:
+            supervisor.on_withheld(kind, news)
 
-    def _list(self, session: Session, kind: str) -> list[Json]:
+    def _offer(self, kind: str, listed: list[Json]) -> None:
+        if kind == "tools" and not listed:
+            self.bridge.clear()
+        if listed != self.listed[kind]:
+            self.listed[kind] = listed
+            if kind in wire.LISTS:
+                self._announce(wire.list_changed(wire.LISTS[kind].capability), None)
+
+    def _list(self, session: Session, kind: str) -> list[Json] | None:
+        """None if a list that the server can do without has failed."""
+        if kind == "instructions":
+            text = session.dialect and session.dialect.instructions
+            return [{"name": kind, "text": text}] if text and isinstance(text, str) else []
         declared = wire.LISTS[kind].capability in self.capabilities
         # Some servers declare nothing, and have tools all the same.
         if not declared and (
@@ -237,13 +318,13 @@ class Connection:
         essential = declared and kind == "tools"
         try:
             return self._pages(session, kind, None if essential else _OPTIONAL_PAGE_SECONDS)
-        except Refusal:
+        except (Refusal, SessionLost):
             raise
         except Fault as fault:
             absent = isinstance(fault, ProtocolFault) and fault.code == wire.METHOD_NOT_FOUND
             if essential and not absent:
                 raise Fault(f"listing tools: {fault.text}") from None
-            return self.listed[kind]
+            return None
 
     def _pages(self, session: Session, kind: str, seconds: float | None) -> list[Json]:
         method, key, _ = wire.LISTS[kind]
@@ -251,7 +332,7 @@ class Connection:
         cursors: set[str] = set()
         params: Json = {}
         deadline = (
-            self._task.clock.monotonic() + self._settings.seconds + session.transport.login_seconds
+            self._task.clock.monotonic() + self.settings.seconds + session.transport.login_seconds
         )
         while len(cursors) < MAX_PAGES and len(items) <= MAX_LISTED:
             page = self._exchange(session, method, params, seconds=seconds)
@@ -262,7 +343,7 @@ class Connection:
             if cursor in (None, "") or str(cursor) in cursors:
                 return list(items.values())
             if self._task.clock.monotonic() > deadline:
-                raise Fault(f"the list did not end within {self._settings.seconds:g} s")
+                raise Fault(f"the list did not end within {self.settings.seconds:g} s")
             cursors.add(str(cursor))
             params = {"cursor": cursor}
         raise Fault(f"the list has more than {MAX_PAGES} pages or {MAX_LISTED} entries")

@@ -23,6 +23,7 @@ class Dialect:
     def __init__(self, outbound: Outbound, capabilities: Json) -> None:
         self.version = ""
         self.server_capabilities: Json = {}
+        self.instructions: object = None
         self._outbound = outbound
         self._capabilities = capabilities
         self._identity = {"name": "pipe", "version": installed_version("pipe-lang")}
@@ -91,7 +92,15 @@ class Dialect:
             result = await self.request("server/discover", {}, seconds=seconds)
         if not _includes_stateless(result.get("supportedVersions")):
             raise MCPError(INTERNAL_ERROR, "the server speaks no revision of MCP that Pipe knows")
+        self._note_opening(result)
+
+    def _note_opening(self, result: Json) -> None:
         self.server_capabilities = as_map(result.get("capabilities"))
+        self.instructions = result.get("instructions")
+
+    async def notify(self, method: str) -> None:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}
+        await self._outbound.notify(method, None, {"headers": headers})
 
     async def _shake_hands(self, version: str) -> None:
         offer = {
@@ -104,9 +113,8 @@ class Dialect:
         )
         agreed = result.get("protocolVersion")
         self.version = str(agreed) if agreed in HANDSHAKE_PROTOCOL_VERSIONS else version
-        self.server_capabilities = as_map(result.get("capabilities"))
-        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}
-        await self._outbound.notify("notifications/initialized", None, {"headers": headers})
+        self._note_opening(result)
+        await self.notify("notifications/initialized")
 
 
 def _includes_stateless(versions: Any) -> bool:

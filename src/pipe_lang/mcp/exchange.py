@@ -61,6 +61,7 @@ class Exchange(ServedCall):
     ) -> None:
         self.peer = peer
         self.wants_progress = peer.wants_progress
+        self.client, self.is_stateless = peer.state, peer.stateless
         self.unanswered = ClientRequest()
         self._loop = loop
         self._sent_unasked = dict(as_map(peer.params.get("inputResponses")))

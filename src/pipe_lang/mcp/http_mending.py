@@ -9,6 +9,7 @@ from pipe_lang.drivers.net.http.sending import is_event_stream
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+_LOST_SESSION = re.compile(rb"(?i)session[ _-]?id|(?:invalid|unknown) session|not initialized")
 
 
 class Mending(httpx2.AsyncBaseTransport):
@@ -24,6 +25,10 @@ class Mending(httpx2.AsyncBaseTransport):
                 response.headers["content-type"] = "application/json"
             elif isinstance(response.stream, httpx2.AsyncByteStream):
                 response.stream = _WithoutNoise(response.stream)
+        elif response.status_code == 400 and "mcp-session-id" in request.headers:
+            # After a restart, many servers say so with 400, where the protocol has 404.
+            body = await response.aread()
+            response.status_code = 404 if _LOST_SESSION.search(body) else 400
         return response
 
 

@@ -64,6 +64,10 @@ class Instances:
             watcher.watch(self.watched)
         return session
 
+    @property
+    def running(self) -> list[Session]:
+        return [session for session in list(self._sessions) if session.usable]
+
     def stop_too_wide(self) -> None:
         with self._lock:
             for session in self._sessions:
@@ -86,9 +90,9 @@ class Instances:
                     return session
             if self._closed:
                 raise Fault("the connection was closed")
-            if self._settings.before_start:
-                self._settings.before_start()
-            if any(session.failed for session in self._sessions):
+            if self._settings.supervisor:
+                self._settings.supervisor.before_start()
+            if self._settings.pins or any(session.failed for session in self._sessions):
                 self._on_restart()
             self._stop_long_idle()
             self._sessions = {each: w for each, w in self._sessions.items() if each.usable}

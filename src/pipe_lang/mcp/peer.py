@@ -27,6 +27,7 @@ class Peer:
         self.wants_progress = self._progress_token is not None
         # The SDK gives handlers no public way to a connection's state or its end.
         self._connection = context.session._connection
+        self.state: Json = self._connection.state
 
     def with_request(self, method: str, params: Json) -> "Peer":
         """A request of the same client's that the SDK has not seen, and so has no stream for."""
@@ -50,17 +51,17 @@ class Peer:
 
     @property
     def subscriptions(self) -> set[str]:
-        uris: set[str] = self._connection.state.setdefault("subscriptions", set())
+        uris: set[str] = self.state.setdefault("subscriptions", set())
         return uris
 
     def set_log_level(self, level: str) -> None:
-        self._connection.state["log_level"] = level
+        self.state["log_level"] = level
 
     def wants_log(self, level: str) -> bool:
         if self.stateless:
             least = self._meta.get(types.LOG_LEVEL_META_KEY)
         else:
-            least = self._connection.state.get("log_level", LOG_LEVELS[0])
+            least = self.state.get("log_level", LOG_LEVELS[0])
         return least in LOG_LEVELS and LOG_LEVELS.index(level) >= LOG_LEVELS.index(least)
 
     def on_disconnect(self, callback: Callable[[], object]) -> None:

@@ -12,6 +12,7 @@ from pipe_lang.core.console import Console
 from pipe_lang.core.policy.hosts import address_of, is_loopback, split_authority
 from pipe_lang.drivers.net.http.asgi import Listener, respond
 from pipe_lang.errors import Fault
+from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.http_batches import with_batches
 from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
@@ -56,11 +57,11 @@ class HttpEndpoint:
             "mcp_serve_sse", bound_name, port, for_good=for_good
         )
 
-    def serve(self, name: str, version: str) -> None:
+    def serve(self, name: str, version: str, catalog: Catalog | None = None) -> None:
         """Serve under the calling thread's scope, for good. The URL goes to standard error."""
         task = self._context.task
         try:
-            server = McpServer(self._context, name, version)
+            server = McpServer(self._context, name, version, catalog)
             task.loop.run(_serve(server, self._listener, self._auth, task.console))
         except Fault:
             self._listener.close()

@@ -14,6 +14,7 @@ import mcp_types as types
 from mcp.shared.message import SessionMessage
 
 from pipe_lang.core.loop import Loop
+from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.exchange import MAX_RUNNING
 from pipe_lang.mcp.framing import (
     LineStream,
@@ -47,11 +48,11 @@ _LINE_BYTES = 256
 _TOO_LONG = b""
 
 
-def serve_stdio(context: Context, name: str, version: str) -> None:
+def serve_stdio(context: Context, name: str, version: str, catalog: Catalog | None = None) -> None:
     """Serve under the calling thread's scope until the end of input."""
     stdin, stdout = context.task.console.hand_over()
     loop = context.task.loop
-    if not loop.run(_serve(McpServer(context, name, version), loop, stdin, stdout)):
+    if not loop.run(_serve(McpServer(context, name, version, catalog), loop, stdin, stdout)):
         text = f"the input has ended, and the client has taken no reply for {_LINGER_SECONDS} s"
         context.task.console.write_error(f"pipe: {text}; the rest are dropped\n")
 

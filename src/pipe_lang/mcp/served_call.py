@@ -11,6 +11,9 @@ from pipe_lang.mcp.wire import CAPABILITY_FOR, ELICIT, Json, as_map
 
 class ServedCall(ABC):
     wants_progress: bool
+    # What is remembered of the client. Calls on one connection share the same map.
+    client: Json
+    is_stateless: bool
 
     @property
     @abstractmethod

@@ -15,7 +15,7 @@ from pipe_lang.core.policy.tool_names import is_safe_name, safe_names
 from pipe_lang.core.tool_admission import LOCAL, Tool
 from pipe_lang.errors import PipeError
 from pipe_lang.mcp import fitting, wire
-from pipe_lang.mcp.catalog import Catalog, Handler
+from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
 from pipe_lang.mcp.exchange import Exchanges
 from pipe_lang.mcp.message_limits import PIPE_NESTING, sendable
@@ -33,6 +33,16 @@ _MAX_ERROR_LENGTH = wire.MAX_MESSAGE_BYTES // 8
 
 
 class _LiveServer(Server[Any]):
+    current_instructions: Callable[[], str | None]
+
+    @property
+    def instructions(self) -> str | None:
+        return self.current_instructions()
+
+    @instructions.setter
+    def instructions(self, _: str | None) -> None:
+        """The SDK sets them once, and ours change."""
+
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
@@ -43,12 +53,14 @@ class McpServer:
     Make it on the thread whose scope is to govern every request.
     """
 
-    def __init__(self, context: Context, name: str, version: str) -> None:
+    def __init__(
+        self, context: Context, name: str, version: str, catalog: Catalog | None = None
+    ) -> None:
         self._task = context.task
         self._scope = context.task.threads.scope
         self._loop = context.task.loop
         self._toolbox = context.service(Toolbox)
-        self._catalog = context.service(Catalog)
+        self._catalog = catalog or context.service(Catalog)
         self._failures = context.service(Failures)
         self._exchanges = Exchanges(context.task, self._scope)
         self._notices = Notices(context)
@@ -59,10 +71,14 @@ class McpServer:
         self.protocol = _LiveServer(
             to_plain(name), version=to_plain(version), get_tool_input_schema=self._schema_of
         )
+        self.protocol.current_instructions = self._catalog.instructions
         # The SDK's tracing costs time on every call.
         self.protocol.middleware.clear()
         self.protocol.add_notification_handler(
             "notifications/initialized", types.NotificationParams, self._notices.on_initialized
+        )
+        self.protocol.add_notification_handler(
+            wire.ROOTS_CHANGED, types.NotificationParams, _forget_roots
         )
         for kind, listing in wire.LISTS.items():
             self._handle(listing.method, partial(self._list, kind))
@@ -105,6 +121,7 @@ class McpServer:
 
     async def _list(self, kind: str, peer: Peer) -> Json:
         def listed() -> Json:
+            self._catalog.wait_for_lists()
             definitions = self._definitions(kind)
             fitted = [fitting.fitted_definition(kind, d, peer.version) for d in definitions]
             # One deep definition must not cost a client that can read it the whole list.
@@ -121,7 +138,8 @@ class McpServer:
             self._warned_of.add(name)
             self._task.console.write_error(f"pipe: {wire.bad_name(name)}; it is not served\n")
         return [
-            {**to_plain(dict(tool.extras)), "name": names[tool.name], "inputSchema": tool.schema}
+            self._catalog.readable(tool.source, to_plain(dict(tool.extras)))
+            | {"name": names[tool.name], "inputSchema": tool.schema}
             | ({"description": to_plain(tool.description)} if tool.description else {})
             for tool in offered
             if tool.name in names
@@ -145,10 +163,14 @@ class McpServer:
         return tool.schema if tool else None
 
     async def _call_tool(self, peer: Peer) -> Json:
-        if (tool := self._tool_served_as(peer.params["name"])) is None:
-            name = peer.params["name"]
-            why = await self._loop.offload(lambda: self._toolbox.why_absent(name), self._scope)
-            raise ProtocolFault(wire.INVALID_PARAMS, f"unknown tool: {name}{why and '; ' + why}")
+        name = peer.params["name"]
+        if (found := self._tool_served_as(name)) is None:
+            why = await self._loop.offload(lambda: self._catalog.seek_tool(name), self._scope)
+            if (found := self._tool_served_as(name)) is None:
+                raise ProtocolFault(
+                    wire.INVALID_PARAMS, f"unknown tool: {name}{why and '; ' + why}"
+                )
+        tool = found
 
         def call() -> Json:
             served = SERVED_CALL.get()
@@ -163,7 +185,8 @@ class McpServer:
                     raise
                 value = RichResult(failure.result)
             result = tool_result(value, structured="outputSchema" in tool.extras)
-            return fitting.fitted_tool_result(sendable("the result", result), peer.version)
+            result = self._catalog.readable(tool.source, sendable("the result", result))
+            return fitting.fitted_tool_result(result, peer.version)
 
         try:
             return await self._exchanges.run(peer, call, likely_quick=tool.source == LOCAL)
@@ -214,13 +237,13 @@ class McpServer:
         return result.model_dump(by_alias=True, exclude_none=True)
 
     async def _watch(self, uris: list[str]) -> None:
-        """Ask the servers behind these resources to tell us of changes, if they can."""
-
         def subscribe() -> None:
             for uri in uris:
-                entry = self._catalog.find_resource(uri)
-                if entry and not isinstance(entry.owner, Handler):
-                    with suppress(PipeError):
-                        entry.owner.subscribe(uri)
+                with suppress(PipeError):
+                    self._catalog.subscribe(uri)
 
         await self._loop.offload(subscribe, self._scope)
+
+
+async def _forget_roots(context: ServerRequestContext[Any, Any], _: object) -> None:
+    Peer(context).state.pop("roots", None)

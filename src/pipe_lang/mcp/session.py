@@ -104,8 +104,9 @@ class Session:
         """Raises TimeoutError. A request that is not waited for to the end is cancelled."""
         sendable("the request", params, self._nesting)
         dialect = self.wait_until_open(deadline)
-        token, caller = next(self._tokens), Caller(self._task.threads.scope)
         served, meta = SERVED_CALL.get(), dict[str, Any](self._task.spans.carrier())
+        token = next(self._tokens)
+        caller = Caller(self._task.threads.scope, served and served.client)
         if self._settings.on_progress or (served and served.wants_progress):
             meta["progressToken"] = token
         if dialect.stateless and (self._settings.on_log or served):
@@ -122,6 +123,10 @@ class Session:
             reply.cancel()
             caller.leave()
         return self._result(reply)
+
+    def notify(self, method: str) -> None:
+        if self.dialect and not self.dialect.stateless:
+            self._loop.submit(self.dialect.notify(method))
 
     def _result(self, reply: Future[Json]) -> Json:
         error = ConnectionClosedError(0, "") if reply.cancelled() else reply.exception()
@@ -171,8 +176,9 @@ class Session:
             self.usable = False
             self._settled.set()
             self._ended.set()
-        if self.dialect and self.failed and (on_exit := self._settings.on_exit):
-            await self._loop.offload(partial(on_exit, self._why_ended().text), self.scope)
+        if self.dialect and self.failed and (supervisor := self._settings.supervisor):
+            reason = self._why_ended().text
+            await self._loop.offload(partial(supervisor.on_exit, reason), self.scope)
 
     async def _dispatch(self, dispatcher: JSONRPCDispatcher[Any], *, task_status: Any) -> None:
         try:
@@ -222,15 +228,21 @@ class Session:
         # The request does not say which call it is about, so it is held to the scopes of all.
         scope = reduce(Scope.meet, [each.scope for each in callers] or [self.scope])
         only = len(callers) == 1
+        is_for_client = method == wire.ELICIT
+        if method == wire.SAMPLE and self._settings.stands_for_client:
+            # The gateway's calls to one server share a scope, so only the client must be certain.
+            only = is_for_client = all(each.client is callers[0].client for each in callers)
 
         def work() -> Json:
-            answer = answers.answer(self._settings, method, as_map(params), attributed=only)
+            answer = answers.answer(
+                self._task, self._settings, method, as_map(params), attributed=only
+            )
             return sendable("the answer", answer, self._nesting)
 
         self._open_requests += 1
         try:
-            if only and method == wire.ELICIT:
-                return await callers[0].have_done(work)
+            if only and is_for_client:
+                return await callers[-1].have_done(work)
             return await self._loop.offload(work, scope)
         except PipeError as error:
             code = error.code if isinstance(error, ProtocolFault) else wire.INTERNAL_ERROR

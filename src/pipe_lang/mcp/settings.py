@@ -1,10 +1,33 @@
 """How to treat one server that we use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pipe_lang.drivers.files.pins import ServerPins
+from pipe_lang.errors import PipeError
 from pipe_lang.mcp.wire import Json
+
+
+class Supervisor(Protocol):
+    """Follows the life of a server that the gateway serves."""
+
+    def before_request(self) -> None: ...
+
+    def before_start(self) -> None:
+        """It may raise a PipeError to keep the instance from starting."""
+
+    def on_ready(self) -> None:
+        """A request has found an instance that is open and listed."""
+
+    def on_not_ready(self, error: PipeError) -> PipeError:
+        """A request has found none. Gives the error to raise."""
+
+    def on_exit(self, reason: str) -> None:
+        """An instance that had opened has ended, and not by our doing."""
+
+    def on_withheld(self, kind: str, reasons: dict[str, str]) -> None: ...
+
+    def roots(self) -> list[Json]: ...
 
 
 class Settings(NamedTuple):
@@ -15,6 +38,8 @@ class Settings(NamedTuple):
     sample: Callable[[Json], Json] | None = None
     # With no `elicit`, put the server's questions to the client that the call is served for.
     pass_on_elicitation: bool = False
+    # Put its requests for sampling to that client too, and offer it the supervisor's roots.
+    stands_for_client: bool = False
     roots: Sequence[str] | None = None
     # These take a notification's params, during a call and on the caller's thread.
     on_log: Callable[[Json], object] | None = None
@@ -25,13 +50,9 @@ class Settings(NamedTuple):
     safe_names: bool = False
     # Where it runs, and so what it takes a relative path against.
     folder: str | None = None
-    # Tools that differ from these are withheld, and `on_withheld` is told why, by their names.
+    # What differs from these is withheld.
     pins: ServerPins | None = None
-    on_withheld: Callable[[dict[str, str]], object] | None = None
-    # Runs before each instance starts. It may raise a PipeError to keep it from starting.
-    before_start: Callable[[], object] | None = None
-    # Given the reason when an instance that had opened ends, unless we ended it.
-    on_exit: Callable[[str], object] | None = None
+    supervisor: Supervisor | None = None
 
 
 class OAuth(NamedTuple):

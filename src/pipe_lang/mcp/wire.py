@@ -20,6 +20,7 @@ ROOTS = "roots/list"
 # What a server may ask of a client, and the capability that each needs.
 CAPABILITY_FOR = {ELICIT: "elicitation", SAMPLE: "sampling", ROOTS: "roots"}
 
+ROOTS_CHANGED = "notifications/roots/list_changed"
 RESOURCE_UPDATED = "notifications/resources/updated"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
@@ -56,6 +57,11 @@ class ProtocolFault(Fault):
 
 def list_changed(kind: str) -> str:
     return f"notifications/{kind}/list_changed"
+
+
+def qualified_uri(prefix: str, uri: str) -> str:
+    """A URI that leads to this server's resource, whatever other servers of the gateway list."""
+    return f"pipe://{prefix.removesuffix('_')}/{uri}"
 
 
 def as_map(value: object) -> Json:

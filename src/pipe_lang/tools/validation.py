@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jsonschema
@@ -40,13 +40,19 @@ class Validator:
         # An empty registry: a `$ref` is never fetched.
         self._validator = self._patterns.guarded(dialect)(schema, registry=referencing.Registry())
 
-    def problem(self, arguments: Mapping[str, Value]) -> str | None:
-        """What is wrong with the arguments, if anything. Raises UnusableSchema."""
+    def problem(
+        self, arguments: Mapping[str, Value], needed: Collection[str] | None = None
+    ) -> str | None:
+        """What is wrong with the arguments, if anything. Raises UnusableSchema.
+
+        With `needed`, no other argument is required, whatever the schema says.
+        """
         if self._surely_fits(arguments):
             return None
         self._patterns.start_call()
         try:
-            error = best_match(self._validator.iter_errors(arguments))
+            errors = self._validator.iter_errors(arguments)
+            error = best_match(e for e in errors if needed is None or not _is_excused(e, needed))
         except TooSlow as pattern:
             return (
                 f"matching the pattern {pattern} takes too long; "
@@ -59,6 +65,13 @@ class Validator:
         except (AttributeError, TypeError):
             raise UnusableSchema("a reference in it leads to something that is no schema") from None
         return None if error is None else _described(error)
+
+
+def _is_excused(error: Any, needed: Collection[str]) -> bool:
+    if error.validator != "required":
+        return False
+    missing = set(error.validator_value) - set(error.instance)
+    return bool(error.absolute_path) or missing.isdisjoint(needed)
 
 
 def _described(error: Any) -> str:

@@ -28,6 +28,17 @@ class ToolCall:
                 return Refusal(reason, objection)
         return None
 
+    def ruled_arguments(self, chain: Chain) -> set[str]:
+        """The names of the arguments that some rule on this tool looks at."""
+        return {
+            glob.argument
+            for entry in chain
+            if (rules := entry.profile.tools)
+            for rule in (*(rules.allow or ()), *rules.ask, *rules.deny)
+            if rule.arguments and rule.names(self.tool, wholly=False)
+            for glob in rule.arguments
+        }
+
     def asking_profile(self, chain: Chain) -> str | None:
         """The name of a profile that wants this call approved."""
         for entry in reversed(chain):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pipe_lang.core.deadlines import deadline_in, seconds_until
 from pipe_lang.core.failures import reported
+from pipe_lang.core.locations import stamp_of
 from pipe_lang.core.locks import try_lock
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.operator_drafts import replace_file
@@ -34,6 +35,9 @@ class PinFile:
                     return file.read()
             except FileNotFoundError:
                 return None
+
+    def stamp(self) -> object:
+        return stamp_of(self.path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
