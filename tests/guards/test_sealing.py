@@ -54,7 +54,7 @@ EXTRA = {
     "audit": "base64 codecs fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
     "config": "codecs copy dotenv.parser io json5 open os secrets shutil tomlkit tomllib",
-    "fragments": "configparser fnmatch glob os sys sysconfig tomllib zipfile",
+    "fragments": "configparser glob os sys sysconfig tomllib zipfile",
     "gateway": "fnmatch",
     "learn": "os",
     "local_model": "importlib.util open os safetensors tokenizers torch transformers",

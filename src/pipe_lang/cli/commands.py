@@ -8,6 +8,7 @@ from itertools import takewhile
 from pipe_lang.cli.flags import WITH_VALUE, UsageError, parse_flags
 
 MODULES: Mapping[str, str] = {
+    "allow": "allow",
     "ast": "ast",
     "audit": "audit",
     "build": "build",
@@ -16,6 +17,7 @@ MODULES: Mapping[str, str] = {
     "doctor": "doctor",
     "exec": "exec",
     "fmt": "fmt",
+    "fragments": "fragments",
     "gateway": "gateway",
     "gen-registry": "gen_registry",
     "get": "get",

@@ -5,19 +5,18 @@ import select
 import shlex
 import signal
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from pipe_lang.api.operator import new_operator
 from pipe_lang.audit.refusals import closing_summary, last_run_in
-from pipe_lang.cli.default_profile import exec_profiles, project_folder
+from pipe_lang.cli.default_profile import exec_profiles, printed
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
 from pipe_lang.cli.flags import WITH_VALUE, Flags, UsageError, own_values, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.session import report_last_hash, write_error
 from pipe_lang.cli.signals import TIMEOUT_STATUS
-from pipe_lang.config.operator_profiles import ProfileSource, is_profile_file, load_profile
+from pipe_lang.config.operator_profiles import is_profile_file
 from pipe_lang.core.failures import os_text
 from pipe_lang.core.policy.profile import NONE
 from pipe_lang.errors import Fault, PipeError
@@ -34,7 +33,8 @@ of the plain command. At the end Pipe lists what was refused.
 
   --sandbox-profile NAME   a preset or a .json or .toml file; repeat it to form a chain.
                            Without it, the command may write the project and has no network
-  --include NAME[,NAME]    add fragments to the first profile; repeatable
+  --include NAME[,NAME]    add fragments to the first profile; see pipe fragments
+  --print-profile          print the first profile as a file, and run nothing
   --audit-file PATH, --timeout SECONDS, --unconfined-children
                            as in pipe --help
 
@@ -44,7 +44,7 @@ The status is the command's own, or 128 + N if signal N ended it, 127 if it is n
 
 OWN_FAILURE, CANNOT_RUN, NOT_FOUND = 125, 126, 127
 _WITH_VALUE = ("--include",)
-_SWITCHES: tuple[str, ...] = ()
+_SWITCHES = ("--print-profile",)
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
 _PASSED_ON = (
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP),
@@ -89,9 +89,16 @@ def main(words: list[str]) -> int:
         if request.flags.asks_for_help:
             write(HELP)
             return 0
+        if "--print-profile" in request.switches:
+            with (
+                closing(new_operator(Options())) as operator,
+                operator.threads.under(operator.sandbox.root),
+            ):
+                write(printed(operator, request.flags.profiles, request.includes))
+            return 0
         if not request.command:
             raise UsageError("name a command to run; see pipe exec --help")
-        return _run(request, exec_profiles(request.flags, request.includes))
+        return _run(request)
     except PipeError as error:
         _say(error.text)
     except OSError as error:
@@ -99,7 +106,7 @@ def main(words: list[str]) -> int:
     return OWN_FAILURE
 
 
-def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
+def _run(request: Request) -> int:
     flags, command = request.flags, request.command
     options = Options(
         audit_file=flags.audit_file,
@@ -107,7 +114,7 @@ def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
         unconfined_children="--unconfined-children" in flags.switches,
     )
     with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
-        _impose(operator, sources)
+        _impose(operator, request)
         if not operator.environment.find_program(command[0]):
             return _cannot_start(command[0])
         file = next(filter(is_profile_file, flags.profiles), "")
@@ -115,7 +122,7 @@ def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
             "exec_run",
             shlex.join(command),
             operator.gate.chain,
-            project=project_folder(),
+            project=operator.environment.project,
             profile_file=file and os.path.abspath(file),
             presets=[name for name in flags.profiles if not is_profile_file(name)] or "",
         )
@@ -129,8 +136,8 @@ def _run(request: Request, sources: Sequence[ProfileSource]) -> int:
     return status
 
 
-def _impose(operator: Operator, sources: Sequence[ProfileSource]) -> None:
-    for profile in [load_profile(operator, source) for source in sources]:
+def _impose(operator: Operator, request: Request) -> None:
+    for profile in exec_profiles(operator, request.flags.profiles, request.includes):
         if profile is not NONE:
             # The closing summary and `pipe allow` read the trail, and only inspection can meter.
             inspects = True if profile.budget else profile.inspect_tls

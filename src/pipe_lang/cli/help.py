@@ -24,6 +24,8 @@ Writing programs:
 
 The sandbox:
   exec           run any command, such as a coding agent or a build, under a profile
+  allow          add what the last pipe exec was refused to its profile
+  fragments      list the pieces of profiles that ship with Pipe
   check          list a program's effects and faults without running it
   learn          run a trusted program and write the profile that it needs
   audit          show what a run did, or check its trail

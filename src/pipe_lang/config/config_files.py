@@ -126,17 +126,20 @@ def _parse_lenient_json(text: str) -> Any:
         raise _Malformed(int(place[1]), place[2]) from None
 
 
-def _parse_toml(text: str) -> Any:
-    import tomllib
-
-    # No-break spaces come along from web pages. Those within a string are left as they are.
-    text = re.sub(
+def with_plain_spaces(text: str) -> str:
+    """No-break spaces come along from web pages. Those in a TOML string are left as they are."""
+    return re.sub(
         r"""(?s)"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|#[^\n]*|(\xa0)""",
         lambda token: " " if token[1] else token[0],
         text,
     )
+
+
+def _parse_toml(text: str) -> Any:
+    import tomllib
+
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(with_plain_spaces(text))
     except tomllib.TOMLDecodeError as problem:
         place = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(problem))
         line, cause = (place[2], place[1]) if place else (text.count("\n") + 1, str(problem))

@@ -7,7 +7,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pipe_lang.config.config_files import STRING_OR_COMMENT, is_toml, parse_config
+from pipe_lang.config.config_files import (
+    STRING_OR_COMMENT,
+    is_toml,
+    parse_config,
+    with_plain_spaces,
+)
 from pipe_lang.errors import Fault
 
 Keys = tuple[str, ...]
@@ -20,10 +25,15 @@ _MARKS = {
 _MAX_MIB = 64
 
 
+class Appended(NamedTuple):
+    entry: str
+
+
 def edited(name: str, data: bytes, changes: Mapping[Keys, Any], earlier: bytes = b"") -> bytes:
     """Set these nested keys, or remove those whose value is None. Raises Fault.
 
-    A value that the `earlier` version of the file had is put back as it was written there.
+    An `Appended` value is added to the list there. A value that the `earlier` version of the
+    file had is put back as it was written there.
     """
     mark, encoding, newline, text = _decoded(data)
     expected = copy.deepcopy(_content(name, text))
@@ -36,8 +46,11 @@ def edited(name: str, data: bytes, changes: Mapping[Keys, Any], earlier: bytes =
         if value is None:
             holder.pop(keys[-1], None)
             text = (_toml_without if is_toml(name) else _json_without)(text, keys)
+        elif isinstance(value, Appended) and keys[-1] in holder:
+            holder[keys[-1]].append(value.entry)
+            text = (_toml_appended if is_toml(name) else _json_appended)(text, keys, value.entry)
         else:
-            holder[keys[-1]] = value
+            holder[keys[-1]] = value = [value.entry] if isinstance(value, Appended) else value
             source = old_text if _at(old, keys) == value else ""
             text = (_toml_with if is_toml(name) else _json_with)(text, keys, value, source)
     # Whatever the file's oddities, a wrong edit must not reach the disk.
@@ -141,6 +154,19 @@ def _json_with(text: str, keys: Keys, value: Any, source: str) -> str:
     return text[:end] + before + rest + member + after + text[end + len(rest) :]
 
 
+def _json_appended(text: str, keys: Keys, entry: str) -> str:
+    own = _json_object(text, keys[:-1])[1][keys[-1]]
+    closing, written = own.end - 1, json.dumps(entry, ensure_ascii=False)
+    *_, last = (t for t in _TOKEN.finditer(text, own.value_start, closing) if t[0][0] != "/")
+    head = text[: last.end()] + ("" if last[0] in ("[", ",") else ",")
+    line_end = text.rfind("\n", last.end(), closing)
+    if line_end < 0 or text[line_end:closing].strip():
+        return head + ("" if last[0] == "[" else " ") + written + text[last.end() :]
+    # On a line of its own, so that a comment stays with the entry that it is about.
+    indent = _indent_at(text, last.start()) + "  " * (last[0] == "[")
+    return f"{head}{text[last.end() : line_end]}\n{indent}{written}{text[line_end:]}"
+
+
 def _json_without(text: str, keys: Keys) -> str:
     members = _json_object(text, keys[:-1])[1]
     if not (own := members.pop(keys[-1], None)):
@@ -159,7 +185,7 @@ def _toml_parsed(text: str) -> Any:
     import tomlkit
 
     try:
-        return tomlkit.parse(text)
+        return tomlkit.parse(with_plain_spaces(text))
     except tomlkit.exceptions.TOMLKitError as problem:
         raise Fault(f"the file cannot be edited: {problem}") from None
 
@@ -169,13 +195,19 @@ def _toml_with(text: str, keys: Keys, value: Any, source: str) -> str:
 
     document = _toml_parsed(text)
     holder = _at(document, keys[:-1])
-    if _at(document, keys) is not None or isinstance(holder, tomlkit.items.InlineTable):
+    has_place = _at(document, keys) is not None or isinstance(holder, tomlkit.items.InlineTable)
+    if has_place or (holder is not None and not isinstance(value, Mapping)):
         holder[keys[-1]] = value
         return str(document.as_string())
     # At the end: tomlkit would put it between another table and the comment above that.
     for key in reversed(keys):
         value = {key: value}
     return text.removesuffix("\n") + "\n\n" + toml_text(value)
+
+
+def _toml_appended(text: str, keys: Keys, entry: str) -> str:
+    _at(document := _toml_parsed(text), keys).append(entry)
+    return str(document.as_string())
 
 
 def _toml_without(text: str, keys: Keys) -> str:

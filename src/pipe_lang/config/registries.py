@@ -27,27 +27,33 @@ def registry_settings(
 def _settings(operator: Operator, argv: Sequence[str]) -> dict[str, str]:
     variables, home = operator.environment.of_host, operator.environment.home
     if (runner := runner_of(argv)) and runner[0] == "npx":
-        saved = {f"npm_config_{k}": v for k, v in _NPM_SETTING.findall(_text(f"{home}/.npmrc"))}
-        return saved | {k.lower(): v for k, v in variables.items() if _NPM_VARIABLE.fullmatch(k)}
+        return npm_registries([text_of(f"{home}/.npmrc")], variables)
     if chosen := {k: v for k, v in variables.items() if _UV_VARIABLE.fullmatch(k)}:
         return chosen
     folders = (variables.get("XDG_CONFIG_HOME") or f"{home}/.config", "/etc")
-    indexes = (_default_index(_text(f"{folder}/uv/uv.toml")) for folder in folders)
+    indexes = (uv_index(text_of(f"{folder}/uv/uv.toml")) for folder in folders)
     return next(({"UV_INDEX_URL": index} for index in indexes if index), {})
+
+
+def npm_registries(npmrc_texts: Iterable[str], variables: Mapping[str, str]) -> dict[str, str]:
+    """As variables. A later file wins, and a variable over any file."""
+    saved = {f"npm_config_{k}": v for text in npmrc_texts for k, v in _NPM_SETTING.findall(text)}
+    return saved | {k.lower(): v for k, v in variables.items() if _NPM_VARIABLE.fullmatch(k)}
 
 
 def without_credentials(settings: Mapping[str, str]) -> dict[str, str]:
     return {name: re.sub(r"(?<=://)[^/\s]+@", "", value) for name, value in settings.items()}
 
 
-def _text(path: str) -> str:
+def text_of(path: str) -> str:
+    """Of a regular file that can be read, or nothing."""
     with suppress(Fault):
         if os.path.isfile(path):
             return read_saved_text(path, shown_as=path)
     return ""
 
 
-def _default_index(text: str) -> str | None:
+def uv_index(text: str) -> str | None:
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         settings = tomllib.loads(text)
         defaults = [each["url"] for each in settings.get("index", ()) if each.get("default")]

@@ -1,15 +1,53 @@
 """The keys that a fragment's `[find]` table stands for on this machine."""
 
+import glob
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 
-from pipe_lang.core.policy.paths import outermost, within, within_any
+from pipe_lang.config.registries import text_of
+from pipe_lang.core.policy.autorun import AUTORUN, PACKAGE_FOLDERS
+from pipe_lang.core.policy.paths import glob_for, outermost, within, within_any
 from pipe_lang.core.policy.scope import Chain
+from pipe_lang.fragments import registries
 from pipe_lang.fragments.catalog import Fragment
+from pipe_lang.fragments.git_author import git_author
 from pipe_lang.fragments.user import Keys, User
 from pipe_lang.jail.launch.needs import Needs, system_paths
 
-FINDERS: Mapping[str, Callable[[User], Keys]] = {}
+_NPM_TOKEN = r"(?m)^\s*[^#;\s]*_(?:authToken|auth|password)\s*=\s*(?![\s\"']*\$\{)\S"
+
+
+def _autorun(_: User) -> Keys:
+    names = (f"**/{name.removesuffix('/')}" for name in AUTORUN)
+    return {"protect": [*names, *(f"!**{folder}*" for folder in PACKAGE_FOLDERS)]}
+
+
+def _npm_tokens(user: User) -> Keys:
+    """This looks into the project, but only to hide more."""
+    top = glob.escape(user.project)
+    nearby = (path for part in ("", "*/", "*/*/") for path in glob.glob(f"{top}/{part}.npmrc"))
+    paths = {*nearby, user.path(".npmrc"), user.path("~/.npmrc")}
+    return {"hide": [glob_for(it) for it in sorted(paths) if re.search(_NPM_TOKEN, text_of(it))]}
+
+
+def _go_root(user: User) -> Keys:
+    tops = (f"{top}{part}" for top in user.prefixes("go") for part in ("", "/go"))
+    roots = (top for top in tops if user.owns(f"{top}/pkg/tool") and not within(user.home, top))
+    return {"read": list(roots)}
+
+
+FINDERS: Mapping[str, Callable[[User], Keys]] = {
+    "autorun": _autorun,
+    "npm-tokens": _npm_tokens,
+    "git-author": git_author,
+    "go-root": _go_root,
+    "npm-registry": registries.npm,
+    "pip-registry": registries.pip,
+    "cargo-registry": registries.cargo,
+    "go-registry": registries.go,
+    "maven-registry": registries.maven,
+}
 
 
 def found_keys(fragment: Fragment, user: User) -> Iterator[Keys]:
@@ -38,4 +76,4 @@ def _toolchain(fragment: Fragment, user: User) -> Keys:
             paths += (os.path.join(variables[name], part) for part in folder["read"])
     real = (os.path.realpath(path) for path in paths if user.owns(path))
     beyond = (path for path in real if not within_any(path, system) and not within(user.home, path))
-    return {"read": outermost(beyond), "env": [variables] if variables else []}
+    return {"read": outermost(beyond), "env": user.env(variables)}

@@ -25,7 +25,7 @@ def merged(
     is_first: bool = True,
     opens_network: bool = False,
 ) -> Keys:
-    """`config` with its fragments merged in. It keeps `include`, so drop that to parse the result.
+    """`config` with its fragments merged in. Merging the result again adds nothing.
 
     A profile that `is_first` in its chain passes no variable unless it says so, and may name a
     home. With `opens_network`, a fragment's hosts replace `network = false`. Raises ValueError.
@@ -54,13 +54,13 @@ def included(names: Any, seen: set[str] | None = None) -> Iterator[Fragment]:
 
 def add_keys(keys: Keys, part: Keys, *, is_first: bool = True, opens_network: bool = False) -> None:
     """Add one fragment's keys, apart from `include` and `home`. No value of `keys` is mutated."""
-    wants_network = part.get("network") or part.get("network_whitelist")
+    wants_network = part.get("network", part.get("network_whitelist"))
     if opens_network and wants_network and keys.get("network") is False:
         keys.setdefault("listen", [])
         keys["network"] = True
         keys["network_whitelist"] = part.get("network_whitelist", [])
     for name, value in part.items():
-        if name in ("deny", "hide", "protect") or _limits(keys, name):
+        if name in ("deny", "hide", "protect") or limits(keys, name):
             _extend(keys, name, value)
         elif name == "env" and (is_first or "env" in keys):
             own = keys.get("env", [])
@@ -78,7 +78,8 @@ def add_keys(keys: Keys, part: Keys, *, is_first: bool = True, opens_network: bo
 _GRANTS = ("read", "write", "network_whitelist", "sockets", "listen", "exec_whitelist")
 
 
-def _limits(keys: Keys, grant: str) -> bool:
+def limits(keys: Keys, grant: str) -> bool:
+    """Whether a profile limits the right, so that an entry under this key would add to it."""
     level = keys.get("fs", "none" if keys.keys() & {"read", "write"} else "full")
     is_offline, has_hosts = keys.get("network") is False, bool(keys.get("network_whitelist"))
     return {

@@ -2,15 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
+from pipe_lang.config.registries import text_of
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.locations import names_of
 from pipe_lang.core.policy.paths import within, within_any
-from pipe_lang.drivers.files.git import work_trees_around
-from pipe_lang.drivers.files.saved_text import read_saved_text
-from pipe_lang.errors import Fault
 
 Keys = dict[str, Any]
 
@@ -23,8 +20,7 @@ class User:
         self.variables = environment.of_host
         self.home = os.path.realpath(environment.home)
         self.config_folder = self.variables.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
-        trees = (top for top in work_trees_around(environment.cwd) if not within(self.home, top))
-        self.project = next(trees, environment.cwd)
+        self.project = environment.project
         grants = config.get("write")
         written = [each for each in grants if type(each) is str] if type(grants) is list else []
         roots = (os.path.realpath(self.path(each)) for each in written if "\0" not in each)
@@ -43,10 +39,7 @@ class User:
 
     def text(self, path: str) -> str:
         """Of one of the user's own files, or nothing."""
-        with suppress(Fault):
-            if self.owns(path) and os.path.isfile(self.path(path)):
-                return read_saved_text(self.path(path), shown_as=path)
-        return ""
+        return text_of(self.path(path)) if self.owns(path) else ""
 
     def programs(self, name: str) -> list[str]:
         """Each of that name on the PATH: a version manager's shim may go on to a later one."""
@@ -54,3 +47,14 @@ class User:
         paths = (f"{folder}/{name}" for folder in folders)
         found = (self.environment.find_program(path) for path in paths if self.owns(path))
         return list(dict.fromkeys(filter(None, found)))
+
+    def prefixes(self, name: str) -> list[str]:
+        """The folder above the `bin` in which each program of that name really lies."""
+        programs = map(os.path.realpath, self.programs(name))
+        return [os.path.dirname(os.path.dirname(program)) for program in programs]
+
+    def env(self, values: Mapping[str, str]) -> list[Any]:
+        """Entries for `env`. What is set already is passed by name, so its value is not printed."""
+        passed = [name for name, value in values.items() if self.variables.get(name) == value]
+        stated = {name: value for name, value in values.items() if name not in passed}
+        return [stated, *passed] if stated else [*passed]

@@ -33,7 +33,7 @@ _FOLDERS = tuple(f"/{name.lower()}" for name in AUTORUN if name.endswith("/"))
 _PARENTS = tuple({posixpath.dirname(name) for name in (*_FILES, *_FOLDERS)} - {"/"})
 _IN_FOLDER = re.compile("|".join(map(re.escape, _FOLDERS)))
 # Published packages are full of their authors' settings, and nobody opens an editor there.
-_PACKAGES = ("/node_modules/", "/site-packages/")
+PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/")
 
 
 def is_autorun(path: str, *, is_link: bool = False) -> bool:
@@ -42,4 +42,4 @@ def is_autorun(path: str, *, is_link: bool = False) -> bool:
     found = (
         path.endswith(_FILES) or _IN_FOLDER.search(path) or (is_link and path.endswith(_PARENTS))
     )
-    return bool(found) and not any(folder in path for folder in _PACKAGES)
+    return bool(found) and not any(folder in path for folder in PACKAGE_FOLDERS)

@@ -70,6 +70,8 @@ class PathGlob(Record):
     # A glob that starts with `**` also applies outside its root, the working directory.
     anywhere: bool = False
     fold_case: bool = False
+    # The exceptions that follow it in a `protect` list.
+    unless: "tuple[PathGlob, ...]" = ()
 
     def __str__(self) -> str:
         return self.text
@@ -88,7 +90,11 @@ class PathGlob(Record):
         return tuple(map(self._spelling, self.roots))
 
     def matches(self, path: str) -> bool:
-        return any(pattern.match(rest) for pattern, rest in self._rests(path))
+        found = any(pattern.match(rest) for pattern, rest in self._rests(path))
+        return found and not self._excepts(path)
+
+    def _excepts(self, path: str) -> bool:
+        return any(glob.matches(path) for glob in self.unless)
 
     def _rests(self, path: str) -> Iterator[tuple[re.Pattern[str], str]]:
         """The part of `path` below each root, and the pattern that it has to match."""
@@ -112,7 +118,7 @@ class PathGlob(Record):
         """Whether `path` is a folder that the glob names above its matches. `**` names none."""
         if any(within(root, self._spelling(path)) for root in self._spelled_roots):
             return True
-        return any(parent.matches_whole(path) for parent in self.parents)
+        return any(each.matches_whole(path) for each in self.parents) and not self._excepts(path)
 
     def matches_whole(self, path: str) -> bool:
         return any(pattern.fullmatch(rest) for pattern, rest in self._rests(path))
@@ -158,8 +164,9 @@ class HideList(tuple[PathGlob, ...]):
         for name in names if self else ():
             if name.isascii() and not self._last_names.fullmatch(name, name.rfind("/")):
                 continue
-            rule = next((glob for glob in self.hiding if glob.matches_whole(name)), None)
-            if rule and not any(glob.matches_whole(name) for glob in self.excepting):
+            # The last match decides, so a fragment's exception cannot lift the profile's own rule.
+            rule = next((glob for glob in reversed(self) if glob.matches_whole(name)), None)
+            if rule and not rule.text.startswith("!"):
                 return rule
         return None
 

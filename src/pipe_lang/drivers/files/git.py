@@ -163,6 +163,11 @@ def user_controls(home: str, configs: Iterable[str]) -> tuple[GitUser, list[str]
     return GitUser(home, relative), [*files, *_with_links(fixed)]
 
 
+def settings_in(path: str) -> Iterator[tuple[str, str]]:
+    """Those of one config file, without what it includes. Keys are in lower case."""
+    return _settings(_text(path))
+
+
 def what_runs(git: str) -> list[str]:
     """The hooks and settings by which a repository may run a program."""
     git = git_folder_at(git)

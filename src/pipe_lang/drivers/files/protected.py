@@ -92,7 +92,7 @@ class ProtectedPaths:
             *self._repositories.controls_around(environment.cwd),
             *self._git_settings[1],
             environment.state_folder,
-            os.path.join(environment.config_folder, "gateway"),
+            environment.config_folder,
             os.path.join(environment.home, ".pipe"),
         ]
         return frozenset().union(*(names_of(path) for path in paths if os.path.isabs(path)))

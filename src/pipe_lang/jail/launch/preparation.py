@@ -86,7 +86,8 @@ class Preparation:
             if plan.connect != "all":
                 # With a search list, each failed look-up would be tried under further names.
                 given["LOCALDOMAIN"] = "."
-        launch = replace(launch, variables={**given, **chain.variables, **launch.variables})
+        stated = {name: _with_folders(value, given) for name, value in chain.variables.items()}
+        launch = replace(launch, variables={**given, **stated, **launch.variables})
         if launch.code and launch.others_write:
             launch = self._guarded(launch, launch.code, cwd, private)
         argv = self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv
@@ -304,6 +305,13 @@ class Preparation:
             [path for path in found.paths if within_any(path, server.readable_then)],
             [path for path in sources if within_any(path, server.readable_then)],
         )
+
+
+def _with_folders(value: str, given: Mapping[str, str]) -> str:
+    """A profile cannot know the child's own folders, and Java must be told of them."""
+    for name in ("HOME", "TMPDIR"):
+        value = value.replace(f"${{pipe:{name}}}", given.get(name, ""))
+    return value
 
 
 def _basics(of_host: Mapping[str, str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pipe_lang.core.policy.launch_plan import DEVICES, SOURCE_SUFFIXES, Plan
 from pipe_lang.core.policy.paths import PathGlob
@@ -55,7 +55,7 @@ def rules(plan: Plan) -> Iterator[str]:
         yield f"(deny file-write* (subpath {_quoted(path)}))"
     for glob in plan.protect:
         for pattern in patterns(glob):
-            yield f"(deny file-write* (regex {_quoted(pattern)}))"
+            yield f"(deny file-write* {_unless(f'(regex {_quoted(pattern)})', glob.unless)})"
     yield from _parent_rules(fixed, plan.protect)
     if plan.may_hold_repository:
         yield f"(deny file-write* (regex {_quoted(_GIT_CONTROLS + '(/|$)')}))"
@@ -66,16 +66,22 @@ def rules(plan: Plan) -> Iterator[str]:
         yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
     for hidden in plan.hide:
         # Seatbelt cannot show a file as empty.
-        excepted = (each for glob in hidden.excepting for each in patterns(glob, ending="$"))
-        spared = ["(vnode-type DIRECTORY)", *(f"(regex {_quoted(each)})" for each in excepted)]
-        unless = " ".join(f"(require-not {each})" for each in spared)
-        for pattern in (each for glob in hidden.hiding for each in patterns(glob, ending="$")):
-            files = f"(require-all (regex {_quoted(pattern)}) {unless})"
-            yield f"(deny file-read-data file-write* {files})"
+        for place, glob in enumerate(hidden):
+            later = [each for each in hidden[place:] if each in hidden.excepting]
+            for pattern in patterns(glob, ending="$") if glob in hidden.hiding else ():
+                files = f"(regex {_quoted(pattern)}) (require-not (vnode-type DIRECTORY))"
+                files = _unless(f"(require-all {files})", later, ending="$")
+                yield f"(deny file-read-data file-write* {files})"
         yield from _parent_rules([], tuple(glob for glob in hidden.hiding if not glob.anywhere))
     for glob in plan.deny:
         for pattern in patterns(glob):
             yield f"(deny file-read-data file-write* (regex {_quoted(pattern)}))"
+
+
+def _unless(rule: str, globs: Iterable[PathGlob], ending: str = "(/|$)") -> str:
+    excepted = (each for glob in globs for each in patterns(glob, ending))
+    spared = " ".join(f"(require-not (regex {_quoted(each)}))" for each in excepted)
+    return f"(require-all {rule} {spared})" if spared else rule
 
 
 def _parent_rules(paths: list[str], globs: tuple[PathGlob, ...]) -> Iterator[str]:
@@ -86,7 +92,8 @@ def _parent_rules(paths: list[str], globs: tuple[PathGlob, ...]) -> Iterator[str
             folders.add(path)
     filters = [f"(literal {_quoted(folder)})" for folder in sorted(folders)]
     for parent in (parent for glob in globs for parent in glob.parents):
-        filters += (f"(regex {_quoted(pattern)})" for pattern in patterns(parent, ending="$"))
+        named = (f"(regex {_quoted(pattern)})" for pattern in patterns(parent, ending="$"))
+        filters += (_unless(each, parent.unless) for each in named)
     for each in filters:
         for kind in ("DIRECTORY", "SYMLINK"):
             place = f"(require-all {each} (vnode-type {kind}))"

@@ -51,6 +51,17 @@ def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     return tuple(glob for choices in read_list(value, globs) for glob in choices)
 
 
+def _protect_list(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
+    globs: list[PathGlob] = []
+    for text in read_list(value, str):
+        found = _globs([text.removeprefix("!")], where)
+        if text.startswith("!"):
+            globs = [replace(glob, unless=glob.unless + found) for glob in globs]
+        else:
+            globs += found
+    return tuple(globs)
+
+
 def _hide_list(value: Any, where: Surroundings) -> HideList:
     def globs(text: str) -> list[PathGlob]:
         path = text.removeprefix("!")
@@ -91,13 +102,15 @@ class FileKeys(KeyGroup):
     )
     hide: HideList = key(
         _hide_list,
-        "Globs for files that read as empty and cannot be changed. `!glob` excepts.",
+        "Globs for files that read as empty and cannot be changed. "
+        "`!glob` excepts from those before it.",
         child=ForChild("jail", "The same, and git passes over them. Seatbelt denies them."),
         default=HideList(),
     )
     protect: tuple[PathGlob, ...] = key(
-        _globs,
-        'Path globs that stay read-only inside a write grant, such as `".github"`.',
+        _protect_list,
+        'Path globs that stay read-only inside a write grant, such as `".github"`. '
+        "`!glob` excepts from those before it.",
         child=ForChild("jail", "The same. The supervisor judges each write."),
         default=(),
     )
