@@ -91,13 +91,6 @@ def test_concurrent_spending_never_passes_any_budget_in_the_chain(cost, finished
     assert chain[0].spent == chain[1].spent == ledger.total_spent == finished * cost
 
 
-def test_a_dropped_reservation_is_charged_in_full_and_blocks_nobody():
-    ledger, chain = Ledger(), chain_of(Profile("p", budget=3))
-    ledger.reserve(chain, 2, 2)
-    assert ledger.reserve(chain, 1, 2).dollars == 1
-    assert chain[0].spent == 2
-
-
 @pytest.mark.parametrize("host", ["::8%2..", "::5%6:1].0"])
 def test_an_ipv6_zone_must_be_an_interfaces_name(host):
     with pytest.raises(ValueError, match="zone"):

@@ -1,7 +1,5 @@
 """A model that calls tools until it has an answer."""
 
-from functools import partial
-
 from pipe_lang.ai.models import Models
 from pipe_lang.ai.tool_offers import Offer
 from pipe_lang.ai.wire import Message, Request
@@ -23,5 +21,6 @@ def run_tool_loop(models: Models, system: str, user: str, rounds: int, tool_scop
         if not reply.tool_calls:
             return reply.text
         turn, calls = offer.read(reply, history)
-        history += [turn, *threads.under(tool_scope).run(partial(list, map(offer.answer, calls)))]
+        with threads.under(tool_scope):
+            history += [turn, *map(offer.answer, calls)]
     raise Fault(f"max tool rounds ({rounds}) exceeded without final response")

@@ -12,7 +12,7 @@ from pipe_lang.core.failures import reported
 from pipe_lang.core.masking import Masker
 from pipe_lang.core.trail import overflow_folder, trail_folder
 from pipe_lang.core.trail_format import LINE_START, MAX_LINE_BYTES
-from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.errors import Fault
 
 SUFFIX = ".jsonl"

@@ -1,10 +1,12 @@
-"""Reading and writing a non-blocking descriptor to the end, within a time limit."""
+"""Non-blocking descriptors: reading and writing to the end within a time limit, and locking."""
 
 import errno
+import fcntl
 import os
 import select
 import stat
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.core.deadlines import deadline_in, wait_slice
@@ -64,3 +66,12 @@ def write_whole(descriptor: int, data: bytes, seconds: float | None) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
             wait_until_ready(descriptor, deadline, write=True)
+
+
+def try_lock(file: BinaryIO | int) -> bool:
+    """Whether the lock was free, and is ours until the file is closed. Raises OSError."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

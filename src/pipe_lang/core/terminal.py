@@ -28,9 +28,6 @@ class Terminal:
             finally:
                 os.close(terminal)
 
-    def close(self) -> None:
-        """The terminal is open only while a question is."""
-
 
 def _ask(terminal: int, question: str) -> bytes:
     # A background job would be suspended by reading.

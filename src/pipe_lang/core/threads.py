@@ -141,10 +141,6 @@ class Under:
         self._state = threads.state
         self._scope = scope
 
-    def run(self, work: Callable[[], T]) -> T:
-        with self:
-            return work()
-
     def __enter__(self) -> None:
         if limits := self._threads.limits:
             limits.admit(self._state, self._scope)

@@ -156,8 +156,7 @@ class ToolAdmission:
         call, ask = _snapshot(held, arguments), ask or self._ask.get()
         both = threads.scope.meet(held.scope)
         self._note_rules(both.chain, gate.chain)
-
-        def admit_and_run() -> Value:
+        with threads.under(both):
             # The schema of a tool that is not offered stays unknown.
             offered = is_offered(held.callee, gate.chain)
             ruled = call.ruled_arguments(gate.chain)
@@ -172,8 +171,6 @@ class ToolAdmission:
             with ExitStack() as running:
                 self._count_and_record(held.tool, call, running)
                 return self._run(held, dict(call.arguments), ask)
-
-        return threads.under(both).run(admit_and_run)
 
     def close(self) -> None:
         """A program that only calls tools may register more until its end, so this is the time."""

@@ -10,7 +10,7 @@ from typing import Any
 from pipe_lang.api.inspector import Inspector
 from pipe_lang.config.operator_profiles import FORMAT_VERSION
 from pipe_lang.core.failures import reported
-from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.errors import Fault, PipeError
 
 _LINE_LENGTH = 100

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import httpx2
 
 from pipe_lang.core.failures import reported
-from pipe_lang.core.locks import try_lock
+from pipe_lang.core.streams import try_lock
 from pipe_lang.drivers.net.http.transport import GatedTransport
 from pipe_lang.errors import Fault
 from pipe_lang.handles import Operator

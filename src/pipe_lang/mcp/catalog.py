@@ -207,7 +207,8 @@ class Catalog(Service):
             except TimeoutError:
                 raise Fault(f"the handler timed out after {seconds:g} s and was stopped") from None
 
-        return threads.under(threads.scope.meet(handler.scope)).run(run_in_time)
+        with threads.under(threads.scope.meet(handler.scope)):
+            return run_in_time()
 
 
 def _is_narrower(chain: Chain, other: Chain) -> bool:

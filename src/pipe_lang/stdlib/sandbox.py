@@ -26,7 +26,8 @@ def set_sandbox(task: Task, name: str) -> bool:
 @builtin(Effect.SANDBOX)
 def with_sandbox(task: Task, name: str, function: Callback) -> Value:
     """Call a function under a further profile. Its tasks, handlers and tools stay under it."""
-    return task.threads.under(task.sandbox.child_scope(name)).run(function)
+    with task.threads.under(task.sandbox.child_scope(name)):
+        return function()
 
 
 @builtin(Effect.SANDBOX, bare=True)

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from pipe_lang.cli.session import write_error
 from pipe_lang.core.masking import Masker
-from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.values import encode
 from pipe_lang.values.text import printable

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import weakref
 
 from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
@@ -26,8 +25,7 @@ class Reserving(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self.total_spent = 0.0
-        # Held weakly: a task that is stopped may drop its reservation, and nobody must wait for it.
-        self._in_flight: dict[weakref.ref[Reservation], tuple[Chain, float]] = {}
+        self._in_flight: set[Reservation] = set()
         self._lock = threading.RLock()
         self._settled = threading.Condition(self._lock)
 
@@ -51,15 +49,13 @@ class Ledger:
         budgeted = chain.budgeted
         with self._lock:
             while True:
-                for dropped in [held for held in self._in_flight if held() is None]:
-                    self._charge(dropped, self._in_flight[dropped][1])
                 for entry in budgeted:
                     if money_left(entry) <= 0 or money_left(entry) < least:
                         raise _budget_exceeded(entry, least, why)
                 dollars = min([most, *map(money_left, budgeted)])
                 if all(dollars <= money_left(entry) - self._tied_up(entry) for entry in budgeted):
                     reservation = Reservation(chain, dollars)
-                    self._in_flight[weakref.ref(reservation)] = (chain, dollars)
+                    self._in_flight.add(reservation)
                     return reservation
                 checkpoint()
                 self._settled.wait(WAIT_SLICE_SECONDS)
@@ -68,18 +64,15 @@ class Ledger:
         """Replace a reservation with the real charge. Only the first call for it counts."""
         charge = dollars if 0 <= dollars < math.inf else reservation.dollars
         with self._lock:
-            if (held := weakref.ref(reservation)) in self._in_flight:
-                self._charge(held, charge)
-
-    def _charge(self, held: weakref.ref[Reservation], dollars: float) -> None:
-        for entry in self._in_flight[held][0]:
-            entry.spent += dollars
-        self.total_spent += dollars
-        del self._in_flight[held]
-        self._settled.notify_all()
+            if reservation in self._in_flight:
+                self._in_flight.remove(reservation)
+                for entry in reservation.chain:
+                    entry.spent += charge
+                self.total_spent += charge
+                self._settled.notify_all()
 
     def _tied_up(self, entry: ProfileEntry) -> float:
-        return math.fsum(dollars for chain, dollars in self._in_flight.values() if entry in chain)
+        return math.fsum(each.dollars for each in self._in_flight if entry in each.chain)
 
 
 def money_left(entry: ProfileEntry) -> float:

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Self, TypeAlias
 
-from pipe_lang.core.locks import try_lock
-from pipe_lang.core.streams import BLOCK_BYTES, blocks, write_whole
+from pipe_lang.core.locations import holding_folder
+from pipe_lang.core.streams import BLOCK_BYTES, blocks, try_lock, write_whole
 
 # Holds a file's folder, and gives its descriptor and the file's name in it.
 Place: TypeAlias = Callable[[], AbstractContextManager[tuple[int, str]]]
@@ -135,6 +135,16 @@ def replace_content(
             write_in_place(file, pieces)
     finally:
         os.close(held)
+
+
+def replace_file(path: str, pieces: Iterable[bytes], mode: int | None = None) -> None:
+    """For the operator's files. With no `mode` it is its owner's alone. A link is replaced."""
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    with holding_folder(real) as (folder, name), Draft(folder, 0o600) as draft:
+        if mode is not None:
+            os.fchmod(draft.descriptor, mode)
+        draft.write(pieces, sync=True)
+        draft.publish(folder, name)
 
 
 def write_in_place(file: int, pieces: Iterable[bytes]) -> None:

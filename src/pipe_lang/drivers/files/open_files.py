@@ -11,10 +11,9 @@ from typing import BinaryIO
 
 from pipe_lang.core.deadlines import deadline_in, wait_slice
 from pipe_lang.core.failures import os_error, reported
-from pipe_lang.core.locks import try_lock
 from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.state import Core
-from pipe_lang.core.streams import MAX_READ_BYTES, write_whole
+from pipe_lang.core.streams import MAX_READ_BYTES, try_lock, write_whole
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.errors import Fault
 from pipe_lang.records import replace

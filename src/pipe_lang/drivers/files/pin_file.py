@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pipe_lang.core.deadlines import deadline_in, seconds_until
 from pipe_lang.core.failures import reported
 from pipe_lang.core.locations import stamp_of
-from pipe_lang.core.locks import try_lock
 from pipe_lang.core.state import Core
-from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.core.streams import try_lock
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.errors import Fault
 
 _LOCK_SECONDS = 10

@@ -138,9 +138,6 @@ class Connector:
             raise OSError(f"cannot load CA certificates from {file}; check SSL_CERT_FILE") from None
         return context
 
-    def close(self) -> None:
-        """Sockets belong to whoever dialled them."""
-
 
 def _machines(addresses: Sequence[str]) -> set[str]:
     """This machine answers at many addresses, which count as one."""
