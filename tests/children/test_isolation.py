@@ -103,11 +103,29 @@ def test_no_terminal_and_no_descriptor_of_ours(jail):
     assert jail.ok(f"exec {python(source)}", **PROFILE) == "['0', '1', '2', '3'] True\n"
 
 
-def test_a_new_terminal_needs_a_grant(jail):
-    command = python("import os; os.openpty()")
-    jail.refused(command, **PROFILE)
-    jail.ok(command, write=["/dev/ptmx", "/dev/pts"])
-    jail.ok(command, budget=1)
+OWN_TERMINAL = """
+import os, pty
+pid, master = pty.fork()
+if not pid:
+    for name in ("/dev/tty", os.ttyname(0)):
+        os.write(os.open(name, os.O_RDWR), b"x")
+    os._exit(0)
+print(os.waitpid(pid, 0)[1], os.read(master, 9))
+"""
+# Landlock alone, the supervisor, and each of them with the right to read everything.
+WAYS = [{"read": ["."]}, {"read": ["."], "deny": ["x"]}, {"fs": "read-only"}]
+WAYS += [{"fs": "read-only", "deny": ["x"]}]
+
+
+@pytest.mark.parametrize("profile", WAYS)
+def test_a_child_makes_terminals_and_opens_no_other(jail, profile):
+    assert jail.ok(python(OWN_TERMINAL), **profile) == "0 b'xx'\n"
+    master, slave = os.openpty()
+    with open(master), open(slave):
+        opening = f"import os; os.open('{os.ttyname(slave)}', os.O_NOCTTY | os.%s)"
+        jail.ok(python(opening % "O_RDWR"), write=[os.ttyname(slave)])
+        assert "terminals that it was given" in jail.refused(python(opening % "O_RDWR"), **profile)
+        jail.refused(python(opening % "O_RDONLY"), **profile)
 
 
 STUBBORN = """trap '' TERM HUP INT

@@ -12,6 +12,7 @@ from pipe_lang.api.operator import new_operator
 from pipe_lang.audit.refusals import closing_summary, last_run_in
 from pipe_lang.cli.default_profile import exec_profiles, printed
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
+from pipe_lang.cli.exec_terminal import TerminalRelay, relay_for_our_terminal
 from pipe_lang.cli.flags import WITH_VALUE, Flags, UsageError, own_values, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.session import report_last_hash, write_error
@@ -46,6 +47,7 @@ OWN_FAILURE, CANNOT_RUN, NOT_FOUND = 125, 126, 127
 _WITH_VALUE = ("--include",)
 _SWITCHES = ("--print-profile",)
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
+_LONGEST_WAIT_SECONDS = 3600.0
 _PASSED_ON = (
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP),
     *(signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
@@ -162,12 +164,14 @@ def _attend(operator: Operator, command: list[str], seconds: float | None) -> in
     of_host, stated = operator.environment.of_host, operator.gate.chain.variables
     variables = {n: of_host[n] for n in _DISPLAY_VARIABLES if n in of_host and n not in stated}
     with ExitStack() as ending:
-        streams = ending.enter_context(closing(Streams(None)))
+        if terminal := relay_for_our_terminal():
+            ending.callback(terminal.close)
+        streams = ending.enter_context(closing(Streams(terminal)))
         events = _Events()
         child = operator.part(Processes).start_for_operator(command, variables, streams.given)
         ending.callback(child.close)
         streams.release()
-        status = _wait(child, events, seconds)
+        status = _wait(child, terminal, events, seconds)
     if streams.failure:
         _say(f"some of the command's output was lost: {os_text(streams.failure)}")
         return OWN_FAILURE
@@ -185,26 +189,57 @@ class _Events:
 
     def __init__(self) -> None:
         self.descriptor, self._writing = os.pipe()
+        os.set_blocking(self.descriptor, False)
         os.set_blocking(self._writing, False)
         signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
-        for number in _PASSED_ON:
+        for number in (*_PASSED_ON, signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda *_: None)
+
+    def take(self) -> list[int]:
+        try:
+            return list(filter(None, os.read(self.descriptor, 256)))
+        except BlockingIOError:
+            return []
 
     def wake(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._writing, b"\0")
 
 
-def _wait(child: Child, events: _Events, seconds: float | None) -> int | None:
+def _wait(
+    child: Child, terminal: TerminalRelay | None, events: _Events, seconds: float | None
+) -> int | None:
     """None if the time ran out."""
     child.on_change = events.wake
     deadline = time.monotonic() + (seconds or float("inf"))
     while (status := child.wait(0)) is None and (left := deadline - time.monotonic()) > 0:
-        if select.select([events.descriptor], [], [], min(left, 3600))[0]:
-            for number in filter(None, os.read(events.descriptor, 256)):
+        if terminal and child.stopped:
+            child.stopped = False
+            our_job = 0 if terminal.takes_keys else os.getpid()
+            terminal.suspend()
+            _stop_until_continued(our_job, child)
+        if terminal:
+            terminal.copy(events.descriptor, min(left, _LONGEST_WAIT_SECONDS))
+        else:
+            select.select([events.descriptor], [], [], min(left, _LONGEST_WAIT_SECONDS))
+        for number in events.take():
+            if number in _PASSED_ON or (terminal and number == signal.SIGTSTP):
                 child.send_signal(number)
+            elif terminal:
+                terminal.resize()
+            elif number == signal.SIGTSTP:
+                # With no terminal it is in a session of its own, where SIGTSTP does nothing.
+                child.send_signal(signal.SIGSTOP)
+                _stop_until_continued(os.getpid(), child)
     return status
+
+
+def _stop_until_continued(target: int, child: Child) -> None:
+    handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    os.kill(target, signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, handler)
+    child.send_signal(signal.SIGCONT)
 
 
 def _say(text: str) -> None:

@@ -9,6 +9,10 @@ import termios
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipe_lang.cli.exec_terminal import TerminalRelay
 
 CHUNK = 1 << 16
 
@@ -20,7 +24,7 @@ class Streams:
     open /dev/stdout.
     """
 
-    def __init__(self, terminal: int | None) -> None:
+    def __init__(self, terminal: "TerminalRelay | None") -> None:
         # Why some of its output was lost, if any was.
         self.failure: OSError | None = None
         self._outputs: list[threading.Thread] = []
@@ -28,9 +32,11 @@ class Streams:
         self._give_back: Callable[[], None] = lambda: None
         self.given: list[int] = []
         for number in range(3):
-            is_terminal = terminal is not None and os.isatty(number)
-            self.given.append(terminal if terminal and is_terminal else self._stream_for(number))
-        self.given += [] if terminal is None else [terminal]
+            if terminal and terminal.stands_for(number):
+                self.given.append(terminal.slave)
+            else:
+                self.given.append(self._stream_for(number))
+        self.given += [terminal.slave] if terminal else []
 
     def release(self) -> None:
         """Close our copies of the command's ends, so that each output ends when it does."""

@@ -86,6 +86,7 @@ class ChildBroker:
             "bound_socket": lambda *identity: self._own_sockets.add(identity),
             "is_own_socket": lambda *identity: identity in self._own_sockets,
             "socket_refused": self._socket_refused,
+            "terminal_refused": self._terminal_refused,
             "may_connect": self._may_connect,
             "may_use_socket": lambda real: self._admit_socket(
                 "child_connect", UnixConnection(real)
@@ -181,6 +182,14 @@ class ChildBroker:
         )
         self._remember_trouble(refusal.text)
         self._core.gate.refuse("child_connect", target, refusal)
+
+    def _terminal_refused(self, path: str) -> None:
+        refusal = Refusal(
+            f"the terminal '{path}' blocked by profile '{self.chain.active_name}'",
+            "a confined process has only the terminals that it was given or has made",
+        )
+        self._remember_trouble(refusal.text)
+        self._core.gate.refuse("child_read", path, refusal)
 
     def _addresses_of(self, name: str) -> list[str]:
         lookup = self._destinations.lookup_of(normal_host(name))

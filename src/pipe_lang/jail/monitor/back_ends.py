@@ -6,7 +6,7 @@ import os
 import socket
 
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.jail.monitor import landlock, linux, seatbelt, seccomp
+from pipe_lang.jail.monitor import landlock, linux, seatbelt, seccomp, terminals
 from pipe_lang.jail.monitor.filter import Features, filter_for
 from pipe_lang.jail.monitor.supervisor import Supervisor
 from pipe_lang.jail.monitor.wire import Channel, SpawnRequest, Unenforceable
@@ -59,16 +59,16 @@ class Supervised(Unconfined):
             )
         self._plan = plan
         self._filter = filter_for(plan, features())
-        self._child_rules = self._monitor_rules = landlock.ruleset(plan)
-        if plan.sources or plan.awaited or plan.unix_sockets:
-            # The supervisor opens these for the child, which cannot reach them by itself.
-            folders = map(_nearest_folder, plan.awaited)
-            self._monitor_rules = landlock.ruleset(
-                plan,
-                map(os.path.dirname, plan.sources),
-                folders,
-                any_socket=bool(plan.unix_sockets),
-            )
+        self._child_rules = landlock.ruleset(plan)
+        # The supervisor opens these for the child, which cannot reach them by itself.
+        folders = map(_nearest_folder, plan.awaited)
+        devices = (terminals.FOLDER, os.path.realpath(terminals.MAKERS[0]))
+        self._monitor_rules = landlock.ruleset(
+            plan,
+            map(os.path.dirname, plan.sources),
+            (*folders, *devices),
+            any_socket=bool(plan.unix_sockets),
+        )
 
     def confine_monitor(self) -> None:
         linux.drop_privileges()

@@ -27,7 +27,7 @@ from pipe_lang.jail.monitor.wire import (
 
 _LONGEST_WAIT_SECONDS = 3600.0
 _MEASURING_SECONDS = 0.025
-_FROM_TERMINAL = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_FROM_TERMINAL = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGIO)
 
 
 def main(to_pipe: int, lifeline: int, *streams: int) -> None:

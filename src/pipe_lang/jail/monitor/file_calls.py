@@ -12,6 +12,7 @@ from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, Place, signed, through
 from pipe_lang.jail.monitor.file_guard import FileGuard
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
+from pipe_lang.jail.monitor.terminals import Terminals
 
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
@@ -20,8 +21,9 @@ _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
 
 class FileCalls:
-    def __init__(self, guard: FileGuard) -> None:
+    def __init__(self, guard: FileGuard, terminals: Terminals) -> None:
         self._guard = guard
+        self._terminals = terminals
 
     def open(self, caller: Caller, path: int, flags: int, mode: int) -> None:
         self.openat(caller, AT_FDCWD, path, flags, mode)
@@ -44,6 +46,10 @@ class FileCalls:
         if stat.S_ISLNK(place.status.st_mode):
             raise failure(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
         write = flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) != 0
+        if stat.S_ISCHR(place.status.st_mode):
+            self._guard.check_globs(place, write=write)
+            if self._terminals.open(caller, place, flags):
+                return None
         if write:
             self._guard.check(place, write=True, granted=place.real in DEVICES)
         elif self._guard.check_read(place, granted=place.real in DEVICES):

@@ -33,6 +33,7 @@ SUPERVISED = {
     # In place of the first three groups, where Landlock alone can judge every other path.
     "shared memory": "open openat link linkat unlink unlinkat",
     "socket": "socket connect bind listen sendto",
+    "terminal": "ioctl",
     "signal": "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo",
     "tuning": "prlimit64 sched_setaffinity sched_setscheduler sched_setparam sched_setattr",
     "priority": "setpriority ioprio_set",
@@ -41,6 +42,7 @@ SUPERVISED = {
 # TIOCSTI and TIOCLINUX type into a terminal. The others set a file's flags through any descriptor.
 _FORBIDDEN_IOCTLS = (0x5412, 0x541C, 0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 _OWNER_IOCTLS, _OWNER_FCNTLS = (0x8901, 0x8902), (8, 15)
+_TIOCGPTPEER, _F_SETSIG = 0x5441, 10
 _O_PATH, _MSG_FASTOPEN, _NEW_LISTENER = 0o10000000, 0x20000000, 1 << 3
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AF_NETLINK, _TYPE_MASK = 16, 0xF
@@ -60,7 +62,15 @@ class Features(NamedTuple):
 
 
 def filter_for(plan: Plan, features: Features) -> bytes:
-    return program([*_general(), *_files(plan), *_processes(features), *_network(plan, features)])
+    return program(
+        [
+            *_general(),
+            *_files(plan),
+            *_processes(features),
+            *_terminals(plan, features),
+            *_network(plan, features),
+        ]
+    )
 
 
 def _each(calls: str, action: int, *conditions: Condition) -> Iterator[Rule]:
@@ -116,6 +126,14 @@ def _processes(features: Features) -> Iterator[Rule]:
         yield Rule("pidfd_send_signal", _ABSENT)
         yield from (Rule("ioctl", _FORBIDDEN, (Condition(1, each),)) for each in _OWNER_IOCTLS)
         yield from (Rule("fcntl", _FORBIDDEN, (Condition(1, each),)) for each in _OWNER_FCNTLS)
+
+
+def _terminals(plan: Plan, features: Features) -> Iterator[Rule]:
+    yield Rule("ioctl", NOTIFY, (Condition(1, _TIOCGPTPEER),))
+    if plan.terminal and not features.scoped_signals:
+        # The monitor is in the child's session. These would be ways to signal its group.
+        yield Rule("setpgid", _FORBIDDEN, (Condition(1, os.getpid()),))
+        yield Rule("fcntl", _FORBIDDEN, (Condition(1, _F_SETSIG),))
 
 
 def _network(plan: Plan, features: Features) -> Iterator[Rule]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pipe_lang.core.policy.launch_plan import DEVICES, Plan
 from pipe_lang.core.policy.paths import within
 from pipe_lang.jail.monitor import linux
+from pipe_lang.jail.monitor.terminals import CONTROLLING, TERMINAL_NAME
 from pipe_lang.jail.monitor.wire import Unenforceable
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
@@ -48,7 +49,9 @@ def ruleset(
 ) -> int:
     """A descriptor for the plan's grants, with `read` and `write` on top."""
     grants = dict.fromkeys((*plan.read, *read), _READ)
-    for path in (*plan.write, *plan.private, *DEVICES, *write):
+    if "/" in grants and "/" not in plan.write:
+        grants |= dict.fromkeys(_all_but_terminals(), _READ) | {"/": _READ_DIR}
+    for path in (*plan.write, *plan.private, *DEVICES, CONTROLLING, *plan.terminal, *write):
         holds_devices = within(path, "/dev") or not os.path.isdir(path)
         grants[path] = _ALL if holds_devices else _ALL & ~_IOCTL_DEV
     if any_socket and abi_version() >= _SOCKETS_SINCE:
@@ -68,6 +71,16 @@ def ruleset(
     except OSError as error:
         raise Unenforceable(f"the kernel refused its rules ({error.strerror})") from None
     return descriptor
+
+
+def _all_but_terminals() -> list[str]:
+    """Landlock has no exceptions, so everything else is named."""
+    try:
+        entries = [*os.scandir("/"), *os.scandir("/dev")]
+    except OSError as error:
+        raise Unenforceable(f"'{error.filename}' cannot be listed ({error.strerror})") from None
+    paths = (entry.path for entry in entries if not entry.is_symlink())
+    return [path for path in paths if path != "/dev" and not TERMINAL_NAME.fullmatch(path)]
 
 
 def _add_rule(descriptor: int, path: str, rights: int) -> None:

@@ -28,7 +28,7 @@ _TABLE = """
     fanotify_init 300 262  unshare 272 97  setns 308 268  chroot 161 51  open_tree 428 428
     fsopen 430 430  mount_setattr 442 442  landlock_create_ruleset 444 444
     landlock_add_rule 445 445  landlock_restrict_self 446 446  map_shadow_stack 453 453
-    clone 56 220  clone3 435 435
+    clone 56 220  clone3 435 435  setpgid 109 154
 """
 _ARCHITECTURES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 _COLUMN, ARCHITECTURE = _ARCHITECTURES.get(os.uname().machine, (0, 0))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipe_lang.jail.monitor.wire import Channel, MemoryUsed
 
-_PARENT, _GROUP = 1, 2
+_PARENT, _GROUP, _TERMINAL = 1, 2, 4
 _REPORT_STEP_BYTES = 256 * 1024
 _OWN_PAGES = (b"RssAnon", b"RssShmem", b"VmSwap")
 # The same, with each page divided among the processes that share it.
@@ -26,6 +26,11 @@ def _all_pids() -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
     except OSError:
         return []
+
+
+def terminal_of(pid: int) -> int:
+    """The device number of its controlling terminal, or 0."""
+    return _stat_field(pid, _TERMINAL)
 
 
 def children(parent: int) -> list[int]:

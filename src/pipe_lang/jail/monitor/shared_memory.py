@@ -20,7 +20,7 @@ def redirected(plan: Plan, path: str) -> str:
 
 
 class SharedMemoryCalls:
-    """Passes calls on /dev/shm to `FileCalls`, and leaves every other path to Landlock."""
+    """Passes calls on /dev/shm and pseudo-terminals to `FileCalls`, and the rest to Landlock."""
 
     def __init__(self, files: FileCalls) -> None:
         self._files = files
@@ -29,7 +29,7 @@ class SharedMemoryCalls:
         self.openat(caller, AT_FDCWD, path, flags, mode)
 
     def openat(self, caller: Caller, at: int, path: int, flags: int, mode: int) -> None:
-        if _intercept(caller, path):
+        if caller.begins_with(path, b"/dev/pt") or _intercept(caller, path):
             self._files.openat(caller, at, path, flags, mode)
 
     def link(self, caller: Caller, old: int, new: int) -> None:

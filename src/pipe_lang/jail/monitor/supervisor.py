@@ -23,6 +23,7 @@ from pipe_lang.jail.monitor.process_calls import ProcessCalls
 from pipe_lang.jail.monitor.seccomp import Listener
 from pipe_lang.jail.monitor.shared_memory import SharedMemoryCalls, redirected
 from pipe_lang.jail.monitor.socket_calls import SocketCalls
+from pipe_lang.jail.monitor.terminals import Terminals
 from pipe_lang.jail.monitor.wire import Channel
 
 _CO_VARARGS = 0x04
@@ -33,8 +34,10 @@ class Supervisor:
 
     def __init__(self, plan: Plan, listener: Listener, channel: Channel) -> None:
         guard = FileGuard(plan, channel)
-        files, processes = FileCalls(guard), ProcessCalls()
+        terminals = Terminals(plan, partial(channel.ask, "terminal_refused"))
+        files, processes = FileCalls(guard, terminals), ProcessCalls()
         groups: dict[str, object] = {
+            "terminal": terminals,
             "metadata": MetadataCalls(guard),
             "socket": SocketCalls(guard, channel),
             **dict.fromkeys(("signal", "tuning", "priority"), processes),
