@@ -189,7 +189,8 @@ def test_the_responses_api_is_priced(child, web):
     [
         ("api.openai.com", "v1/images/generations", True),
         ("api.mistral.ai", "v1/ocr", True),
-        ("generativelanguage.googleapis.com", "v1/models/m:generateContent", True),
+        ("generativelanguage.googleapis.com", "v1/models/m:predict", True),
+        ("generativelanguage.googleapis.com", "v1/models/m:countTokens", False),
         ("api.anthropic.com", "v1/messages/count_tokens", False),
         ("sheets.googleapis.com", "v4/spreadsheets", False),
         ("sms.test", "v1/messages", False),

@@ -17,6 +17,10 @@ from pipe_lang.values.fields import amount, count, part
 Json = dict[str, Any]
 
 
+def _openai_error(text: str) -> Json:
+    return {"error": {"message": text, "type": "invalid_request_error", "code": "pipe_refusal"}}
+
+
 class Format(NamedTuple):
     # Whose prices apply at a host that we do not know.
     provider: str
@@ -32,6 +36,8 @@ class Format(NamedTuple):
     usage: Callable[[Json, Json], Json] = lambda message, _: part(message, "usage", dict)
     # From a whole reply or an event: why the output ended, or "" if it does not say.
     ending: Callable[[Json], str] = lambda _: ""
+    # The provider's body for status 400, which its clients show and do not try again.
+    error: Callable[[str], Json] = _openai_error
 
 
 def _chat_tokens(usage: Json) -> Tokens | None:
@@ -106,6 +112,29 @@ def _messages_ending(message: Json) -> str:
     return part(message.get("delta", message), "stop_reason", str)
 
 
+def _messages_error(text: str) -> Json:
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": text}}
+
+
+def _gemini_tokens(usage: Json) -> Tokens | None:
+    if not (prompt := count(usage, "promptTokenCount")):
+        return None
+    # A count of zero is left out.
+    output = sum(count(usage, f"{kind}TokenCount") or 0 for kind in ("candidates", "thoughts"))
+    hits = count(usage, "cachedContentTokenCount") or 0
+    output = max(output, (count(usage, "totalTokenCount") or 0) - prompt)
+    return Tokens(prompt, output, hits, max(prompt - hits, 0) if hits else 0)
+
+
+def _gemini_usage(message: Json, earlier: Json) -> Json:
+    return part(message, "usageMetadata", dict) or ({} if "candidates" in message else earlier)
+
+
+def _gemini_ending(message: Json) -> str:
+    reasons = (part(each, "finishReason", str) for each in part(message, "candidates", list))
+    return next(filter(None, reasons), part(message.get("promptFeedback"), "blockReason", str))
+
+
 _COMMON = "model stream temperature top_p top_k metadata tools tool_choice service_tier "
 _OPENAI = _COMMON + (
     "user store stream_options parallel_tool_calls top_logprobs safety_identifier reasoning "
@@ -124,7 +153,22 @@ _CHAT = Format(
     _chat_usage,
     _chat_ending,
 )
-# By the last segment of the path.
+# With its fields named as `GeminiRequest` names them.
+GEMINI = Format(
+    "google",
+    ("contents",),
+    ("config.maxOutputTokens",),
+    "model systemInstruction tools toolConfig safetySettings labels config.temperature config.topP "
+    "config.topK config.seed config.stopSequences config.candidateCount config.thinkingConfig "
+    "config.responseMimeType config.responseSchema config.responseJsonSchema config.logprobs "
+    "config.responseLogprobs config.presencePenalty config.frequencyPenalty serviceTier "
+    "config.responseModalities config.mediaResolution",
+    _gemini_tokens,
+    _gemini_usage,
+    _gemini_ending,
+    lambda text: {"error": {"code": 400, "message": text, "status": "FAILED_PRECONDITION"}},
+)
+# By the last word of the path, in lower case.
 FORMATS: Mapping[str, Format] = MappingProxyType(
     {
         "completions": _CHAT,
@@ -132,7 +176,7 @@ FORMATS: Mapping[str, Format] = MappingProxyType(
             "openai",
             ("input", "instructions", "prompt", "previous_response_id", "conversation"),
             ("max_output_tokens",),
-            _OPENAI + "text include truncation max_tool_calls",
+            _OPENAI + "text include truncation max_tool_calls client_metadata",
             _responses_tokens,
             _responses_usage,
             _responses_ending,
@@ -150,15 +194,18 @@ FORMATS: Mapping[str, Format] = MappingProxyType(
             ("messages", "thread"),
             ("max_tokens",),
             _COMMON + "system thinking stop_sequences cache_control output_config output_format "
-            "speed inference_geo diagnostics user_profile_id workspace_id",
+            "speed inference_geo diagnostics user_profile_id workspace_id context_management",
             _messages_tokens,
             _messages_usage,
             _messages_ending,
+            _messages_error,
         ),
+        "generatecontent": GEMINI,
+        "streamgeneratecontent": GEMINI,
     }
 )
 # The endings that mean the output cap was reached, and the events after which nothing is billed.
-CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+CUT_OFF = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
 # The provider keeps the history that these name.
@@ -166,18 +213,24 @@ _HISTORY_FIELDS = ("thread", "previous_response_id", "conversation")
 # Not even the whole context bounds these: they run the model again, or at another rate.
 _UNBOUNDED_FIELDS = (
     *("web_search_options", "search_parameters", "audio", "mcp_servers", "container", "models"),
-    *("context_management", "compaction", "fallbacks", "plugins", "prediction", "background"),
+    *("compaction", "fallbacks", "plugins", "prediction", "background"),
 )
 _UNBOUNDED_PARTS = ("input_audio", "audio", "audio_url", "video", "video_url", "input_video")
-_RATE_FIELDS = ("service_tier", "speed", "inference_geo")
+_RATE_FIELDS = ("service_tier", "serviceTier", "speed", "inference_geo")
 _USUAL_RATES = (None, "auto", "default", "flex", "standard", "standard_only", "global")
 # The client runs these. Any other tool is the provider's, and is billed by its use.
-_CLIENT_TOOLS = ("function", "custom", "bash_", "text_editor_", "memory_")
+_CLIENT_TOOLS = (
+    *("function", "custom", "namespace", "apply_patch", "local_shell"),
+    *("bash_", "text_editor_", "memory_"),
+)
 _IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
 _TEXT_PARTS = (
     *("text", "input_text", "output_text", "refusal", "message", "search_result", "tool_reference"),
     *("thinking", "redacted_thinking", "reasoning_text", "tool_use", "tool_result"),
     *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
+    *("apply_patch_call", "apply_patch_call_output", "shell_call", "shell_call_output"),
+    *("local_shell_call", "local_shell_call_output", "tool_search_call", "tool_search_output"),
+    *("additional_tools", "tool_addition", "tool_removal", "compaction_trigger", "agent_message"),
 )
 
 # This much of a message's JSON reaches no model. The rest, with its role, covers the template's.
@@ -190,21 +243,27 @@ _PER_IMAGE = (("4o-mini", 48_200), ("claude", 6_000), (r"gpt-4|\bo\d", 4_000), (
 # room for hidden reasoning, which counts against the cap.
 _PLAIN_CAP = 4096
 _REASONING_CAP = 32_768
-_REASONING_MODEL = r"\bo\d|gpt-(?:[5-9]|\d\d)(?!.*chat)"
+_REASONING_MODEL = r"\bo\d|gpt-(?:[5-9]|\d\d)(?!.*chat)|gemini-(?!1|2\.0)"
+# A lower cap would buy a few words at the price of a whole prompt.
+_LEAST_USEFUL_CAP = 16
+# Anthropic takes no smaller allowance for thinking, and none that is not below the cap.
+_LEAST_THINKING = 1024
 
 
 class ModelRequest:
     """The body of a request in a known format, and the bounds that follow from it."""
 
-    def __init__(self, name: str, provider: Provider, body: Json) -> None:
+    _CHOICE_FIELDS: tuple[str, ...] = ("n", "best_of")
+
+    def __init__(self, name: str, provider: Provider, model: str, body: Json) -> None:
         self.format = FORMATS[name]
         self.operation = "chat" if self.format.caps else name
         self.provider = provider
-        self.model: str = body["model"]
+        self.model = model
         self._body = body
         self._text = _compact(body)
         prompts = max(1, len(part(body, "prompt", list)))
-        self.choices = max(1, count(body, "n") or 1, count(body, "best_of") or 1) * prompts
+        self.choices = max(count(body, name) or 1 for name in self._CHOICE_FIELDS) * prompts
         self.stated_cap = max((count(body, name) or 0 for name in self.format.caps), default=0)
         self._known = {*self.format.prompts, *self.format.caps, *self.format.fields.split()}
         self._given = [
@@ -219,9 +278,9 @@ class ModelRequest:
         # Some servers ignore case, and would obey `Max_Tokens` over our cap.
         found += [name for name in body if name not in known and name.casefold() in known]
         found += [name for name in _RATE_FIELDS if body.get(name) not in _USUAL_RATES]
-        found += [n for n in ("n", "best_of") if body.get(n) is not None and not count(body, n)]
-        tools = (part(tool, "type", str) or "function" for tool in part(body, "tools", list))
-        found += [tool for tool in tools if not tool.startswith(_CLIENT_TOOLS)]
+        found += [n for n in self._CHOICE_FIELDS if body.get(n) is not None and not count(body, n)]
+        found += self._providers_tools()
+        found += [] if _only_clears(body.get("context_management")) else ["context_management"]
         # A stored prompt may bring the provider's tools with it.
         found += ["prompt"] if isinstance(body.get("prompt"), dict) else []
         found += [kind for kind, _ in self._parts() if kind in _UNBOUNDED_PARTS]
@@ -249,7 +308,7 @@ class ModelRequest:
         text = (
             len(self._text) - sum(map(len, map(_compact, [unread, *images]))) - turns * _TURN_SYNTAX
         )
-        tools = _TOOL_INSTRUCTIONS if self._body.get("tools") or self._body.get("functions") else 0
+        tools = _TOOL_INSTRUCTIONS if any(self._tools()) or self._body.get("functions") else 0
         per_image = next(most for name, most in _PER_IMAGE if re.search(name, self.model))
         prompts = max(1, len(part(self._body, "prompt", list)))
         return self.provider.template_tokens * prompts + text + tools + len(images) * per_image
@@ -273,6 +332,11 @@ class ModelRequest:
         return (self.stated_cap or (_REASONING_CAP if reasons else _PLAIN_CAP)) * self.choices
 
     @property
+    def least_output_tokens(self) -> int:
+        thinking = _LEAST_THINKING if count(self._body.get("thinking"), "budget_tokens") else 0
+        return min(self.most_output_tokens, (thinking + _LEAST_USEFUL_CAP) * self.choices)
+
+    @property
     def hides_usage(self) -> bool:
         """Whether it is a stream that reports no usage unless we ask."""
         asked = part(self._body, "stream_options", dict).get("include_usage") is True
@@ -285,11 +349,26 @@ class ModelRequest:
         usual = self.format.caps[:1]
         if self.format is _CHAT and "messages" in body:
             usual = (self.provider.cap_field,)
-        for name in stated or usual:
-            body[name] = max(1, output_tokens // self.choices)
+        cap = max(1, output_tokens // self.choices)
+        body |= dict.fromkeys(stated or usual, cap)
+        if (count(body.get("thinking"), "budget_tokens") or 0) >= cap and cap < self.stated_cap:
+            body["thinking"] = body["thinking"] | {"budget_tokens": max(_LEAST_THINKING, cap // 2)}
         if self.hides_usage:
             body["stream_options"] = part(body, "stream_options", dict) | {"include_usage": True}
         return json.dumps(body, separators=(",", ":")).encode()
+
+    def _tools(self) -> Iterator[Json]:
+        """Also those in a namespace, and those that a message adds."""
+        pending = [self._body, *(each for _, each in self._parts())]
+        while pending:
+            each = pending.pop()
+            tools = [*part(each, "tools", list), part(each, "tool", dict).get("definition")]
+            tools = [tool for tool in tools if isinstance(tool, dict)]
+            yield from tools
+            pending += tools
+
+    def _providers_tools(self) -> list[str]:
+        return [part(tool, "type", str) for tool in self._tools() if not _client_runs(tool)]
 
     def _parts(self) -> Iterator[tuple[str, Json]]:
         """The parts of its messages by type, but not what merely looks so in a tool's arguments."""
@@ -299,15 +378,35 @@ class ModelRequest:
             if isinstance(each, list):
                 pending += each
             elif isinstance(each, dict):
-                untyped = "message" if "role" in each or "text" in each else "item_reference"
+                is_text = not each.keys().isdisjoint(("role", "text", "stdout"))
+                untyped = "message" if is_text else "item_reference"
                 yield "audio" if each.get("audio") else part(each, "type", str) or untyped, each
                 pending += [each.get("content"), each.get("output")]
+
+
+def _client_runs(tool: Json) -> bool:
+    kind = part(tool, "type", str) or "function"
+    if kind == "shell":
+        return tool.get("environment") is None or part(tool["environment"], "type", str) == "local"
+    if kind == "tool_search":
+        return tool.get("execution") == "client"
+    return kind.startswith(_CLIENT_TOOLS)
+
+
+def _only_clears(management: Any) -> bool:
+    """Dropping old thoughts and results is free. Compacting them runs the model once more."""
+    kinds = (part(edit, "type", str) for edit in part(management, "edits", list))
+    return not management or (
+        isinstance(management, dict)
+        and management.keys() == {"edits"}
+        and all(kind.startswith("clear_") for kind in kinds)
+    )
 
 
 def _is_self_contained(kind: str, each: Json) -> bool:
     if kind == "document":
         return part(each, "source", dict).get("type") == "text"
-    if kind == "reasoning":
+    if kind in ("reasoning", "compaction", "encrypted_content"):
         return bool(each.get("encrypted_content"))
     return kind in _TEXT_PARTS or kind in _IMAGE_PARTS
 

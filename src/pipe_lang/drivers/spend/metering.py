@@ -14,7 +14,16 @@ from pipe_lang.core.policy.network_access import Connection, ModelCall
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.headers import FRAMING, Headers, without
 from pipe_lang.drivers.net.http.sending import Body, capped, is_event_stream, uncompressed
-from pipe_lang.drivers.spend.formats import CUT_OFF, FORMATS, LAST_EVENTS, Json, ModelRequest
+from pipe_lang.drivers.spend.formats import (
+    CUT_OFF,
+    FORMATS,
+    GEMINI,
+    LAST_EVENTS,
+    Format,
+    Json,
+    ModelRequest,
+)
+from pipe_lang.drivers.spend.gemini import GeminiRequest, model_in
 from pipe_lang.drivers.spend.keys import Keys, Origin
 from pipe_lang.drivers.spend.payment import Payment, no_known_bound
 from pipe_lang.drivers.spend.providers import EVENT, PROVIDERS, Provider
@@ -28,7 +37,7 @@ Send = Callable[[Headers, Content], httpx2.Response]
 
 MAX_CALL_BYTES = 64 * 1024 * 1024
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_PATHS = ("count_tokens", "input_tokens", "moderations")
+_FREE_PATHS = ("count_tokens", "counttokens", "input_tokens", "moderations")
 # With these statuses a gateway gave up waiting, so the model may well have done the work.
 _GATEWAY_TIMEOUTS = (504, 524)
 # The price list gives these to a provider, but most of what they serve is no model.
@@ -40,6 +49,20 @@ _EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 _EVENT_DATA = re.compile(rb"(?:^|\r)data: ?([^\r\n]*)", re.MULTILINE)
 
 
+class Call:
+    """What a request turned out to be, for a sender that answers a client of its own."""
+
+    def __init__(self) -> None:
+        # Set if it is a model request.
+        self.format: Format | None = None
+        self.payment: Payment | None = None
+
+    @property
+    def awaits_usage(self) -> bool:
+        """Whether hanging up now would cost a budget the whole reservation."""
+        return bool(self.payment and self.payment.cap and self.payment.is_open)
+
+
 def send_metered(
     core: Core,
     connection: Connection,
@@ -48,17 +71,20 @@ def send_metered(
     body: Content,
     send: Send,
     origin: Origin | None = None,
+    call: Call | None = None,
 ) -> httpx2.Response:
     """`origin` is given for a builtin's request, and says whose key and prices apply."""
+    call = call or Call()
     if origin is None:
-        return _send_judged(core, connection, method, headers, body, send, None)
+        return _send_judged(core, connection, method, headers, body, send, None, call)
     with core.gate.recording_refusal(EVENT, connection.detail):
         key = core.part(Keys).key_for(origin)
     url = httpx2.URL(connection.detail)
     headers = [(b"Host", url.netloc), *without(headers, b"host", b"authorization")]
     if key and url.origin == httpx2.URL(origin.url).origin:
         headers.append((b"Authorization", f"Bearer {key}".encode()))
-    return _without_key(_send_judged(core, connection, method, headers, body, send, origin), key)
+    response = _send_judged(core, connection, method, headers, body, send, origin, call)
+    return _without_key(response, key)
 
 
 def _send_judged(
@@ -69,6 +95,7 @@ def _send_judged(
     body: Content,
     send: Send,
     origin: Origin | None,
+    call: Call,
 ) -> httpx2.Response:
     target = connection.target
     if method in _FREE_METHODS and body == b"":
@@ -78,13 +105,18 @@ def _send_judged(
         start, body = _read(body)
         fields = json_object(start) if len(start) <= MAX_CALL_BYTES else None
         if _may_be_call(name, target, headers, start, fields):
-            provider = provider or _chosen_for(core, target) or PROVIDERS[FORMATS[name].provider]
-            if target.path and fields and isinstance(fields.get("model"), str):
-                payment = Payment(core, ModelRequest(name, provider, fields))
-                return _send_paid(payment, headers, body, send)
+            call.format = FORMATS[name]
+            provider = provider or _chosen_for(core, target) or _priced_as(call.format.provider)
+            if (
+                target.path
+                and fields
+                and (request := _request(name, provider, target.path, fields))
+            ):
+                call.payment = Payment(core, request)
+                return _send_paid(call.payment, headers, body, send)
     elif "v1" in (target.path or ()):
         provider = provider or _chosen_for(core, target)
-    if provider and not (target.path and target.path[-1] in _FREE_PATHS):
+    if provider and not (target.path and target.path[-1].lower().rpartition(":")[2] in _FREE_PATHS):
         _check_unpriced(core, provider, f"{method} {connection.detail}", "this kind of request")
     return send(headers, body)
 
@@ -98,7 +130,7 @@ def check_raw_connection(core: Core, connection: Connection) -> None:
 @contextmanager
 def call_in_process(core: Core, model: str) -> Iterator[Callable[[Tokens | None], None]]:
     """Admit, pace and log a call to the embedded model. Gives what to tell of its usage."""
-    payment = Payment(core, ModelRequest("completions", PROVIDERS["local"], {"model": model}))
+    payment = Payment(core, ModelRequest("completions", PROVIDERS["local"], model, {}))
     try:
         payment.reserve()
         payment.may_be_billed = False
@@ -139,7 +171,11 @@ def _provider_at(core: Core, target: Target, origin: Origin | None) -> Provider 
 
     url = "/".join([f"https://{target.host}", *(target.path or ())])
     names = (each.id for each in get_snapshot().providers if re.match(each.api_pattern, url))
-    return next((PROVIDERS.get(name) or Provider(name, "", "") for name in names), None)
+    return next(map(_priced_as, names), None)
+
+
+def _priced_as(name: str) -> Provider:
+    return PROVIDERS.get(name) or Provider(name, "", "")
 
 
 def _chosen_for(core: Core, target: Target) -> Provider | None:
@@ -161,9 +197,9 @@ def _is_at(target: Target, url: str) -> bool:
 
 
 def _last_names(connection: Connection) -> list[str]:
-    """The path's last segment or, if servers read it in different ways, all that might be."""
+    """The path's last word or, if servers read it in different ways, all that might be."""
     if (path := connection.target.path) is not None:
-        return [last.lower().partition(";")[0].rpartition("/")[2] for last in path[-1:]]
+        return [re.split("[/:]", last.lower().partition(";")[0])[-1] for last in path[-1:]]
     return re.findall(r"\w+", unquote(connection.detail.partition("?")[0]).lower())
 
 
@@ -176,7 +212,18 @@ def _may_be_call(
         return is_compressed or start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
     names = set(map(str.casefold, fields))
     is_chat = (target.path or ())[-2:] == ("chat", "completions")
-    return is_chat or ("model" in names and not names.isdisjoint(FORMATS[name].prompts))
+    has_prompt = "model" in names and not names.isdisjoint(FORMATS[name].prompts)
+    return is_chat or has_prompt or FORMATS[name] is GEMINI
+
+
+def _request(
+    name: str, provider: Provider, path: tuple[str, ...], fields: Json
+) -> ModelRequest | None:
+    """None if it names no model."""
+    if FORMATS[name] is GEMINI:
+        return GeminiRequest(name, provider, model, fields) if (model := model_in(path)) else None
+    model = fields.get("model")
+    return ModelRequest(name, provider, model, fields) if isinstance(model, str) else None
 
 
 def _read(body: Content) -> tuple[bytes, Content]:

@@ -13,9 +13,6 @@ from pipe_lang.drivers.spend.providers import EVENT, describe
 from pipe_lang.drivers.spend.usage import Tokens, Usage
 from pipe_lang.errors import Refusal
 
-# A lower cap would buy a few words at the price of a whole prompt.
-LEAST_USEFUL_CAP = 16
-
 
 class Pacer:
     """Spaces the starts of model requests evenly."""
@@ -54,6 +51,10 @@ class Payment:
         self._answered = False
         self._tokens: Tokens | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._reservation is not None
+
     def reserve(self) -> None:
         """Set the money aside and wait for a turn. From then on the request may be billed."""
         request, wanted = self.request, self.request.most_output_tokens
@@ -63,7 +64,7 @@ class Payment:
             with self._gate.recording_refusal(EVENT, self._subject):
                 ceiling, why = self._ceiling(chain)
                 most = ceiling.with_output(wanted)
-                least = ceiling.with_output(min(wanted, LEAST_USEFUL_CAP * request.choices))
+                least = ceiling.with_output(request.least_output_tokens)
                 self._reservation = self._gate.ledger.reserve(chain, least, most, why)
             dollars = self._reservation.dollars
             self._core.part(Pacer).wait_for_turn()
@@ -102,7 +103,8 @@ class Payment:
             whole = self._tariff.ceiling(max(size, request.most_prompt_tokens))
             return whole, f", since '{field}' may fill the model's whole context"
         if budgeted:
-            raise no_known_bound(f"a request with '{field}' to {provider.name}", chain)
+            what = f"a request with '{field}' to {provider.name}"
+            raise no_known_bound(what, chain, f"have the client leave '{field}' out")
         return ceiling, ""
 
     def answered(self, tokens: Tokens | None, *, cut_off: bool = False) -> None:
@@ -153,9 +155,11 @@ class Payment:
         return self._tariff.cost(self._tokens) if self._tokens else reservation.dollars
 
 
-def no_known_bound(what: str, chain: Chain) -> Refusal:
+def no_known_bound(
+    what: str, chain: Chain, cure: str = "send a plain chat, message, response or embedding"
+) -> Refusal:
     return Refusal(
         f"the cost of {what} has no known bound, "
         f"and profile '{chain.budgeted[0].name}' has a budget",
-        "send a plain chat, message, response or embedding, or do without the budget",
+        f"{cure}, or do without the budget",
     )

@@ -1,5 +1,6 @@
 """HTTP/1 with a child, request after request. h11 does the parsing, and bodies pass in pieces."""
 
+import json
 import select
 import socket
 import ssl
@@ -15,7 +16,9 @@ import httpx2
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.pools import Pools
 from pipe_lang.drivers.net.http.sending import Body
-from pipe_lang.drivers.net.relay.requests import Requests, end_to_end
+from pipe_lang.drivers.net.relay.requests import Requests, end_to_end, wants_websocket
+from pipe_lang.drivers.spend.formats import Format
+from pipe_lang.drivers.spend.metering import Call
 from pipe_lang.errors import PipeError, Refusal
 from pipe_lang.values import encode
 from pipe_lang.values.text import printable
@@ -41,6 +44,7 @@ class Conversation:
         self._socket = connection
         self._requests = requests
         self._protocol = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self._call = Call()
 
     def run(self, on_first_words: Callable[[], None]) -> bool:
         """Until either side is done. False if the child sent nothing at all."""
@@ -53,7 +57,8 @@ class Conversation:
         self._protocol.receive_data(first)
         pools = self._core.part(Pools)
         pools.set_deadline(None)
-        pools.give_up_when(self._child_has_left)
+        # An interrupted agent hangs up. Only the reply's end tells what the call really cost.
+        pools.give_up_when(lambda: not self._call.awaits_usage and self._child_has_left())
         with suppress(OSError, h11.LocalProtocolError, _BodyCutShort):
             if not _may_be_http(first):
                 self._refuse_unreadable()
@@ -77,12 +82,16 @@ class Conversation:
             return False
         headers = dict(head.headers)
         has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0))
+        call = self._call = Call()
         try:
             body = self._body() if has_body else b"".join(self._body())
-            with closing(self._requests.forward(head, body)) as response:
+            with closing(self._requests.forward(head, body, call)) as response:
                 self._pass_on(response)
         except Refusal as refusal:
-            self._fail(HTTPStatus.FORBIDDEN, refusal.text)
+            # Codex falls back to plain requests at once after a 426, and only then.
+            status = HTTPStatus.UPGRADE_REQUIRED if wants_websocket(head) else HTTPStatus.FORBIDDEN
+            # A model's client takes a 403 for a bad key, and tries a 429 again for minutes.
+            self._fail(HTTPStatus.BAD_REQUEST if call.format else status, refusal.text, call.format)
         except (PipeError, httpx2.HTTPError) as error:
             self._fail(HTTPStatus.BAD_GATEWAY, self._failure(error))
         return self._protocol.our_state is self._protocol.their_state is h11.DONE
@@ -106,10 +115,15 @@ class Conversation:
     def _pass_on(self, response: httpx2.Response) -> None:
         headers = end_to_end(response.headers.raw)
         reason = response.extensions.get("reason_phrase", b"")
-        self._send(h11.Response(status_code=response.status_code, headers=headers, reason=reason))
-        for piece in cast(Body, response.stream):
-            if piece:
+        status, pieces = response.status_code, iter(cast(Body, response.stream))
+        try:
+            self._send(h11.Response(status_code=status, headers=headers, reason=reason))
+            for piece in filter(None, pieces):
                 self._send(h11.Data(data=piece))
+        except OSError:
+            while self._call.awaits_usage and next(pieces, None) is not None:
+                pass
+            raise
         self._send(h11.EndOfMessage())
 
     def _failure(self, error: Exception) -> str:
@@ -128,15 +142,15 @@ class Conversation:
         except Refusal as refusal:
             self._fail(HTTPStatus.BAD_REQUEST, refusal.text)
 
-    def _fail(self, status: HTTPStatus, text: str) -> None:
+    def _fail(self, status: HTTPStatus, text: str, shape: Format | None = None) -> None:
         """Once a response has begun, only breaking it off tells the child that it is not whole."""
         text = printable(self._core.masker.masked(text))
         self._requests.note(text)
         if self._protocol.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise ConnectionAbortedError
-        body = encode(f"{text}\n")
+        body = encode(f"{json.dumps(shape.error(text)) if shape else text}\n")
         headers = [
-            ("Content-Type", "text/plain; charset=utf-8"),
+            ("Content-Type", "application/json" if shape else "text/plain; charset=utf-8"),
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
         ]

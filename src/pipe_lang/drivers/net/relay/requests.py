@@ -17,7 +17,7 @@ from pipe_lang.drivers.net.http.headers import Headers, without
 from pipe_lang.drivers.net.http.pools import Route
 from pipe_lang.drivers.net.http.sending import Admitted, as_httpx_errors, send
 from pipe_lang.drivers.net.http.transport import route_to
-from pipe_lang.drivers.spend.metering import Content, send_metered
+from pipe_lang.drivers.spend.metering import Call, Content, send_metered
 from pipe_lang.errors import Refusal
 
 EVENT = "child_request"
@@ -59,6 +59,10 @@ def not_http(dialled: Dialled, chain: Chain) -> Refusal:
     )
 
 
+def wants_websocket(head: h11.Request) -> bool:
+    return b"websocket" in dict(head.headers).get(b"upgrade", b"").lower()
+
+
 def end_to_end(headers: Headers) -> Headers:
     """With one way of framing, so that the next hop cannot see another end to the body."""
     is_chunked = any(name.lower() == b"transfer-encoding" for name, _ in headers)
@@ -76,7 +80,7 @@ class Requests:
         # Found at the first request. Later ones must name the same host.
         self._way: tuple[str, tuple[str, ...], Route] | None = None
 
-    def forward(self, head: h11.Request, body: Content) -> httpx2.Response:
+    def forward(self, head: h11.Request, body: Content, call: Call) -> httpx2.Response:
         """Raises Refusal and `httpx2` errors."""
         scheme, method = self.dialled.scheme, head.method.decode()
         headers = end_to_end(head.headers.raw_items())
@@ -86,7 +90,7 @@ class Requests:
         detail = f"{method} {url}"
         if method == "CONNECT" or not head.target.startswith(b"/"):
             self._refuse(detail, "using a proxy", "unset it: the gate uses the operator's own")
-        if b"websocket" in dict(head.headers).get(b"upgrade", b"").lower():
+        if wants_websocket(head):
             self._refuse(detail, "a WebSocket", f"it cannot be inspected, so {_WITHOUT_INSPECTION}")
         target = Target(self._agreed_name(claimed, detail), self.dialled.port, _path(head.target))
         connection, route = self._admit(Connection(url, target), detail)
@@ -102,7 +106,7 @@ class Requests:
             )
             return send(self._core, request)
 
-        return send_metered(self._core, connection, method, headers, body, send_admitted)
+        return send_metered(self._core, connection, method, headers, body, send_admitted, call=call)
 
     def refuse_other_protocol(self) -> NoReturn:
         gate = self._core.gate
