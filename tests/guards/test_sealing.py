@@ -56,6 +56,8 @@ EXTRA = {
     "config": "codecs copy dotenv.parser io json5 open os secrets shutil tomlkit tomllib",
     "fragments": "configparser glob os sys sysconfig tomllib zipfile",
     "gateway": "fnmatch",
+    "gateway/copies.py": "open os stat",
+    "gateway/takeover.py": "sys.platform",
     "learn": "os",
     "local_model": "importlib.util open os safetensors tokenizers torch transformers",
     "mcp": """

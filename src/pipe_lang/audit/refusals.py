@@ -1,6 +1,7 @@
 """What a run of `pipe exec` was refused, read from its trail. No field of a trail is trusted."""
 
 import shlex
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -80,6 +81,13 @@ def last_run_for(project: str, folder: str) -> Run | None:
             if is_exec and (run := last_run_in(trail)) and run.project == text_of(project):
                 return run
     return None
+
+
+def grants_wanted(trail: str, last: int) -> list[Grant]:
+    """Those that would have lifted the refusals among the `last` entries."""
+    entries = (parse_entry(line, 0, 0) for line in deque(read_lines(trail), last))
+    refusals = sorted((_refused(each) for each in entries if each and each.refused), key=_rank)
+    return list(dict.fromkeys(each.grant for each in refusals if each.grant))
 
 
 def closing_summary(run: Run) -> Iterator[str]:

@@ -3,7 +3,9 @@
     config -> entries -> Setup -> serving | accepting | fetching | client_entry
 
 `config` finds the servers in the file, and `entries` reads each, expanding its `references`.
-`Setup` enters the operator's profiles, and has `confinement` give each server its scope.
+`clients` says how the clients differ. `Setup` loads the operator's `profiles`, and has the trusted
+`jail/launch/server_scopes.py` give each server its scope. `takeover` is `--setup`: it writes a
+`proposal` of rights, tries the servers, and moves them into one of our `copies`.
 
 Then comes one of four jobs. `serving` keeps each server running as an `Upstream`, and serves their
 tools through `mcp/`. `accepting` shows and pins changed tools, `fetching` downloads packages, and

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from pipe_lang.config.editing import toml_text
-from pipe_lang.gateway.clients import CODEX, CURSOR, GEMINI, OPENCODE, VS_CODE, WINDSURF, at
+from pipe_lang.gateway.clients import CLINE, CODEX, CURSOR, GEMINI, OPENCODE, VS_CODE, WINDSURF, at
 from pipe_lang.gateway.config import Config
 from pipe_lang.gateway.references import input_variable, inputs_in, variables_in
 from pipe_lang.gateway.serving import TOKEN_VARIABLE
@@ -40,7 +40,7 @@ def stdio_entry(config: Config, argv: Sequence[str], of_host: Mapping[str, str])
         limits = (at(each.fields, "tool_timeout_sec") for each in config.servers)
         if longest := max((n for n in limits if isinstance(n, int | float)), default=None):
             entry["tool_timeout_sec"] = longest
-    elif client in (GEMINI, CURSOR, WINDSURF):
+    elif client in (GEMINI, CLINE, CURSOR, WINDSURF):
         # These pass only some of their own variables to a server.
         start = "" if client is GEMINI else "env:"
         variables |= {name: f"${{{start}{name}}}" for name in needed}

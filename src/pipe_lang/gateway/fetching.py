@@ -3,8 +3,12 @@
 Install scripts run with the network, so they get no file of the person's and no server's token.
 """
 
+import itertools
 import posixpath
 import re
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 
 from pipe_lang.config.registries import registry_settings
 from pipe_lang.core.locations import real_path, status_of
@@ -20,31 +24,46 @@ from pipe_lang.jail.processes import Processes
 from pipe_lang.values.text import printable
 
 FETCH_SECONDS = 600
+_AT_ONCE = 4
 _SHOWN_CHARACTERS = 2000
 # An instance works on a copy, so it would otherwise compile every module at every start.
 _COMPILED = {"UV_COMPILE_BYTECODE": "1"}
 _RUNNER_SETTING = re.compile(r"(?:npm_config|uv)_.+|path|(?:https?|no)_proxy", re.IGNORECASE)
 
 
-def fetch(setup: Setup) -> bool:
-    """Whether every package is now at hand."""
+def fetch(setup: Setup, entries: Sequence[Entry] | None = None) -> bool:
+    """Whether every package is now at hand. By default it is those of all entries."""
+    operator = setup.operator
     wanted = [
         (entry, entry.target, command)
-        for entry in setup.entries.usable
+        for entry in (setup.entries.usable if entries is None else entries)
         if isinstance(entry.target, Local) and (command := download_command(entry.target.argv))
     ]
-    if not wanted:
-        setup.operator.console.write(
-            "No server is started by npx or uvx: there is nothing to fetch.\n"
-        )
-    for entry, target, command in wanted:
-        name = entry.written.name
-        try:
-            outcome = _fetch_one(setup, entry, target, command)
-            setup.operator.console.write(printable(f"server '{name}': {outcome}") + "\n")
-        except PipeError as error:
-            setup.has_faults = True
-            setup.say(f"server '{name}' was not fetched: {error.text}")
+    if not wanted and entries is None:
+        operator.console.write("No server is started by npx or uvx: there is nothing to fetch.\n")
+    # Entries with one command share a cache, so they take turns.
+    groups = {
+        target.argv: [e for e in wanted if e[1].argv == target.argv] for _, target, _ in wanted
+    }
+    waiting, done = deque(groups.values()), itertools.count(1)
+
+    def fetch_next() -> None:
+        with suppress(IndexError):
+            while True:
+                for entry, target, command in waiting.popleft():
+                    about = f"server '{entry.written.name}'"
+                    try:
+                        line = f"{about}: {_fetch_one(setup, entry, target, command)}"
+                        progress = f" ({next(done)} of {len(wanted)})" if entries else ""
+                        operator.console.write(printable(line) + progress + "\n")
+                    except PipeError as error:
+                        setup.has_faults = True
+                        setup.say(f"{about} was not fetched: {error.text}")
+
+    if wanted and entries:
+        operator.console.write(f"Fetching the packages of {len(wanted)} of the servers.\n")
+    for worker in [operator.threads.worker(fetch_next) for _ in range(_AT_ONCE)]:
+        worker.result(None)
     return not setup.has_faults
 
 

@@ -12,7 +12,8 @@ from pipe_lang.config.operator_profiles import (
 )
 from pipe_lang.core.policy.profile import BadKey, Profile, suggestion
 from pipe_lang.core.policy.secrets import Secrets
-from pipe_lang.gateway.config import Config
+from pipe_lang.gateway.clients import at
+from pipe_lang.gateway.config import COPY_KEY, Config
 from pipe_lang.handles import Operator
 from pipe_lang.jail.launch.server_scopes import Table, parse_table
 
@@ -44,6 +45,8 @@ def _read_first(operator: Operator, file: ConfigFile, config: Config, profiles: 
         raise file.fault('"servers" must hold a table for each server: [servers.NAME]', "servers")
     names = {each.name: each.name for each in config.servers if each.pinned_as not in tables}
     names |= {each.pinned_as: each.name for each in config.servers if each.pinned_as in tables}
+    known = [name for each in config.all_servers for name in (each.name, each.pinned_as)]
+    known += at(config.file.content, COPY_KEY, "names") or []
     for title, written in tables.items():
         keys = dict(written)
         try:
@@ -60,6 +63,6 @@ def _read_first(operator: Operator, file: ConfigFile, config: Config, profiles: 
             shared = first.secrets or {}
             profiles.secrets[name] = {n: s for n, s in stated.items() if shared.get(n) != s}
             profiles.eager.update([name] if start == "eager" else [])
-        elif all(title not in (each.name, each.pinned_as) for each in config.all_servers):
+        elif title not in known:
             problem = f"the table '{title}' names no server{suggestion(title, list(names))}"
             profiles.notes.append("warning: " + file.fault(problem, "servers", title).text)
