@@ -20,7 +20,7 @@ from typing import Any
 from pipe_lang.config.config_files import parse_config
 from pipe_lang.config.editing import Keys, edited
 from pipe_lang.core.failures import reported
-from pipe_lang.drivers.files.operator_drafts import replace_file
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.drivers.files.saved_text import saved_text
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.client_entry import ENTRY_NAME, section_of
