@@ -12,9 +12,10 @@ import pytest
 from support.command import PIPE, ROOT
 from support.jail import CANARY
 
+from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
 from pipe_lang.core.policy.paths import parse_globs
 from pipe_lang.errors import Refusal
-from pipe_lang.jail.monitor import seatbelt
+from pipe_lang.jail.monitor import back_ends, seatbelt
 
 WITHOUT = """
 import os, sys
@@ -53,15 +54,15 @@ def lacking(pipe):
         (NO_LANDLOCK, {"audit_log": True}, "this kernel has no Landlock"),
         (("landlock_add_rule", errno.EINVAL), {"write": ["."]}, "kernel refused its rules"),
         (("landlock_restrict_self", errno.E2BIG), {"write": ["."]}, "kernel refused its rules"),
-        (("seccomp", errno.EBUSY), {"write": ["."]}, "cannot be supervised"),
+        (("seccomp", errno.EBUSY), {"write": ["."]}, "it has a supervisor|no second supervisor"),
+        (("seccomp", errno.EINVAL), {"write": ["."]}, "cannot be supervised"),
         (("process_vm_readv", errno.EPERM), {"write": ["."]}, "inspect its own children"),
-        (("pidfd_getfd", errno.EPERM), {"network_whitelist": ["site.test"]}, "need pidfd_getfd"),
     ],
 )
 def test_a_child_is_refused_with_the_reason(pipe, lacking, missing, profile, reason):
     outcome = lacking(missing, "-c", MARK, profile=profile)
     assert outcome.returncode == 1
-    assert "E_SANDBOX" in outcome.stderr and reason in outcome.stderr
+    assert "E_SANDBOX" in outcome.stderr and re.search(reason, outcome.stderr)
     assert not (pipe.folder / "made").exists()
 
 
@@ -100,11 +101,62 @@ def test_in_a_default_container_files_and_network_off_still_hold(jail, lacking, 
     assert web.connections == 0
 
 
-def test_an_ordinary_user_without_user_namespaces(jail, lacking, pipe):
+IN_A_CONTAINER = """
+import os, sys, urllib.request
+from socket import *
+listed, other = map(int, sys.argv[1:])
+print(urllib.request.urlopen(f"http://localhost:{listed}/a").read())
+print(socket().connect_ex(("127.0.0.1", other)))
+for _ in range(300):
+    socket().close()
+with socket() as probe:
+    probe.bind(("127.0.0.1", 0))
+    address = probe.getsockname()
+server, client = create_server(address), socket()
+client.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+client.settimeout(20)
+client.connect(address)
+print(client.getsockopt(IPPROTO_TCP, TCP_NODELAY))
+client.close()
+print(server.accept()[0].recv(1))
+server.close()
+print(socket().connect_ex(address))
+"""
+
+
+@pytest.mark.parametrize("path", ["", "/a"], ids=["listed", "inspected"])
+def test_in_a_default_container_hosts_and_own_listeners_hold(pipe, lacking, new_web, path):
+    listed, other = new_web(), new_web()
+    pipe.write("child.py", IN_A_CONTAINER)
+    source = f'print (exec "{sys.executable} -IS child.py {listed.port} {other.port}").output'
+    profile = {"read": ["."], "network_whitelist": [f"localhost:{listed.port}{path}"]}
+    outcome = lacking(("pidfd_getfd unshare", errno.EPERM), "-c", source, profile=profile)
+    assert outcome.stdout.split() == ["b'hello'", "13", "1", "b''", "111"], outcome
+    assert other.connections == 0
+
+
+def test_a_jail_inside_a_jail_names_the_cause_and_the_way_out_stays_confined(jail, pipe):
+    inner = ("exec", "--", PIPE, "exec")
+    refused = pipe.run(*inner, "--", "true")
+    assert refused.status == 125 and "no second supervisor" in refused.stderr
+    held = pipe.run(
+        *inner, "--unconfined-children", "--", "sh", "-c", f"echo ran; cat {jail.secret}"
+    )
+    assert held.stdout == "ran\n" and "Permission denied" in held.stderr
+
+
+def test_wsls_mirrored_networking_is_named(monkeypatch):
+    system = os.uname_result(["Linux", "", "6.6.87.2-microsoft-standard-WSL2", "", "x86_64"])
+    monkeypatch.setattr(os, "uname", lambda: system)
+    assert "networkingMode=nat" in back_ends._why_unsupervised(OSError(errno.EBUSY, ""))
+    assert "WSL" not in back_ends._why_unsupervised(OSError(errno.EPERM, ""))
+
+
+def test_an_ordinary_user_in_a_default_container(jail, lacking, pipe):
     """Root runs it with no capability at all, which is what sets an ordinary user apart."""
     drop = [shutil.which("setpriv"), "--bounding-set=-all", "--inh-caps=-all"]
     wrapper = drop if os.geteuid() == 0 else []
-    outcome = lacking(("unshare setns", errno.EPERM, *wrapper), "doctor")
+    outcome = lacking(("unshare setns pidfd_getfd", errno.EPERM, *wrapper), "doctor")
     assert outcome.returncode == 0, outcome
     assert outcome.stdout.count(" enforced       by ") == 15
 
@@ -135,6 +187,8 @@ def test_doctor_says_why_children_are_refused(lacking):
     [
         ({"network_whitelist": ["site.test"]}, "only be on or off"),
         ({"listen": False}, "only be on or off"),
+        ({"network": False, "sockets": ["localhost:1"]}, "only be on or off"),
+        ({"network": False, "listen": ["localhost"]}, "neither Landlock nor Seatbelt"),
         ({"deny": ["[ab]"]}, "cannot be given to Seatbelt"),
         ({}, "neither Landlock nor Seatbelt"),
     ],
@@ -144,6 +198,23 @@ def test_seatbelt_refuses_what_it_cannot_enforce(jail, rule, reason):
     with pytest.raises(Refusal, match=reason):
         jail("touch made", write=["."], **rule)
     assert not (jail.folder / "made").exists()
+
+
+def test_seatbelt_rules_for_names_sockets_spellings_and_parents(jail):
+    def text(**keys):
+        with jail.under(write=["/w"], **keys):
+            rights = rights_of(jail.operator.gate.chain)
+        facts = Facts("/w", needs=["/private/etc/ssl"], protected=["/w/a/hook"])
+        return seatbelt.profile(plan_for(rights, facts))
+
+    on, off = text(), text(network=False, sockets=["/s/db"], deny=["/w/keys/k"])
+    assert re.findall("network-outbound (.*)", off) == ['(literal "/s/db"))']
+    assert re.findall("network-outbound (.*)", on) == [
+        '(remote ip) (literal "/private/var/run/mDNSResponder"))'
+    ]
+    assert '(subpath "/private/etc/ssl") (subpath "/etc/ssl")' in off
+    for parent in ("/w/a", "/w/keys"):
+        assert f'file-write-unlink (require-all (literal "{parent}")' in off
 
 
 @pytest.mark.parametrize("text", ["**/.env", "a/*.key", "a b/x?", "/etc/ssh", "a/**/b+(c)"])

@@ -83,6 +83,8 @@ class Preparation:
                 # A server's own code is not among these: it is readable only by a grant.
                 needed, _ = self._needs(replace(launch, is_server=False), chain)
                 plan = watched(plan, [*needed, *(cache.needs if cache else ())], self._core)
+            if back_end == "seatbelt" and plan.connect == "none" and plan.listen != "none":
+                self._warn("children cannot listen: Seatbelt cannot hold them to listed addresses")
             if plan.connect != "all":
                 # With a search list, each failed look-up would be tried under further names.
                 given["LOCALDOMAIN"] = "."

@@ -1,6 +1,7 @@
 """The ways of enforcing a plan. Making one raises `Unenforceable` if it cannot enforce it all."""
 
 import ctypes
+import errno
 import functools
 import os
 import socket
@@ -30,9 +31,13 @@ class Seatbelt(Unconfined):
     """The back end of macOS."""
 
     def __init__(self, plan: Plan) -> None:
-        if _lists_addresses(plan):
+        is_on_or_off = plan.connect == "none" or plan.connect == plan.listen == "all"
+        if not is_on_or_off or (
+            plan.connect == "none" and len(plan.unix_sockets) < len(plan.sockets)
+        ):
             raise Unenforceable(
-                "here the network can only be on or off, not inspected or held to a list"
+                "on macOS the network can only be on or off: Seatbelt knows no host names, and "
+                "Pipe has no proxy there to judge or inspect connections"
             )
         try:
             self._profile = seatbelt.profile(plan).encode()
@@ -52,11 +57,6 @@ class Supervised(Unconfined):
     """The back end of Linux: Landlock, and the supervisor for what Landlock cannot express."""
 
     def __init__(self, plan: Plan) -> None:
-        if not features().copies_sockets and _lists_addresses(plan):
-            raise Unenforceable(
-                "host, listen and inspection rules need pidfd_getfd, which is forbidden here "
-                "(in Docker: --cap-add SYS_PTRACE)"
-            )
         self._plan = plan
         self._filter = filter_for(plan, features())
         self._child_rules = landlock.ruleset(plan)
@@ -80,10 +80,7 @@ class Supervised(Unconfined):
         try:
             listener = seccomp.install(self._filter, listen=True)
         except OSError as error:
-            raise Unenforceable(
-                f"its system calls cannot be supervised ({error.strerror}), "
-                "as happens inside another supervised sandbox"
-            ) from None
+            raise Unenforceable(_why_unsupervised(error)) from None
         socket.send_fds(to_monitor, [b"\0"], [listener])
         os.close(listener)
 
@@ -112,11 +109,19 @@ def back_end_for(request: SpawnRequest) -> Unconfined:
     return Supervised(request.plan) if request.back_end == "supervised" else Seatbelt(request.plan)
 
 
-def _lists_addresses(plan: Plan) -> bool:
-    return bool(plan.sockets) or (plan.connect, plan.listen) not in (
-        ("all", "all"),
-        ("none", "none"),
-    )
+def _why_unsupervised(error: OSError) -> str:
+    """Linux lets a process have one supervisor, and WSL's mirrored networking is one."""
+    if error.errno == errno.EBUSY and "microsoft" in os.uname().release.lower():
+        return (
+            "it has a supervisor already, which on WSL2 comes from mirrored networking (set "
+            "networkingMode=nat under [wsl2] in .wslconfig, then run `wsl --shutdown`)"
+        )
+    if error.errno in (errno.EBUSY, errno.EPERM):
+        return (
+            "Pipe is itself inside a sandbox that allows no second supervisor (start Pipe outside "
+            "it; an unconfined child would still be held by that sandbox's rules)"
+        )
+    return f"its system calls cannot be supervised ({error.strerror})"
 
 
 def _nearest_folder(path: str) -> str:

@@ -116,9 +116,9 @@ class Caller:
         except OSError:
             return False
 
-    def copy_socket(self, descriptor: int) -> socket.socket:
-        """Our own copy of one of its sockets. Raises ENOTSOCK for anything else."""
-        copy = self.hold(linux.copy_descriptor(self.process, signed(descriptor)))
+    def hold_socket(self, copy: int) -> socket.socket:
+        """Takes our copy of one of its descriptors. Raises ENOTSOCK unless it is a socket."""
+        self.hold(copy)
         self._listener.confirm(self._notice)
         copied = socket.socket(fileno=copy)
         self._held.callback(copied.detach)

@@ -146,18 +146,16 @@ def _network(plan: Plan, features: Features) -> Iterator[Rule]:
             # Pipe must still know the ports to which no secret may go, and keep its trail.
             yield from _each("listen connect" if plan.logged else "listen", NOTIFY)
         return
+    # If the supervisor cannot copy a socket, it must be the one that makes it.
+    made = ALLOW if features.copies_sockets else NOTIFY
     # A datagram names its target in memory, where no filter sees it; these two kinds cannot.
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         local = (Condition(0, socket.AF_UNIX), Condition(1, kind, _TYPE_MASK))
-        yield from _each(
-            "socket socketpair" if features.copies_sockets else "socketpair", ALLOW, *local
-        )
-    yield Rule("socket", ALLOW, (Condition(0, _AF_NETLINK), Condition(2, 0)))
-    if features.copies_sockets or plan.connect == "all":
-        yield from _internet_sockets(plan)
+        yield from (Rule("socket", made, local), Rule("socketpair", ALLOW, local))
+    yield Rule("socket", made, (Condition(0, _AF_NETLINK), Condition(2, 0)))
+    yield from _internet_sockets(plan, made)
     yield from _each("socket socketpair", _DENIED)
-    if features.copies_sockets:
-        yield from _each("connect bind listen", NOTIFY)
+    yield from _each("connect bind listen", NOTIFY)
     if plan.connect != "all":
         for level, option in _ROUTES:
             yield Rule("setsockopt", _FORBIDDEN, (Condition(1, level), Condition(2, option)))
@@ -167,10 +165,10 @@ def _network(plan: Plan, features: Features) -> Iterator[Rule]:
             yield Rule("setsockopt", fail(0), (Condition(1, level), Condition(2, option)))
 
 
-def _internet_sockets(plan: Plan) -> Iterator[Rule]:
+def _internet_sockets(plan: Plan, made: int) -> Iterator[Rule]:
     for family in (socket.AF_INET, socket.AF_INET6):
         stream = (Condition(0, family), Condition(1, socket.SOCK_STREAM, _TYPE_MASK))
         for protocol in (0, socket.IPPROTO_TCP):
-            yield Rule("socket", ALLOW, (*stream, Condition(2, protocol)))
+            yield Rule("socket", made, (*stream, Condition(2, protocol)))
         datagram = (Condition(0, family), Condition(1, socket.SOCK_DGRAM, _TYPE_MASK))
-        yield Rule("socket", ALLOW if plan.connect == "all" else NOTIFY, datagram)
+        yield Rule("socket", made if plan.connect == "all" else NOTIFY, datagram)

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import struct
 
@@ -105,6 +106,7 @@ def copy_descriptor(pid: int, descriptor: int) -> int:
         os.close(process)
 
 
+@functools.cache
 def can_copy_descriptors() -> bool:
     try:
         os.close(copy_descriptor(os.getpid(), 1))

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from pipe_lang.core.policy.launch_plan import DEVICES, SOURCE_SUFFIXES, Plan
-from pipe_lang.core.policy.paths import PathGlob
+from pipe_lang.core.policy.paths import PathGlob, within_any
 
 _GIT_CONTROLS = r"/\.git(/modules/.+|/worktrees/[^/]+)?/(hooks|config|config\.worktree|commondir)"
 _GIT_FOLDERS = r"/\.git(/objects|/refs)?$"
@@ -31,20 +31,32 @@ def profile(plan: Plan) -> str:
     lines = [_BASE, _NETWORK] if plan.connect == "all" else [_BASE]
     if plan.limits_nothing:
         lines.append("(allow network* mach-lookup ipc-posix*)")
+    lines += _unix_socket_rules(plan)
     reading = "file-read* file-map-executable"
-    lines += (f"(allow {reading} (subpath {_quoted(path)}))" for path in plan.read)
+    lines += (f"(allow {reading} {_subpath(path)})" for path in plan.read)
     for path in (*plan.write, *plan.private, *DEVICES):
-        lines.append(f"(allow {reading} file-write* file-ioctl (subpath {_quoted(path)}))")
+        lines.append(f"(allow {reading} file-write* file-ioctl {_subpath(path)})")
     text = "\n".join([*lines, *rules(plan)])
     if "\0" in text:
         raise ValueError("it holds a NUL, at which the profile would end")
     return text
 
 
+def _unix_socket_rules(plan: Plan) -> Iterator[str]:
+    """Its own, in its private folders, and those that are named. `remote ip` admits none."""
+    yield "(allow system-socket (socket-domain AF_UNIX))"
+    for folder in plan.private:
+        inside = f"unix-socket (subpath {_quoted(folder)})"
+        yield f"(allow network-bind network-inbound (local {inside}))"
+        yield f"(allow network-outbound (remote {inside}))"
+    for path in plan.unix_sockets:
+        yield f"(allow network-outbound (literal {_quoted(path)}))"
+
+
 def rules(plan: Plan) -> Iterator[str]:
     """Seatbelt lets the last matching rule decide, so denials come last. Raises ValueError."""
     for path in plan.awaited:
-        yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
+        yield f"(allow file-read* file-write* {_subpath(path)})"
     for folder in plan.sources:
         suffixes = "|".join(map(_escaped, SOURCE_SUFFIXES))
         for path in (folder, posixpath.dirname(folder)):
@@ -52,18 +64,18 @@ def rules(plan: Plan) -> Iterator[str]:
         yield f"(allow file-read* (regex {_quoted(f'^{_escaped(folder)}(/.*)?({suffixes})$')}))"
     fixed = [path for path in (*plan.protected, *plan.trails) if plan.protection(path)]
     for path in fixed:
-        yield f"(deny file-write* (subpath {_quoted(path)}))"
+        yield f"(deny file-write* {_subpath(path)})"
     for glob in plan.protect:
         for pattern in patterns(glob):
             yield f"(deny file-write* {_unless(f'(regex {_quoted(pattern)})', glob.unless)})"
-    yield from _parent_rules(fixed, plan.protect)
+    yield from _parent_rules(fixed, (*plan.protect, *(g for g in plan.deny if not g.anywhere)))
     if plan.may_hold_repository:
         yield f"(deny file-write* (regex {_quoted(_GIT_CONTROLS + '(/|$)')}))"
         yield f"(deny file-write-unlink file-write-mode (regex {_quoted(_GIT_FOLDERS)}))"
     for start in plan.sealed:
-        yield f"(deny file-read-data file-write* (regex {_quoted('^' + _escaped(start))}))"
+        yield f"(deny file-read-data file-write* (regex {_quoted('^' + _either_spelling(start))}))"
     for path in plan.private:
-        yield f"(allow file-read* file-write* (subpath {_quoted(path)}))"
+        yield f"(allow file-read* file-write* {_subpath(path)})"
     for hidden in plan.hide:
         # Seatbelt cannot show a file as empty.
         for place, glob in enumerate(hidden):
@@ -108,7 +120,7 @@ def patterns(glob: PathGlob, ending: str = "(/|$)") -> list[str]:
         "(/[^/]+)*" if part == "**" else "/" + "".join(map(_piece, re.findall(r"\*+|.", part)))
         for part in filter(None, glob.tail.split("/"))
     )
-    roots = [""] if glob.anywhere else [_escaped(root.rstrip("/")) for root in glob.roots]
+    roots = [""] if glob.anywhere else [_either_spelling(root.rstrip("/")) for root in glob.roots]
     written = [f"^{root}{tail}{ending}" for root in roots]
     others = (unicodedata.normalize(form, each) for each in written for form in ("NFC", "NFD"))
     return list(dict.fromkeys([*written, *others]))
@@ -120,6 +132,21 @@ def _piece(piece: str) -> str:
     if piece.isascii() and piece.isalpha():
         return f"[{piece.lower()}{piece.upper()}]"
     return "[^/]" if piece == "?" else _escaped(piece)
+
+
+def _spellings(path: str) -> list[str]:
+    """/etc, /var and /tmp are links into /private."""
+    short = path.removeprefix("/private")
+    return [f"/private{short}", short] if within_any(short, ("/etc", "/var", "/tmp")) else [path]
+
+
+def _subpath(path: str) -> str:
+    return " ".join(f"(subpath {_quoted(each)})" for each in _spellings(path))
+
+
+def _either_spelling(path: str) -> str:
+    *longer, short = _spellings(path)
+    return ("(/private)?" if longer else "") + _escaped(short)
 
 
 def _escaped(text: str) -> str:

@@ -17,6 +17,7 @@ from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, signed, through
 from pipe_lang.jail.monitor.file_calls import existing
 from pipe_lang.jail.monitor.file_guard import FileGuard
+from pipe_lang.jail.monitor.kept_sockets import KeptSockets
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
 from pipe_lang.jail.monitor.listeners import Listeners
 from pipe_lang.jail.monitor.wire import Channel
@@ -24,6 +25,7 @@ from pipe_lang.jail.monitor.wire import Channel
 _INTERNET = (sockets.AF_INET, sockets.AF_INET6)
 _MAX_ADDRESS_BYTES, _MAX_PATH_BYTES = 128, 107
 _IP_BIND_ADDRESS_NO_PORT, _TCP_FASTOPEN_CONNECT, _TCP_CLOSE = 24, 30, 7
+_TYPE_MASK = 0xF
 _ACCEPT_SECONDS = 5.0
 _DNS_PORT, _DNS_REPLY, _DNS_NO_SUCH_NAME, _DNS_TTL = 53, 0x8180, 3, 30
 _DNS_FAMILIES = {1: sockets.AF_INET, 28: sockets.AF_INET6}
@@ -45,10 +47,29 @@ class SocketCalls:
         self._dns_sockets: set[int] = set()
         self._connecting: list[int] = []
         self._listeners = Listeners()
+        self._kept = None if linux.can_copy_descriptors() else KeptSockets()
         # Whether the jail's own listeners need telling from others', which may be out of reach.
         self._favours_own = self._plan.connect != "all" and self._plan.listen != "none"
 
-    def socket(self, caller: Caller, family: int, kind: int) -> None:
+    def socket(self, caller: Caller, *arguments: int) -> None:
+        family, kind, protocol = map(signed, arguments[:3])
+        is_udp = family in _INTERNET and kind & _TYPE_MASK == sockets.SOCK_DGRAM
+        if self._kept and (self._plan.connect == "all" or not is_udp):
+            self._kept.make(caller, family, kind, protocol)
+        else:
+            self._make_dns_socket(caller, kind)
+
+    def _copy(self, caller: Caller, number: int, if_dropped: int) -> sockets.socket:
+        if self._kept:
+            return caller.hold_socket(self._kept.copy(caller, number, if_dropped))
+        return caller.hold_socket(linux.copy_descriptor(caller.process, signed(number)))
+
+    def _let_go(self, copied: sockets.socket) -> None:
+        """Of a socket that connects or listens, so that it ends when the child closes it."""
+        if self._kept and copied.type != sockets.SOCK_DGRAM:
+            self._kept.drop(_inode(copied))
+
+    def _make_dns_socket(self, caller: Caller, kind: int) -> None:
         """In place of a UDP socket, one that leads only to our own name server."""
         ours, theirs = sockets.socketpair(sockets.AF_UNIX, sockets.SOCK_SEQPACKET)
         theirs.setblocking(not kind & os.O_NONBLOCK)
@@ -79,12 +100,17 @@ class SocketCalls:
             return caller.succeed()
         if self._plan.limits_nothing and _family(address) not in _INTERNET:
             return caller.let_through()
-        copied = caller.copy_socket(number)
+        copied = self._copy(caller, number, errno.EISCONN)
         self._connecting.append(inode := _inode(copied))
 
         def finish(waiting: Caller) -> None:
             try:
                 self._connect(waiting, copied, address)
+                self._let_go(copied)
+            except OSError as error:
+                if error.errno == errno.EINPROGRESS:
+                    self._let_go(copied)
+                raise
             finally:
                 self._connecting.remove(inode)
             waiting.succeed()
@@ -123,7 +149,11 @@ class SocketCalls:
             if _endpoint(address)[1]:
                 raise failure(errno.EACCES)
             return caller.succeed()
-        copied, family = caller.copy_socket(number), _family(address)
+        copied, family = self._copy(caller, number, errno.EINVAL), _family(address)
+        if self._kept and (
+            family == sockets.AF_UNIX or (family in _INTERNET and any(address[2:4]))
+        ):
+            self._kept.sweep()
         if family == sockets.AF_UNIX and address[2:3] not in (b"", b"\0"):
             return self._bind_path(caller, copied, _path(address))
         # Port 0 may be a client choosing its side of a connection; `listen` will tell.
@@ -135,7 +165,13 @@ class SocketCalls:
         return caller.succeed()
 
     def listen(self, caller: Caller, number: int, backlog: int) -> None:
-        copied = caller.copy_socket(number)
+        try:
+            copied = self._copy(caller, number, errno.EISCONN)
+        except OSError as error:
+            if error.errno != errno.EISCONN:
+                raise
+            # It listens already, or is connected. Nothing is done, so neither does harm.
+            return caller.succeed()
         if copied.family in _INTERNET:
             if copied.getsockopt(sockets.SOL_SOCKET, sockets.SO_ACCEPTCONN):
                 # Skip the call: a socket that was shut down just now would get another port.
@@ -145,6 +181,7 @@ class SocketCalls:
             self._check_listening(*_reserve_listening_address(copied))
             self._listeners.add(copied)
         linux.call("listen", copied.fileno(), signed(backlog))
+        self._let_go(copied)
         return caller.succeed()
 
     def _check_listening(self, host: str, port: int) -> None:
