@@ -97,7 +97,9 @@ def closing_summary(run: Run) -> Iterator[str]:
     ordered = sorted(run.refusals, key=_rank)
     for each in ordered[:_MOST_SHOWN]:
         if each.grant:
-            yield f"  {each.grant.kind:<6} {each.grant.value}   (to allow: {each.grant.command})"
+            may_be_raw = each.grant.kind == "host" and each.cure.endswith("to sockets")
+            cure = each.grant.command + (", or --socket if it is not HTTP" if may_be_raw else "")
+            yield f"  {each.grant.kind:<6} {each.grant.value}   (to allow: {cure})"
         else:
             yield f"  {each.reason}; {each.cure}" if each.cure else f"  {each.reason}"
     if more := len(ordered[_MOST_SHOWN:]):
