@@ -82,7 +82,7 @@ class Preparation:
             if self._core.gate.observer and back_end == "supervised":
                 # A server's own code is not among these: it is readable only by a grant.
                 needed, _ = self._needs(replace(launch, is_server=False), chain)
-                plan = watched(plan, [*needed, *(cache.needs if cache else ())], self._core)
+                plan = watched(plan, [*needed, *(cache.needs if cache else ())])
             if back_end == "seatbelt" and plan.connect == "none" and plan.listen != "none":
                 self._warn("children cannot listen: Seatbelt cannot hold them to listed addresses")
             if plan.connect != "all":

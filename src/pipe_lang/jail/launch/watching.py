@@ -3,17 +3,11 @@
 from collections.abc import Iterable
 
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.state import Core
 
 
-def watched(plan: Plan, needed: Iterable[str], core: Core) -> Plan:
+def watched(plan: Plan, needed: Iterable[str]) -> Plan:
     """`needed` is what the child may read under any profile."""
-    from pipe_lang.jail.monitor.linux import can_copy_descriptors
-
     plan = plan._replace(watched_beyond=tuple(sorted(needed)))
-    if not can_copy_descriptors():
-        core.gate.show("unobserved", "the hosts that children connected to")
-        return plan
     # With a list, each look-up and address comes to the gate, which still allows what it did.
     connect, listen = ("listed" if each == "all" else each for each in (plan.connect, plan.listen))
     return plan._replace(connect=connect, listen=listen)
