@@ -189,6 +189,8 @@ class Operator(Core):
         super().__init__(options)
         mask_keys(self)
         self.modules, self.protected = self.part(Modules), self.part(ProtectedPaths)
+        # Each profile file that has been read, with its `stamp_of` from just before.
+        self.profile_files: dict[str, object] = {}
         self.task = Task(self)
 
     @property

@@ -19,7 +19,7 @@ from pipe_lang.core.policy.hosts import join_authority
 from pipe_lang.core.terminal import Terminal
 from pipe_lang.errors import Fault
 from pipe_lang.gateway import client_entry
-from pipe_lang.gateway.accepting import accept
+from pipe_lang.gateway.accepting import accept, log_in
 from pipe_lang.gateway.fetching import fetch
 from pipe_lang.gateway.serving import TOKEN_VARIABLE, Http, serve
 from pipe_lang.gateway.setup import Setup
@@ -49,11 +49,12 @@ server on standard input and output.
 Instead of serving:
   --print-config           print the entry to paste into the client
   --fetch                  download what npx and uvx servers need, so that they start offline
+  --login NAME             log in to a remote server, in the browser
   --accept                 show the tools that have changed or appeared, and accept them
 """
 
 _JOBS = ("--print-config", "--fetch", "--accept", "--setup", "--undo")
-_WITH_VALUE = ("--http", "--http-host", "--cwd")
+_WITH_VALUE = ("--login", "--http", "--http-host", "--cwd")
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
 
 
@@ -79,6 +80,7 @@ class Request(NamedTuple):
 def parse(words: list[str]) -> Request:
     values, others = own_values(words, _WITH_VALUE)
     jobs = list(dict.fromkeys(word for word in others if word in _JOBS))
+    jobs += ["--login"] if values["--login"] else []
     if len(jobs) > 1:
         raise UsageError(f"give {jobs[0]} or {jobs[1]}, one at a time")
     if "--yes" in others and not {"--setup", "--undo"} & {*jobs}:
@@ -193,7 +195,9 @@ def _do(engine: Engine, request: Request, path: str) -> bool:
         return fetch(setup)
     if request.job == "--accept":
         return accept(setup, lambda: _confirms(engine))
-    if request.job == "--print-config":
+    if request.job == "--login":
+        log_in(setup, request.values["--login"][-1], _open_browser)
+    elif request.job == "--print-config":
         _print_config(setup, request, words)
     else:
         serve(setup, request.http)
@@ -213,6 +217,14 @@ def _options(flags: Flags) -> list[str]:
     if flags.audit_file:
         options.append(f"--audit-file={os.path.abspath(flags.audit_file)}")
     return options + ([f"--timeout={flags.timeout:g}"] if flags.timeout else [])
+
+
+def _open_browser(url: str) -> None:
+    import threading
+    import webbrowser
+
+    # Some browsers return only when they are closed.
+    threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
 
 def _confirms(engine: Engine) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pipe_lang.core.locations import stamp_of
 from pipe_lang.core.policy.profile import PRESETS, BadKey, Profile, suggestion
 from pipe_lang.errors import Fault
 from pipe_lang.handles import Operator
@@ -41,6 +42,8 @@ def read_profile_file(operator: Operator, path: str) -> "ConfigFile":
     """Its content is its keys, without the version."""
     from pipe_lang.config.config_files import read_config
 
+    whole = os.path.join(operator.environment.cwd, path)
+    operator.profile_files[whole] = stamp_of(whole)
     file = read_config(path, operator.environment.cwd)
     operator.protected.add(path)
     keys = dict(file.content)

@@ -78,6 +78,13 @@ class Limits:
                 self._watching = True
             self._allowances[entry.order] = allowance
 
+    def carry_over(self, old: ProfileEntry, new: ProfileEntry) -> None:
+        """The time of an entry that replaces another runs from that one's start."""
+        before, after = self._allowances.get(old.order), self._allowances.get(new.order)
+        if before and after and before.deadline and after.deadline:
+            longer = (new.profile.max_seconds or 0) - (old.profile.max_seconds or 0)
+            after.deadline = before.deadline + longer
+
     def spent_in(self, chain: Chain) -> Allowance | None:
         return next((each for each in self._of(chain) if each.has_run_out()), None)
 

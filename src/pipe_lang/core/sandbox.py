@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
-from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, root_scope
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, replace_scopes, root_scope
 from pipe_lang.core.threads import Threads
 from pipe_lang.records import replace
 from pipe_lang.values import Value
@@ -39,6 +39,8 @@ class Sandbox:
         self.on_spent: list[Callable[[], None]] = []
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
+        # Where `impose` puts profiles: the root scope, or one that is to replace it.
+        self._imposed = self.root
         self._gate = gate
         self._warn = warn
         self._threads = threads
@@ -74,9 +76,42 @@ class Sandbox:
 
         if profile is not NONE:
             with self._switching:
-                self._add(
-                    self.root, self._ratchet.entry_for(profile, self.root.chain), profile.name
+                scope = self._imposed
+                self._add(scope, self._ratchet.entry_for(profile, scope.chain), profile.name)
+
+    @contextmanager
+    def replacing(self, why: str) -> Iterator[dict[Scope, Scope]]:
+        """Replace the operator's profiles with those that the block imposes, unless it raises.
+
+        The block runs under a new, empty root. For each scope that is to change too, it notes
+        one that it has made. Any other keeps its own entries, under the new profiles.
+        """
+        draft, successors = root_scope(Chain()), dict[Scope, Scope]()
+        try:
+            self._imposed = draft
+            with self._threads.under(draft):
+                yield successors
+        finally:
+            self._imposed = self.root
+        with self._switching:
+            old, new = self.root.chain, draft.chain
+            self._gate.record_outcome("profile_replaced", why, old if old.audited else new)
+            self._carry_over(list(old), list(new))
+            for scope, successor in successors.items():
+                self._carry_over(
+                    [each for each in scope.chain if each not in old],
+                    [each for each in successor.chain if each not in new],
                 )
+            replace_scopes(self.root, draft, successors)
+
+    def _carry_over(self, old: list[ProfileEntry], new: list[ProfileEntry]) -> None:
+        """Each new entry goes on from what its namesake has used."""
+        for entry in reversed(new):
+            if before := next((each for each in reversed(old) if each.name == entry.name), None):
+                old.remove(before)
+                entry.used = before.used
+                if self.limits:
+                    self.limits.carry_over(before, entry)
 
     def enter(self, name: str) -> None:
         """Narrow the current scope for good."""

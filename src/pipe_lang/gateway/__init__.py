@@ -7,8 +7,9 @@
 `jail/launch/server_scopes.py` give each server its scope. `takeover` is `--setup`: it writes a
 `proposal` of rights, tries the servers, and moves them into one of our `copies`.
 
-Then comes one of four jobs. `serving` keeps each server running as an `Upstream`, and serves their
-tools through `mcp/`. `accepting` shows and pins changed tools, `fetching` downloads packages, and
-`client_entry` prints what a client needs to start the gateway. Tool rules and pins are enforced
-elsewhere, by `core/tool_admission.py`.
+Then comes one job. `serving` offers each server as an `Upstream`, which starts when it is needed,
+through `mcp/`. With it, `catalog` keeps the servers' prompts and resources apart, `roots` cuts the
+client's roots, and `reloading` takes up a changed profile. `accepting` pins what has changed and
+makes the `logins`, `fetching` downloads packages, and `client_entry` prints what a client needs to
+start the gateway. Tool rules and pins are enforced elsewhere, by `core/tool_admission.py`.
 """

@@ -1,12 +1,13 @@
-"""`--accept`: showing how the servers differ from their pins, and pinning them anew."""
+"""`--accept` and `--login`: the jobs in which a person lets a server in."""
 
 import difflib
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pipe_lang.drivers.files.pins import PINNED, DamagedPins, Lists, Pinned, without
+from pipe_lang.drivers.files.pins import PINNED, DamagedPins, Lists, Pinned, ServerPins, without
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.gateway.entries import Remote
 from pipe_lang.gateway.setup import Declared, Setup
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.mcp.wire import Json
@@ -59,6 +60,29 @@ def accept(setup: Setup, confirm: Callable[[], bool]) -> bool:
         setup.operator.console.write("Nothing was accepted.\n")
         return False
     return not setup.has_faults
+
+
+def log_in(setup: Setup, name: str, open_url: Callable[[str], object]) -> None:
+    """`--login`. It lists the server too, so that a running gateway finds its tools pinned."""
+    remote = {e.written.name: e for e in setup.entries.usable if isinstance(e.target, Remote)}
+    if name not in remote:
+        known = ", ".join(remote) or "there are none"
+        raise Fault(f"'{name}' is not one of this configuration's remote servers ({known})")
+    shown: list[str] = []
+
+    def show(url: str) -> None:
+        shown.append(url)
+        setup.operator.console.write_error(f"pipe: open this page to log in: {visible(url)}\n")
+        open_url(url)
+
+    setup.logins.attend(show)
+    if not (declared := setup.declare_servers([remote[name]])):
+        raise Fault(f"server '{name}' cannot be reached under this profile")
+    [server] = declared
+    pins = ServerPins(setup.pins, server.pinned_as)
+    _listing(setup, server._replace(settings=server.settings._replace(pins=pins)))
+    done = "Logged in to '{}'." if shown else "Server '{}' needs no new login."
+    setup.operator.console.write(done.format(visible(name)) + "\n")
 
 
 def _listings(setup: Setup) -> dict[str, dict[str, list[Json]]]:

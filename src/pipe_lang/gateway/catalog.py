@@ -125,7 +125,8 @@ class GatewayCatalog(Catalog):
 
     def _link(self, source: str, uri: str) -> str:
         """The URI under which a client reads what this server calls `uri`."""
-        server = next(each for each in self._connections.all if each.prefix == source)
+        if not (server := next((e for e in self._connections.all if e.prefix == source), None)):
+            return uri
         with self._linking:
             if (self._owner(uri) or server) is not server or self._qualifier(uri):
                 return qualified_uri(source, uri)
@@ -153,7 +154,7 @@ class GatewayCatalog(Catalog):
         return next((e for e in servers if uri.startswith(qualified_uri(e.prefix, ""))), None)
 
     def _owner(self, uri: str) -> "Connection | None":
-        if linked := self._links.get(uri):
+        if (linked := self._links.get(uri)) in self._connections.all:
             return linked
         for server in self._connections.all:
             if any(each["uri"] == uri for each in server.listed["resources"]):

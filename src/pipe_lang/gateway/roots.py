@@ -1,6 +1,7 @@
 """The client's roots, cut to what one server may read."""
 
 from collections.abc import Iterator
+from math import inf
 from urllib.parse import quote, unquote, urlsplit
 
 from pipe_lang.core.locations import is_folder, real_path
@@ -13,6 +14,9 @@ from pipe_lang.mcp.served_call import SERVED_CALL, ServedCall
 from pipe_lang.mcp.wire import ROOTS, Json, maps_in
 
 _ASKING_SECONDS = 5
+# How long a server is given to ask for new roots, and then to put them into effect.
+_NOTICE_SECONDS = 0.05
+_APPLYING_SECONDS = 0.2
 
 
 class Roots:
@@ -23,6 +27,18 @@ class Roots:
         self._operator = operator
         self._given: list[Json] | None = None
         self._cut_from: object = None
+        self._told_at = -inf
+
+    def tell(self) -> list[Json]:
+        """The answer to the server's request."""
+        self._told_at = self._operator.clock.monotonic()
+        return self.current
+
+    def wait_until_applied(self) -> None:
+        """After a start or a change. No message says when they are in effect."""
+        self._operator.threads.sleep(_NOTICE_SECONDS)
+        left = self._told_at + _APPLYING_SECONDS - self._operator.clock.monotonic()
+        self._operator.threads.sleep(max(0, left))
 
     def follow_client(self) -> bool:
         """Before a request, under the server's scope. Gives whether its roots have changed."""

@@ -1,6 +1,6 @@
 """Serving every configured server as one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from pipe_lang.core.policy.hosts import is_loopback
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.catalog import GatewayCatalog
 from pipe_lang.gateway.entries import Entry, Remote
+from pipe_lang.gateway.reloading import Reloader
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.gateway.upstream import Upstream
 from pipe_lang.mcp.loading import load_sdk
@@ -31,7 +32,7 @@ def serve(setup: Setup, http: Http | None) -> None:
     if http:
         _serve_http(setup, http)
     else:
-        with _running(setup, setup.entries.usable) as catalog:
+        with _running(setup, lambda read: read.entries.usable) as catalog:
             from pipe_lang.mcp.serve_stdio import serve_stdio
 
             serve_stdio(setup.context, NAME, version("pipe-lang"), catalog)
@@ -47,27 +48,30 @@ def _serve_http(setup: Setup, http: Http) -> None:
             f"other machines can reach {http.address}, so it needs a bearer token: "
             f"set {TOKEN_VARIABLE}, or serve on :{port}"
         )
-    entries = []
-    for entry in setup.entries.usable:
-        if _leads_to(entry, {name, *http.hosts}, port):
+
+    def others(read: Setup) -> list[Entry]:
+        own = [each for each in read.entries.usable if _leads_to(each, {name, *http.hosts}, port)]
+        for entry in own:
             setup.say(f"server '{entry.written.name}': it is this gateway, so it is left out")
-        else:
-            entries.append(entry)
+        return [each for each in read.entries.usable if each not in own]
+
     # The operator's address needs no right, so it is bound before the profiles are entered.
     endpoint = HttpEndpoint(
         setup.context, http.address, Admission(token, http.hosts), for_good=True
     )
-    with _running(setup, entries) as catalog:
+    with _running(setup, others) as catalog:
         endpoint.serve(NAME, version("pipe-lang"), catalog)
 
 
 @contextmanager
-def _running(setup: Setup, entries: list[Entry]) -> Iterator[GatewayCatalog]:
+def _running(setup: Setup, chosen: Callable[[Setup], list[Entry]]) -> Iterator[GatewayCatalog]:
     setup.context.service(Toolbox).leaves_validation_to_servers = True
-    upstreams = [Upstream(setup, server) for server in setup.declare_servers(entries)]
+    upstreams = [Upstream(setup, server) for server in setup.declare_servers(chosen(setup))]
+    reloader = setup.operator.threads.worker(Reloader(setup, upstreams, chosen).watch)
     try:
         yield GatewayCatalog(setup, upstreams)
     finally:
+        reloader.stop()
         for upstream in upstreams:
             upstream.close()
 

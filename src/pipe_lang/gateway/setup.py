@@ -4,6 +4,7 @@ import json
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipe_lang.config.registries import registry_settings, without_credentials
@@ -18,12 +19,13 @@ from pipe_lang.drivers.files.pins import Pins
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
+from pipe_lang.gateway.logins import Logins
 from pipe_lang.gateway.profiles import load_profiles
 from pipe_lang.handles import Operator
 from pipe_lang.jail.launch.server_scopes import ServerScopes
 from pipe_lang.jail.processes import Processes
 from pipe_lang.mcp.connections import Connections
-from pipe_lang.mcp.settings import Credentials, OAuth, Settings
+from pipe_lang.mcp.settings import Credentials, Settings
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.text import printable
 
@@ -70,6 +72,8 @@ class Setup:
         self.context = context
         self.operator = operator
         self.command = command
+        # Makes another from the same files, as they are by then.
+        self.read_again = partial(Setup, operator, context, path, profiles, command)
         self.config = config = load_config(operator, path)
         self._serving = operator.environment.of_host.get(_SERVING, "").splitlines()
         if config.real_path in self._serving:
@@ -80,6 +84,7 @@ class Setup:
         private = [config.real_path, real_path(named), *self.entries.env_files]
         self.scopes = ServerScopes(operator, config.workspace, loaded.given, private, loaded.tables)
         self.pins = Pins(PinFile(operator, config.real_path), config.real_path, command)
+        self.logins = Logins(operator, command)
         self.has_faults = bool(self.entries.faults)
         for text in (*self.entries.faults.values(), *self.entries.notes, *loaded.notes):
             self.say(text)
@@ -155,7 +160,8 @@ class Setup:
         connections, target = self.context.service(Connections), entry.target
         if not isinstance(target, Local):
             has_credentials = any(name.lower() == "authorization" for name in target.headers)
-            credentials = Credentials(target.headers, oauth=None if has_credentials else OAuth())
+            oauth = None if has_credentials else self.logins.settings(entry.written.name)
+            credentials = Credentials(target.headers, oauth=oauth)
             return connections.http(target.url, credentials)
         variables = dict(target.variables)
         if runner_of(target.argv):

@@ -73,6 +73,15 @@ class Upstream:
         """Start the server no more. It ends with the runtime."""
         self._watcher.stop()
 
+    def redeclare(self, server: Declared, *, is_same_program: bool) -> None:
+        """After its scope was replaced. An instance whose jail is still right goes on."""
+        self.server = server
+        # The cause of its failures may be gone.
+        self._backoff = Backoff()
+        settings = server.settings._replace(pins=self._pins, supervisor=self)
+        self.connection.redeclare(server.start, settings)
+        self.connection.instances.retire(every=not is_same_program)
+
     def wait_until_settled(self, deadline: float | None) -> bool:
         with suppress(TimeoutError):
             while not self._settled.is_set():
@@ -85,7 +94,7 @@ class Upstream:
         if not self.wait_until_settled(deadline_in(seconds)):
             return f"server '{self.server.name}' has not started within {seconds:g} s"
         try:
-            if not self.connection.running:
+            if not self.connection.instances.running:
                 self.connection.refresh()
         except PipeError as error:
             return f"server '{self.server.name}' is not running: {error.text}"
@@ -93,12 +102,13 @@ class Upstream:
         return f"it is withheld: {reason}" if reason else ""
 
     def before_request(self) -> None:
-        if self._roots.follow_client():
-            for session in self.connection.running:
+        if self._roots.follow_client() and (running := self.connection.instances.running):
+            for session in running:
                 session.notify(ROOTS_CHANGED)
+            self._roots.wait_until_applied()
 
     def roots(self) -> list[Json]:
-        return self._roots.current
+        return self._roots.tell()
 
     def before_start(self) -> None:
         """A request starts a local server that is down no sooner than the back-off allows."""
@@ -119,6 +129,8 @@ class Upstream:
             tools = "1 tool" if count == 1 else f"{count} tools"
             self._setup.say(f"server '{self.server.name}' is running, with {tools}")
             self._settled.set()
+            if self._roots.current:
+                self._roots.wait_until_applied()
 
     def on_not_ready(self, error: PipeError) -> PipeError:
         if not self._is_starting:
@@ -153,7 +165,7 @@ class Upstream:
         is_unknown = not (self._has_opened or any(self.connection.listed.values()))
         if not (self.server.is_eager or is_unknown) or self._seconds_to_wait() > 0:
             return False
-        return not self.connection.running or (is_unknown and not self._is_starting)
+        return not self.connection.instances.running or (is_unknown and not self._is_starting)
 
     def _take_up_pins(self) -> None:
         """At the start, and when `--accept` has changed them."""
@@ -162,7 +174,7 @@ class Upstream:
         if accepted == self._accepted:
             return
         self._accepted = accepted
-        if self.connection.running:
+        if self.connection.instances.running:
             self.connection.refresh()
         else:
             self.connection.restore({kind: pinned.listed for kind, pinned in known.items()})

@@ -225,7 +225,9 @@ class Processes:
         if server.name is None:
             # The program and all its children are held to the first profile, if there is one.
             return chain[0].roots(write=True) if chain else ()
-        others = (roots for each, roots in self._configured_writes.items() if each is not server)
+        others = (
+            roots for each, roots in self._configured_writes.items() if each.name != server.name
+        )
         return tuple({root for roots in others for root in roots})
 
     def _launch(

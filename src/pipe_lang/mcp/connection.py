@@ -60,7 +60,7 @@ class Connection:
         self._task = task = context.task
         self._scope = task.threads.scope
         self._announce = announce
-        self._instances = Instances(task, start, settings, self._on_notice, self._mark_all_stale)
+        self.instances = Instances(task, start, settings, self._on_notice, self._mark_all_stale)
         self._stale: set[str] = set()
         self._listing = threading.RLock()
         self._refreshing: asyncio.Task[None] | None = None
@@ -81,9 +81,10 @@ class Connection:
             for kind, listed in lists.items():
                 self._take(kind, listed)
 
-    @property
-    def running(self) -> list[Session]:
-        return self._instances.running
+    def redeclare(self, start: Callable[[], Transport], settings: Settings) -> None:
+        """For further calls and instances."""
+        self.instances.start = start
+        self.settings = self.instances.settings = settings
 
     def fetch(self, event: str, method: str, params: Json) -> Json:
         """A request that is no tool call, recorded in the trail as `event`."""
@@ -102,20 +103,24 @@ class Connection:
     def subscribe(self, uri: str) -> None:
         with self._under_both_scopes():
             self._task.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
-            self._instances.watched |= {uri}
+            self.instances.watched |= {uri}
             self._ready()
 
     def stop_too_wide(self) -> None:
-        self._instances.stop_too_wide()
+        self.instances.stop_too_wide()
 
     def close(self) -> list[Session]:
         """Ask each instance to end, and give them to wait for."""
-        return self._instances.close(at_once=False)
+        return self.instances.close(at_once=False)
+
+    def withdraw(self) -> None:
+        for kind in _KINDS:
+            self._offer(kind, [])
 
     def drop(self) -> list[Session]:
         """Like `close`, but at once, and the tools are taken out of the toolbox."""
         self.bridge.clear()
-        return self._instances.close(at_once=True)
+        return self.instances.close(at_once=True)
 
     def _under_both_scopes(self) -> AbstractContextManager[None]:
         threads = self._task.threads
@@ -146,17 +151,17 @@ class Connection:
         if supervisor:
             supervisor.before_request()
         try:
-            session = self._instances.fitting()
+            session = self.instances.fitting()
             if lists or self.settings.pins:
                 try:
                     self._fetch_stale(session)
                 except SessionLost:
-                    self._fetch_stale(session := self._instances.fitting())
+                    self._fetch_stale(session := self.instances.fitting())
         except PipeError as error:
             raise (supervisor.on_not_ready(error) if supervisor else error) from None
         if supervisor:
             supervisor.on_ready()
-        return session
+        return self._ready() if session.is_retired else session
 
     def _ready_for(self, method: str, params: Json) -> Session:
         session = self._ready()
@@ -255,7 +260,7 @@ class Connection:
         with self._listing:
             # An instance that has been replaced cannot speak for its successor.
             if (dialect := session.dialect) is None or (
-                self.running and session not in self.running
+                session.is_retired or (self.instances.running and not session.usable)
             ):
                 return
             self.capabilities = dialect.server_capabilities

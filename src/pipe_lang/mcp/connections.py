@@ -83,6 +83,14 @@ class Connections(Service):
             self.all = tuple(each for each in self.all if each is not connection)
         self._ending += connection.drop()
 
+    def retire(self, connection: "Connection") -> None:
+        """Offer nothing more of it, and let its calls finish."""
+        connection.instances.retire(every=True)
+        connection.instances.refuse_more()
+        connection.withdraw()
+        with self._lock:
+            self.all = tuple(each for each in self.all if each is not connection)
+
     def announce(self, method: str, uri: str | None = None) -> None:
         for notify in list(self.on_notice):
             notify(method, uri)

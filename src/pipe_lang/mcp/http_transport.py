@@ -44,7 +44,7 @@ class HttpTransport(Transport):
             from pipe_lang.mcp import oauth
 
             self._auth = oauth.authenticator(task, url, credentials.oauth, self._plain_client)
-            self.login_seconds = oauth.LOGIN_SECONDS
+            self.login_seconds = 0 if credentials.oauth.refusal else oauth.LOGIN_SECONDS
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:

@@ -32,8 +32,8 @@ class Instances:
         # The resources whose changes every instance is to tell of.
         self.watched: frozenset[str] = frozenset()
         self._task = task
-        self._start = start
-        self._settings = settings
+        self.start = start
+        self.settings = settings
         self._on_notice = on_notice
         self._on_restart = on_restart
         self._sessions: dict[Session, Watcher | None] = {}
@@ -43,7 +43,7 @@ class Instances:
     def fitting(self) -> Session:
         """An open session for the calling thread's scope, started if there is none."""
         session = self._found_or_started()
-        seconds = self._settings.seconds
+        seconds = self.settings.seconds
         seconds = max(self._task.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
         seconds += session.transport.login_seconds
         try:
@@ -66,7 +66,26 @@ class Instances:
 
     @property
     def running(self) -> list[Session]:
-        return [session for session in list(self._sessions) if session.usable]
+        return [
+            session for session in list(self._sessions) if session.usable and not session.is_retired
+        ]
+
+    def retire(self, *, every: bool) -> None:
+        """Those whose jail is no longer that of their scope, or else `every` one."""
+        with self._lock:
+            for session in self.running:
+                session.is_retired = every or session.is_too_wide()
+
+    def refuse_more(self) -> None:
+        self._closed = True
+
+    def end_retired(self) -> bool:
+        """Those that have no call. Gives whether any instance is left."""
+        with self._lock:
+            for session in self._sessions:
+                if session.is_retired and session.is_idle:
+                    session.end("the server was stopped because its profile changed", at_once=True)
+            return any(session.usable for session in self._sessions)
 
     def stop_too_wide(self) -> None:
         with self._lock:
@@ -84,19 +103,19 @@ class Instances:
     def _found_or_started(self) -> Session:
         with self._lock:
             chain = self._task.gate.chain
-            for session in self._sessions:
-                if session.usable and session.transport.fits(chain):
+            for session in self.running:
+                if session.transport.fits(chain):
                     session.note_use()
                     return session
             if self._closed:
                 raise Fault("the connection was closed")
-            if self._settings.supervisor:
-                self._settings.supervisor.before_start()
-            if self._settings.pins or any(session.failed for session in self._sessions):
+            if self.settings.supervisor:
+                self.settings.supervisor.before_start()
+            if self.settings.pins or any(session.failed for session in self._sessions):
                 self._on_restart()
             self._stop_long_idle()
             self._sessions = {each: w for each, w in self._sessions.items() if each.usable}
-            session = Session(self._task, self._start(), self._settings, self._on_notice)
+            session = Session(self._task, self.start(), self.settings, self._on_notice)
             self._sessions[session] = None
             return session
 

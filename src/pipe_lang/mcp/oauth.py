@@ -22,7 +22,6 @@ LOGIN_SECONDS = 300.0
 def authenticator(
     task: Task, url: str, chosen: OAuth, new_client: Callable[[], httpx2.AsyncClient]
 ) -> httpx2.Auth:
-    """Tokens are kept in memory, for the run."""
     if chosen.client_id and not chosen.issuer:
         raise Fault("oauth: a client_id needs the issuer that it was registered with")
     if not chosen.client_id and (chosen.client_secret or chosen.client_credentials):
@@ -31,13 +30,13 @@ def authenticator(
     try:
         application = oauth.OAuthApp(
             "Pipe",
-            store=oauth.InMemoryOAuthStore(),
+            store=chosen.store or oauth.InMemoryOAuthStore(),
             authorization_handler=partial(_log_in, task, chosen),
             client_metadata_url=chosen.client_metadata_url,
             server_settings={url: _settings(chosen)},
             http_client_factory=new_client,
         )
-        return application.auth(url, user_id="local")
+        return application.auth(url, user_id="local", account=chosen.account)
     except (ValueError, oauth.OAuthError) as error:
         raise Fault(task.masker.masked(f"oauth: {error}")) from None
 
@@ -61,9 +60,11 @@ def _settings(chosen: OAuth) -> oauth.ServerSettings:
 async def _log_in(
     task: Task, chosen: OAuth, user: oauth.UserAuth, challenge: oauth.Challenge | None
 ) -> None:
+    if chosen.refusal:
+        raise Fault(chosen.refusal)
     loop, scope = task.loop, ACTING_FOR.get()
     session_id = task.clock.secure_bytes(16).hex()
-    listener = await loop.offload(
+    listener = chosen.listener or await loop.offload(
         lambda: task.gated(Listener)("mcp_use_sse", "127.0.0.1", 0), scope
     )
     origin = f"http://{listener.authority}"

@@ -50,6 +50,8 @@ class Session:
         self.transport = transport
         self.scope = task.threads.scope
         self.usable = True
+        # It finishes the calls that it has, and is given no more.
+        self.is_retired = False
         self.dialect: Dialect | None = None
         self.used_at = task.clock.monotonic()
         self._task = task

@@ -1,11 +1,16 @@
 """How to treat one server that we use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pipe_lang.drivers.files.pins import ServerPins
 from pipe_lang.errors import PipeError
 from pipe_lang.mcp.wire import Json
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import OAuthStore
+
+    from pipe_lang.drivers.net.http.asgi import Listener
 
 
 class Supervisor(Protocol):
@@ -66,6 +71,13 @@ class OAuth(NamedTuple):
     client_credentials: bool = False
     # Given the URL that a person must visit. By default it is written to standard error.
     open_url: Callable[[str], object] | None = None
+    # Where the browser comes back to. By default, a port that the caller's scope must allow.
+    listener: "Listener | None" = None
+    # With this, no login is started, and a request that needs one fails with these words.
+    refusal: str | None = None
+    # Where tokens are kept, and under which name. By default in memory, for the run.
+    store: "OAuthStore | None" = None
+    account: str | None = None
 
 
 class Credentials(NamedTuple):

@@ -38,7 +38,7 @@ class Ledger:
                         "raise max_tool_calls to allow more",
                     )
             for entry in chain:
-                entry.tool_calls += 1
+                entry.used.tool_calls += 1
 
     def reserve(self, chain: Chain, least: float, most: float, why: str = "") -> Reservation:
         """Set aside `most` dollars, or what is left if that is `least` or more.
@@ -67,12 +67,13 @@ class Ledger:
             if reservation in self._in_flight:
                 self._in_flight.remove(reservation)
                 for entry in reservation.chain:
-                    entry.spent += charge
+                    entry.used.dollars += charge
                 self.total_spent += charge
                 self._settled.notify_all()
 
     def _tied_up(self, entry: ProfileEntry) -> float:
-        return math.fsum(each.dollars for each in self._in_flight if entry in each.chain)
+        held = (each for each in self._in_flight if any(e.used is entry.used for e in each.chain))
+        return math.fsum(each.dollars for each in held)
 
 
 def money_left(entry: ProfileEntry) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
 SANDBOX_FOLDER = ".pipe_sandbox"
 # Every decision walks the chain and every trail entry lists it, so its length is bounded.
 MAX_CHAIN_LENGTH = 1000
+# Held while a chain is worked out from several scopes, and while scopes are replaced.
+_WORKING_OUT = threading.RLock()
+
+
+class Used(Record, frozen=False, eq=False):
+    """What has been used under an entry. The entry that replaces it shares this."""
+
+    dollars: float = 0.0
+    tool_calls: int = 0
 
 
 class ProfileEntry(Record, frozen=False, eq=False):
@@ -34,8 +44,15 @@ class ProfileEntry(Record, frozen=False, eq=False):
     server_secrets: Secrets = fresh(dict)
     # What `dotenv` loaded while this was the active profile.
     loaded_variables: dict[str, str] = fresh(dict)
-    spent: float = 0.0
-    tool_calls: int = 0
+    used: Used = fresh(Used)
+
+    @property
+    def spent(self) -> float:
+        return self.used.dollars
+
+    @property
+    def tool_calls(self) -> int:
+        return self.used.tool_calls
 
     @property
     def name(self) -> str:
@@ -175,9 +192,12 @@ class Scope:
 
     @property
     def chain(self) -> Chain:
-        epoch = Scope._epoch
-        if (chain := self._chain_in(epoch)) is not None:
+        if (chain := self._chain_in(Scope._epoch)) is not None:
             return chain
+        with _WORKING_OUT:
+            return self._worked_out(Scope._epoch)
+
+    def _worked_out(self, epoch: object) -> Chain:
         # Parents first, and without recursion: the program may have used up the stack.
         found: dict[Scope, Chain] = {}
         stale = [self]
@@ -226,6 +246,20 @@ class Scope:
                 seen.add(scope)
                 unvisited += scope._parents
         return False
+
+
+def replace_scopes(root: Scope, draft: Scope, successors: Mapping[Scope, Scope]) -> None:
+    """Give `root` the entries of `draft`, and each scope the rights of its successor within that.
+
+    It can widen, so it is for trusted code only. No thread sees a mix of the old and the new.
+    """
+    with _WORKING_OUT:
+        Scope._epoch = object()
+        root._own, root._has_children = draft._own, True
+        draft._own, draft._parents = Chain(), (root,)
+        for scope, successor in successors.items():
+            successor._has_children = True
+            scope._own, scope._parents, scope._known_ancestor = Chain(), (successor,), None
 
 
 def root_scope(chain: Chain) -> Scope:

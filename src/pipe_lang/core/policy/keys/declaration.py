@@ -82,8 +82,12 @@ class Entry(Protocol[Group]):
     work_dir: str
     variables: Mapping[str, str | None]
     secrets: Secrets
-    spent: float
-    tool_calls: int
+
+    @property
+    def spent(self) -> float: ...
+
+    @property
+    def tool_calls(self) -> int: ...
 
     @property
     def profile(self) -> Group: ...
