@@ -27,6 +27,7 @@ class GitUser(NamedTuple):
     home: str = "/"
     # Hook folders and programs that it names relative to a work tree.
     programs: tuple[str, ...] = ()
+    remotes: tuple[str, ...] = ()
 
 
 def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = False) -> str | None:

@@ -15,23 +15,19 @@ from contextlib import suppress
 
 from pipe_lang.core.environment import FOLDS_CASE
 from pipe_lang.core.locations import names_of, status_of
+from pipe_lang.core.policy.git_config import Setting, parse_config
 from pipe_lang.core.policy.paths import folded, within
 from pipe_lang.core.policy.protected import GIT_MARKERS, GitUser
 
-_MAX_BYTES = 1024 * 1024
+MAX_CONFIG_BYTES = 1024 * 1024
 _MAX_INCLUDES = 100
 _GIT_ENTRY = re.compile(
-    r"/(HEAD|objects|refs|commondir|config|config\.worktree|hooks)(?=/|\Z)",
+    r"/(HEAD|objects|refs|commondir|config|config\.worktree|config\.judged-\w+|hooks)(?=/|\Z)",
     re.IGNORECASE if FOLDS_CASE else 0,
 )
 _DOT_GIT = re.compile(r".*?/\.git(?=/|\Z)", re.DOTALL)
 _INNER_GIT_FOLDERS = re.compile(r".*?/\.git/(?:modules|worktrees)(?=/|\Z)", re.DOTALL)
 _VALID_HEAD = r"ref: refs/|[0-9a-f]{40}"
-_QUOTED = r'"(?:[^"\\\n]|\\.)*"'
-_CONFIG_TOKEN = (
-    rf"(?s)[#;][^\n]*|\[(?P<section>[\w.-]+)\s*(?P<subsection>{_QUOTED})?\]"
-    rf'|(?P<name>[A-Za-z][\w-]*)[ \t]*(?:=(?P<value>(?:{_QUOTED}|\\.|[^"\\#;\n])*))?'
-)
 # Settings that run nothing. Git has too many that do to list those instead.
 _HARMLESS = (
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
@@ -79,6 +75,9 @@ class Repositories:
         """Count a git folder or a `.git` file as a child's own."""
         if identity := _identity(path):
             self._own.add(identity)
+
+    def forget_controls(self) -> None:
+        self._controls_of.cache_clear()
 
     def is_own(self, path: str) -> bool:
         """Of a git folder, or of anything in a `.git`."""
@@ -154,13 +153,43 @@ def git_folder_at(dot_git: str) -> str:
     return os.path.join(os.path.dirname(dot_git), pointer) if pointer else dot_git
 
 
+def named_by(pointer: str) -> str:
+    """The real path that a `gitdir` file holds."""
+    return os.path.realpath(os.path.join(os.path.dirname(pointer), _text(pointer).rstrip("\r\n")))
+
+
+def work_tree_of(git: str) -> str | None:
+    """The top of the work tree that a git folder belongs to."""
+    if not is_git_folder(git):
+        return None
+    if os.path.exists(f"{git}/commondir"):
+        return os.path.dirname(named_by(f"{git}/gitdir"))
+    stated = dict(_settings(_text(f"{git}/config"))).get("core.worktree", "..")
+    return os.path.realpath(os.path.join(git, stated))
+
+
+def hash_of(git: str) -> str:
+    """The algorithm that names a repository's objects."""
+    settings = dict(_settings(_text(f"{_common_folder(git)}/config")))
+    return "sha256" if settings.get("extensions.objectformat") == "sha256" else "sha1"
+
+
+def remotes_of(git: str, user: GitUser) -> set[str]:
+    """Those that any of a repository's config files gives an address, the user's own included."""
+    return {*user.remotes, *_remotes(_with_includes(_configs(git), user.home)[1])}
+
+
+def _remotes(settings: list[tuple[str, str]]) -> list[str]:
+    return [name for key, _ in settings if (name := Setting(key, None).remote) is not None]
+
+
 def user_controls(home: str, configs: Iterable[str]) -> tuple[GitUser, list[str]]:
     """What the user's own config files say of every repository, and the files that they rest on."""
     files, settings = _with_includes(configs, home)
     programs = _program_paths(settings, home)
     fixed = [path for path in programs if os.path.isabs(path)]
     relative = tuple(path for path in programs if path not in fixed)
-    return GitUser(home, relative), [*files, *_with_links(fixed)]
+    return GitUser(home, relative, tuple(_remotes(settings))), [*files, *_with_links(fixed)]
 
 
 def settings_in(path: str) -> Iterator[tuple[str, str]]:
@@ -179,7 +208,9 @@ def what_runs(git: str) -> list[str]:
         for config in _configs(folder):
             text = _text(config)
             found += [key for key, _ in _settings(text) if not re.fullmatch(_HARMLESS, key)]
-            found += ["a config too long to read"] if len(os.fsencode(text)) == _MAX_BYTES else []
+            found += (
+                ["a config too long to read"] if len(os.fsencode(text)) == MAX_CONFIG_BYTES else []
+            )
     return sorted(set(found))
 
 
@@ -251,18 +282,7 @@ def _with_includes(configs: Iterable[str], home: str) -> tuple[list[str], list[t
 
 
 def _settings(text: str) -> Iterator[tuple[str, str]]:
-    """Each key, in lower case, and its value."""
-    section = ""
-    for token in re.finditer(_CONFIG_TOKEN, text.replace("\r\n", "\n")):
-        if token["section"]:
-            section = ".".join(filter(None, [token["section"], _unquoted(token["subsection"])]))
-        elif token["name"]:
-            yield f"{section}.{token['name']}".lower(), _unquoted(token["value"])
-
-
-def _unquoted(text: str | None) -> str:
-    escapes = {"\n": "", "n": "\n", "t": "\t", "b": "\b", None: ""}
-    return re.sub(r'(?s)"|\\(.)', lambda it: escapes.get(it[1], it[1]), (text or "").strip())
+    return ((setting.key, setting.value) for setting in parse_config(text) if setting.key)
 
 
 def _expanded(path: str, home: str) -> str:
@@ -285,5 +305,5 @@ def _text(path: str) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return os.fsdecode(file.read(_MAX_BYTES).replace(b"\0", b" "))
+                return os.fsdecode(file.read(MAX_CONFIG_BYTES).replace(b"\0", b" "))
     return ""

@@ -98,6 +98,7 @@ class ChildBroker:
         if tampering := self._tampering:
             answers |= {
                 "changed_autorun": tampering.changed_autorun,
+                "may_change_config": lambda *facts: self._may_change_config(tampering, *facts),
                 "made_repository": tampering.made_repository,
                 "replaced_head": tampering.replaced_head,
             }
@@ -163,6 +164,17 @@ class ChildBroker:
             for name in (access.real, *access.aliases):
                 _remember(self._refused_files, name, refusal.text)
             raise
+
+    def _may_change_config(self, tampering: Tampering, path: str, content: bytes) -> bool:
+        if why := tampering.objection_to_config(path, content):
+            refusal = Refusal(
+                f"write of '{path}' blocked by profile '{self.chain.active_name}'",
+                f"it decides the next run of git, and {why}; do that outside the sandbox",
+            )
+            _remember(self._refused_files, path, refusal.text)
+            self._core.gate.refuse("child_write", path, refusal)
+        self._core.gate.record("child_git_config", path)
+        return True
 
     def _read_hidden(self, real: str) -> None:
         self._core.part(Files).note_hidden("child_read_hidden", real, self.chain)

@@ -1,11 +1,15 @@
-"""Warning that git holds a denied file, since `git show` can give it to any child."""
+"""Warning that git holds a denied or hidden file, since `git show` can give it to any child."""
 
+import os
 import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from pipe_lang.core.policy.launch_plan import Plan
+from pipe_lang.drivers.files import git
+from pipe_lang.drivers.files.git_index import Index
 from pipe_lang.errors import Fault
 from pipe_lang.jail.launch.commands import Command
 
@@ -41,6 +45,18 @@ class History:
         self._searches.append((search, listings))
         search.join(_START_SECONDS)
 
+    def check_index(self, top: str, plan: Plan) -> None:
+        """For hidden files. Most runs hide some, and cannot each wait for a search of history."""
+        folder, key = git.git_folder_at(f"{top}/.git"), (top, "index", *plan.hide)
+        if key in self._searched or plan.denies(folder) or not plan.grants(folder, write=False):
+            return
+        self._searched.add(key)
+        with suppress(OSError, ValueError):
+            with open(os.open(f"{folder}/index", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                data = file.read(os.fstat(file.fileno()).st_size)
+            names = Index(data, git.hash_of(folder)).compared
+            self._name("hidden", top, [name for name in names if plan.hides(f"{top}/{name}")])
+
     def close(self) -> None:
         """A search that does not finish in time reports what it had found by then."""
         deadline = time.monotonic() + _END_SECONDS
@@ -61,18 +77,19 @@ class History:
                 output, status = "", -1
             names.update(output.split("\0")[:-1])
             is_whole &= status >= 0
-        denied = [
-            name
-            for name in sorted(names)
-            if name and plan.denies(f"{top}/{name}") and not re.search(_TEMPLATE, name)
-        ]
-        if new := [name for name in denied if f"{top}/{name}" not in self._named]:
+        denied = [name for name in sorted(names) if name and plan.denies(f"{top}/{name}")]
+        if not self._name("denied", top, denied) and not is_whole:
+            self._warn(f"the search of git's history in '{top}' for denied files was cut short")
+
+    def _name(self, kind: str, top: str, names: list[str]) -> bool:
+        """Warn of those that were not named yet. Gives whether any of them matters."""
+        names = [name for name in names if not re.search(_TEMPLATE, name)]
+        if new := [name for name in names if f"{top}/{name}" not in self._named]:
             self._named.update(f"{top}/{name}" for name in new)
             more = f" and {len(new) - _MAX_NAMED} more" if len(new) > _MAX_NAMED else ""
             self._warn(
-                f"git tracks the denied {', '.join(map(repr, new[:_MAX_NAMED]))}{more}, so its "
+                f"git tracks the {kind} {', '.join(map(repr, new[:_MAX_NAMED]))}{more}, so its "
                 "history exposes the content to any child, even once the file is removed; "
                 'deny "**/.git" too, or purge it'
             )
-        elif not denied and not is_whole:
-            self._warn(f"the search of git's history in '{top}' for denied files was cut short")
+        return bool(names)

@@ -62,6 +62,9 @@ class Launcher:
                     "whose traffic nothing inspects; add inspect_tls: true, or network: false"
                 )
             try:
+                if rights and request.plan and rights.hide:
+                    for top in repositories.tops(self._core.environment.cwd, rights.read):
+                        self._history.check_index(top, request.plan)
                 if rights and request.plan and rights.deny:
                     self._check_history(request.plan, rights, launch, chain)
                 return self._spawn(request, launch, chain, one_output, confined=True)

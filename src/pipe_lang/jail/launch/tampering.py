@@ -13,6 +13,8 @@ from itertools import islice
 
 from pipe_lang.core.locations import status_of
 from pipe_lang.core.policy.autorun import is_autorun
+from pipe_lang.core.policy.file_access import FileAccess
+from pipe_lang.core.policy.git_config import objection, parse_config
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import within, within_any
 from pipe_lang.core.policy.scope import Chain
@@ -35,6 +37,9 @@ class MadeRepositories:
     identities: set[tuple[int, int]] = field(default_factory=set)
     # Each one's path, and the hooks and settings in it that have been reported.
     reported: dict[str, set[str]] = field(default_factory=dict)
+    # Of the user's config files: what children may put there, and the remotes that they added.
+    configs: dict[str, bytes] = field(default_factory=dict)
+    remotes: dict[str, set[str]] = field(default_factory=dict)
 
 
 class Tampering:
@@ -70,6 +75,25 @@ class Tampering:
         """It was valid then, but the child may still have had it open."""
         self._heads.add(path)
 
+    def objection_to_config(self, path: str, content: bytes) -> str | None:
+        """Why the child may not give the config of one of the user's repositories this content."""
+        folder, old = os.path.dirname(path), _config_in(path)
+        if old is None or max(len(old), len(content)) >= git.MAX_CONFIG_BYTES:
+            return "it is unreadable or too long to judge"
+        top, user = git.work_tree_of(folder) or folder, self._plan.git_user
+
+        def is_granted(url: str) -> bool:
+            real = os.path.realpath(os.path.join(top, url))
+            return FileAccess(False, url, real).refusal(self._chain) is None
+
+        known, added = git.remotes_of(folder, user), self._made.remotes.setdefault(path, set())
+        new = os.fsdecode(content)
+        if why := objection(os.fsdecode(old), new, known - added, is_granted):
+            return why
+        added.update({each.remote for each in parse_config(new) if each.remote} - known)
+        self._made.configs[path] = content
+        return None
+
     def made_repository(self, path: str, destination: str) -> None:
         """The two differ if it is about to be moved."""
         if status := status_of(path):
@@ -92,6 +116,8 @@ class Tampering:
         """Report what differs since the last look."""
         before, self._protected_marks = self._protected_marks, self._mark_protected()
         for path in _changes(before, self._protected_marks):
+            if path in self._made.configs and self._made.configs[path] == _config_in(path):
+                continue
             change = f"the protected path '{path}' changed while '{self._name}' ran"
             self._report(change, "check it before the next run")
         before, known = self._autorun_marks, self._repositories
@@ -137,6 +163,12 @@ class Tampering:
         for path in self._alerts.linked_autorun_files.values() if self._plan.write else ():
             marks.update((path, mark) for _, mark in _marks([os.path.realpath(path)]))
         return marks, found
+
+
+def _config_in(path: str) -> bytes | None:
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return file.read(git.MAX_CONFIG_BYTES)
+    return None
 
 
 def _changes(before: _Marks, after: _Marks) -> list[str]:

@@ -11,8 +11,10 @@ from pipe_lang.core.policy.launch_plan import DEVICES
 from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, Place, signed, through
 from pipe_lang.jail.monitor.file_guard import FileGuard
+from pipe_lang.jail.monitor.git_files import ConfigChanges, Indexes, WorkTrees
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
 from pipe_lang.jail.monitor.terminals import Terminals
+from pipe_lang.jail.monitor.wire import Channel
 
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x200, 0x400, 0x1000
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
@@ -21,9 +23,11 @@ _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
 
 class FileCalls:
-    def __init__(self, guard: FileGuard, terminals: Terminals) -> None:
+    def __init__(self, guard: FileGuard, terminals: Terminals, line: Channel) -> None:
         self._guard = guard
         self._terminals = terminals
+        self._configs, self._indexes = ConfigChanges(guard, line), Indexes(guard)
+        self._work_trees = WorkTrees(guard)
 
     def open(self, caller: Caller, path: int, flags: int, mode: int) -> None:
         self.openat(caller, AT_FDCWD, path, flags, mode)
@@ -35,6 +39,8 @@ class FileCalls:
         flags, name = signed(flags), caller.text(path)
         follow = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
         place = caller.locate(folder, name, follow=follow)
+        if flags & os.O_CREAT and self._work_trees.stands_in(caller, place, mode):
+            return caller.hand_over(os.open(os.devnull, os.O_WRONLY), flags)
         if place.status is None:
             try:
                 return self._create(caller, place, flags, mode)
@@ -54,6 +60,8 @@ class FileCalls:
             self._guard.check(place, write=True, granted=place.real in DEVICES)
         elif self._guard.check_read(place, granted=place.real in DEVICES):
             return _open_copy(caller, b"", place.status, flags)
+        elif index := self._indexes.view(place):
+            return _open_copy(caller, index, place.status, flags)
         mode = caller.masked(mode) if flags & _O_TMPFILE else 0
         if stat.S_ISREG(place.status.st_mode) or place.is_folder or place.real in DEVICES:
             return _reopen(caller, place.handle, flags, mode)
@@ -67,6 +75,7 @@ class FileCalls:
         folder, name = caller.folder_of(place)
         made = os.open(name, flags | _EXCLUSIVE, caller.masked(mode), dir_fd=folder)
         self._guard.note_made(place)
+        self._work_trees.note_made(place.real)
         caller.hand_over(made, flags)
 
     def truncate(self, caller: Caller, path: int, size: int) -> None:
@@ -142,7 +151,8 @@ class FileCalls:
 
     def unlinkat(self, caller: Caller, at: int, path: int, flags: int) -> None:
         place = existing(_entry(caller, at, path))
-        self._guard.check_replacing(place)
+        if place.is_folder or flags & _AT_REMOVEDIR or not self._work_trees.releases(place.real):
+            self._guard.check_replacing(place)
         folder, name = caller.folder_of(place)
         linux.call("unlinkat", folder, os.fsencode(name), signed(flags))
         caller.succeed()
@@ -159,13 +169,16 @@ class FileCalls:
         source, target = existing(_entry(caller, old_at, old)), _entry(caller, at, new)
         if flags & _RENAME_NOREPLACE and target.status:
             raise failure(errno.EEXIST)
+        if not flags and self._configs.land(caller, source, target):
+            return caller.succeed()
         self._guard.check_moving(source, target)
+        self._indexes.unmark(source, target)
         if flags & _RENAME_EXCHANGE:
             self._guard.check_moving(target, source)
         (old_folder, old_name), (folder, name) = map(caller.folder_of, (source, target))
         names = os.fsencode(old_name), os.fsencode(name)
         linux.call("renameat2", old_folder, names[0], folder, names[1], signed(flags))
-        caller.succeed()
+        return caller.succeed()
 
 
 def existing(place: Place) -> Place:

@@ -122,6 +122,23 @@ class FileGuard:
         else:
             self.check(place, write=True)
 
+    def check_new_work_tree(self, dot_git: Place) -> None:
+        if not self._is_new_dot_git(dot_git.real):
+            self._refuse(dot_git, True, dot_git.real)
+        self._check_new_dot_git(dot_git)
+
+    def note_work_tree(self, dot_git: str, git_folder: str) -> None:
+        """It is guarded as the user's, unless it belongs to a child's own repository."""
+        self._repositories.forget_controls()
+        repository = os.path.dirname(os.path.dirname(git_folder))
+        if self._repositories.is_own(repository) or self._repositories.is_own(dot_git):
+            self._adopt(dot_git)
+
+    def is_users_config(self, real: str) -> bool:
+        """Whether it is a repository's config, and is protected as just that."""
+        is_config = git.is_git_folder(os.path.dirname(real)) and real not in self.plan.trails
+        return is_config and self._protection(real, False, False) == real
+
     def note_made(self, place: Place) -> None:
         if self._is_new_dot_git(place.real):
             self._adopt(place.real)

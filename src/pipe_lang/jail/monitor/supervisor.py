@@ -35,7 +35,7 @@ class Supervisor:
     def __init__(self, plan: Plan, listener: Listener, channel: Channel) -> None:
         guard = FileGuard(plan, channel)
         terminals = Terminals(plan, partial(channel.ask, "terminal_refused"))
-        files, processes = FileCalls(guard, terminals), ProcessCalls()
+        files, processes = FileCalls(guard, terminals, channel), ProcessCalls()
         groups: dict[str, object] = {
             "terminal": terminals,
             "metadata": MetadataCalls(guard),
