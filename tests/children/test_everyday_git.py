@@ -121,6 +121,20 @@ def test_a_new_work_tree_obeys_only_the_users_config(jail, user):
     assert jail.warnings == ""
 
 
+def test_a_new_work_tree_gets_only_exact_copies_of_protected_files(jail, user):
+    for name in (".env", "ci/jobs/a", "hooks/post-commit"):
+        jail.write(name, "one\n")
+    start(user)
+    user("git config core.hooksPath hooks")
+    profile = HERE | {"protect": ["**/ci/jobs"]}
+    assert jail.ok("git worktree add -q t && cat t/.env && git -C t status -s", **profile) == ""
+    assert user("git -C t status -s; cat t/.env t/ci/jobs/a t/hooks/*") == "one\none\none"
+    jail.refused("echo two > t/ci/jobs/a", **profile)
+    jail.write("ci/jobs/a", "two\n")
+    jail.refused("git worktree add -q u", "the protect rule|new index file", **profile)
+    assert not (jail.folder / "u/ci/jobs/a").exists() and user("ls .git/worktrees") == "t"
+
+
 @pytest.mark.parametrize(
     ("key", "options", "version"),
     [("hide", "", 2), ("deny", "", 2), ("hide", "--object-format=sha256", 4)],

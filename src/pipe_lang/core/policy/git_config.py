@@ -81,7 +81,7 @@ def objection(
     What is not known to be harmless must stay as it is and in its order: to remove a setting, or
     to move it, can bring another into force.
     """
-    before, after = list(parse_config(old)), list(settings_in(new))
+    before, after = list(parse_config(old)), list(parse_config(new))
     if not all(setting.key for setting in after):
         return "git could not read the new text"
     remotes = {".", *fixed_remotes, *(setting.remote for setting in after)}

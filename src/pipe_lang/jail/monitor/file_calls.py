@@ -71,12 +71,15 @@ class FileCalls:
     def _create(self, caller: Caller, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
             raise failure(errno.ENOENT)
-        self._guard.check_new_file(place)
+        if not (checkout := self._work_trees.checks_out(place, os.path.isfile)):
+            self._guard.check_new_file(place)
+        elif (draft := self._work_trees.draft_of(place, checkout)) is not None:
+            return caller.hand_over(draft, flags)
         folder, name = caller.folder_of(place)
         made = os.open(name, flags | _EXCLUSIVE, caller.masked(mode), dir_fd=folder)
         self._guard.note_made(place)
         self._work_trees.note_made(place.real)
-        caller.hand_over(made, flags)
+        return caller.hand_over(made, flags)
 
     def truncate(self, caller: Caller, path: int, size: int) -> None:
         place = existing(caller.locate(AT_FDCWD, caller.text(path), follow=True))
@@ -100,7 +103,8 @@ class FileCalls:
 
     def mkdirat(self, caller: Caller, at: int, path: int, mode: int) -> None:
         place = _new_entry(caller, at, path)
-        self._guard.check_new_folder(place)
+        if not self._work_trees.checks_out(place._replace(for_folder=True), os.path.isdir):
+            self._guard.check_new_folder(place)
         folder, name = caller.folder_of(place)
         os.mkdir(name, caller.masked(mode), dir_fd=folder)
         self._guard.note_made(place)
@@ -172,6 +176,7 @@ class FileCalls:
         if not flags and self._configs.land(caller, source, target):
             return caller.succeed()
         self._guard.check_moving(source, target)
+        self._work_trees.finish(caller, target.real)
         self._indexes.unmark(source, target)
         if flags & _RENAME_EXCHANGE:
             self._guard.check_moving(target, source)

@@ -134,6 +134,18 @@ class FileGuard:
         if self._repositories.is_own(repository) or self._repositories.is_own(dot_git):
             self._adopt(dot_git)
 
+    def rule_for_copy(self, place: Place) -> str | None:
+        """Gives "hide" or "protect" if that kind of rule alone keeps it from being made."""
+        plan, real = self.plan, place.real
+        if plan.denies(real) or within_any(real, plan.trails) or "/.git/" in f"{real}/":
+            return None
+        is_hook = within_any(real, self._repositories.controls_around(os.path.dirname(real)))
+        is_protected = is_hook or plan.keeps_read_only(real)
+        is_hidden = not place.is_folder and plan.hides(real)
+        if is_hidden == is_protected or plan.seals(real) or git.completing_entry(real):
+            return None
+        return "hide" if is_hidden else "protect"
+
     def is_users_config(self, real: str) -> bool:
         """Whether it is a repository's config, and is protected as just that."""
         is_config = git.is_git_folder(os.path.dirname(real)) and real not in self.plan.trails

@@ -8,17 +8,20 @@ import functools
 import os
 import re
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
+from pipe_lang.core.policy.paths import within
 from pipe_lang.drivers.files import git
 from pipe_lang.drivers.files.git_index import Index
 from pipe_lang.jail.monitor.caller import Caller, Place, through
 from pipe_lang.jail.monitor.file_guard import FileGuard
-from pipe_lang.jail.monitor.linux import failure
+from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
 from pipe_lang.jail.monitor.wire import Channel
 
 _BACK_POINTER = re.compile(r"((.*)/worktrees/[^/\s]+)/gitdir")
-_MAX_INDEX_BYTES = 256 * 1024 * 1024
+_MAX_BYTES = 256 * 1024 * 1024
 
 
 class ConfigChanges:
@@ -54,10 +57,25 @@ class ConfigChanges:
         return True
 
 
+class _Checkout(NamedTuple):
+    """A new work tree that git is still filling."""
+
+    top: str
+    # The repository's main work tree.
+    original: str
+    # What git has written for each protected file, in memory.
+    drafts: dict[str, int]
+
+    def original_of(self, real: str) -> str:
+        return self.original + real[len(self.top) :]
+
+
 class WorkTrees:
     """`git worktree add` writes `worktrees/NAME/gitdir`, then the tree's `.git`, then the rest.
 
     At the second step we write the files that lead git to its config, and drop what git writes.
+    Its checkout ends with the tree's first index. Until then git may make the hidden files that the
+    main tree has too, and exact copies of that tree's protected files.
     """
 
     def __init__(self, guard: FileGuard) -> None:
@@ -66,6 +84,8 @@ class WorkTrees:
         self._written: set[str] = set()
         # Each of those files that still exists, and its tree's `.git`.
         self._made: dict[str, str] = {}
+        # By the path of the index that will end each.
+        self._checkouts: dict[str, _Checkout] = {}
 
     def note_made(self, real: str) -> None:
         if real.endswith("/gitdir") and (found := _BACK_POINTER.fullmatch(real)):
@@ -95,9 +115,51 @@ class WorkTrees:
         _make(folder, "HEAD", b"0" * (64 if git.hash_of(own) == "sha256" else 40) + b"\n", mode)
         _make(tree, ".git", os.fsencode(f"gitdir: {own}\n"), mode)
         self._guard.note_work_tree(dot_git.real, own)
+        if original := git.work_tree_of(os.path.dirname(os.path.dirname(own))):
+            self._checkouts[f"{own}/index"] = _Checkout(os.path.dirname(dot_git.real), original, {})
         self._written |= (files := {f"{own}/commondir", f"{own}/HEAD"})
         self._made |= dict.fromkeys([*files, dot_git.real], dot_git.real)
         return True
+
+    def checks_out(self, place: Place, kind: Callable[[str], bool]) -> _Checkout | None:
+        """The checkout to which a guarded entry belongs, if its original is guarded alike."""
+        for checkout in self._checkouts.values():
+            if not within(place.real, checkout.top) or self._guard.plan.protected_below(place.real):
+                continue
+            if not self._guard.plan.protection(place.real) and (
+                rule := self._guard.rule_for_copy(place)
+            ):
+                original = Place(checkout.original_of(place.real), (), -1, None, place.is_folder)
+                is_there = kind(original.real) and os.path.realpath(original.real) == original.real
+                if is_there and self._guard.rule_for_copy(original) == rule:
+                    return checkout
+        return None
+
+    def draft_of(self, place: Place, checkout: _Checkout) -> int | None:
+        """A descriptor to give git for a protected file. None for one that is only hidden."""
+        if self._guard.rule_for_copy(place) == "hide":
+            return None
+        if place.real not in checkout.drafts:
+            checkout.drafts[place.real] = os.memfd_create("draft")
+        return os.open(through(checkout.drafts[place.real]), os.O_WRONLY | os.O_TRUNC)
+
+    def finish(self, caller: Caller, index: str) -> None:
+        """Before a rename to `index`. That fails if a draft is no exact copy."""
+        if not (checkout := self._checkouts.pop(index, None)):
+            return
+        copies = []
+        for real, draft in [(real, caller.hold(each)) for real, each in checkout.drafts.items()]:
+            original = caller.locate(AT_FDCWD, checkout.original_of(real), follow=False)
+            content = os.pread(draft, min(os.fstat(draft).st_size, _MAX_BYTES), 0)
+            place = Place(real, (), -1, None)
+            is_plain = original.status and _is_file(original) and not original.aliases
+            if not (original.status and is_plain) or self._guard.check_read(original):
+                raise failure(errno.EACCES)
+            if content != _content(original, _MAX_BYTES):
+                self._guard.check(place, write=True)
+            copies.append((place, content, original.status.st_mode & 0o777))
+        for place, content, mode in copies:
+            _make(*caller.folder_of(place), content, mode)
 
     def releases(self, real: str) -> bool:
         """Whether this is a file of ours, which may go. The `.git` that leads to it goes first."""
@@ -107,6 +169,9 @@ class WorkTrees:
             with suppress(FileNotFoundError):
                 os.unlink(dot_git)
         self._written.discard(real)
+        for index in [at for at, each in self._checkouts.items() if within(dot_git, each.top)]:
+            for draft in self._checkouts.pop(index).drafts.values():
+                os.close(draft)
         return True
 
 
@@ -161,7 +226,7 @@ class Indexes:
 def _index(file: Place, git_folder: str) -> Index | None:
     with suppress(ValueError):
         if _is_file(file):
-            return Index(_content(file, _MAX_INDEX_BYTES), git.hash_of(git_folder))
+            return Index(_content(file, _MAX_BYTES), git.hash_of(git_folder))
     return None
 
 
