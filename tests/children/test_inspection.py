@@ -358,6 +358,6 @@ def test_the_operators_proxy_carries_names_that_only_it_can_resolve(jail, web):
 
 def test_a_back_end_that_cannot_inspect_refuses_the_child(jail, sites):
     jail.back_end = "seatbelt"
-    with pytest.raises(Refusal, match=r"cannot be confined .* not inspected"):
+    with pytest.raises(Refusal, match=r"cannot be confined .* inspect connections"):
         jail(f"curl {sites.api.url}", inspect_tls=True)
     assert sites.api.connections == 0

@@ -84,8 +84,6 @@ class Observer:
                 case str() if event == "env":
                     if is_open and fact not in self._link.loaded_variables:
                         self._pass_variable(fact)
-                case str() if event == "unobserved":
-                    self._unseen.add(fact)
                 case Mapping() if is_open and event == "sandbox_profile":
                     self._pass_secrets(fact.get("secrets", {}))
                     if isinstance(fact.get("env"), list | dict):
