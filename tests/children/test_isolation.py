@@ -63,7 +63,8 @@ if not os.fork():
     rules = filter.filter_for(plan, filter.Features(scoped_signals=False, copies_sockets=True))
     socket.send_fds(theirs, [b"."], [seccomp.install(rules, listen=True)])
     os.execvp("sh", ["sh", "-c", sys.argv[1]])
-supervisor.Supervisor(plan, seccomp.Listener(socket.recv_fds(ours, 1, 1)[1][0]), None).start()
+listener = seccomp.Listener(socket.recv_fds(ours, 1, 1)[1][0])
+supervisor.Supervisor(plan, listener, supervisor.Channel(ours)).start()
 os.wait()
 """
 
