@@ -1,10 +1,11 @@
 import io
 import os
+import subprocess
 import tracemalloc
 
 import pytest
 from support.command import PIPE
-from support.jail import CANARY, eventually, is_alive
+from support.jail import CANARY, eventually, is_alive, python
 
 from pipe_lang.errors import PipeError
 
@@ -149,13 +150,21 @@ print (exec "./child {outside}").output
     assert "permission denied" in printed and "canary" not in printed
 
 
-def test_a_missing_file_is_not_blamed_on_the_network(run):
-    source = """
-print (exec "echo FileNotFoundError; exit 1").error
-print (exec "echo Error: ENOTFOUND; exit 1").error
-"""
-    missing, offline = run(source, profile={"read": ["."], "network": False})
-    assert missing == "exit status 1" and "network access blocked" in offline
+def test_only_what_was_refused_explains_a_failure(jail):
+    profile = {"read": ["."], "network": False}
+    for words in ("SyntaxError: connect(", "ENOTFOUND", "fatal: cannot go on: Permission denied"):
+        assert jail(f"echo '{words}'; exit 1", **profile).error == "exit status 1"
+    for source, hint in (
+        ("getaddrinfo('canary.invalid', 80)", "network access blocked"),
+        ("socket(AF_UNIX, SOCK_DGRAM)", "a Unix datagram socket blocked"),
+    ):
+        assert hint in jail(python(f"from socket import *; {source}"), **profile).error
+
+
+def test_git_is_told_that_its_repository_is_outside_the_grant(jail):
+    subprocess.run(["git", "init", "-q", jail.folder.parent], check=True)
+    error = jail.refused("git status", "not a git repository", write=["."])
+    assert f"read of '{jail.folder.parent}/.git/HEAD' blocked" in error
 
 
 def test_no_grant_reaches_a_lasting_private_folder(jail, run):

@@ -93,13 +93,13 @@ def grants_wanted(trail: str, last: int) -> list[Grant]:
 def closing_summary(run: Run) -> Iterator[str]:
     """It says what was seen. Whether that is why a command failed, nobody here can know."""
     if run.refusals:
-        yield "pipe: refused while the command ran, which need not have mattered:"
+        yield "pipe: refused while the command ran (it may not have needed these):"
     ordered = sorted(run.refusals, key=_rank)
     for each in ordered[:_MOST_SHOWN]:
         if each.grant:
             may_be_raw = each.grant.kind == "host" and each.cure.endswith("to sockets")
-            cure = each.grant.command + (", or --socket if it is not HTTP" if may_be_raw else "")
-            yield f"  {each.grant.kind:<6} {each.grant.value}   (to allow: {cure})"
+            note = "   # or --socket if it is not HTTP" if may_be_raw else ""
+            yield f"  {each.grant.command}{note}"
         else:
             yield f"  {each.reason}; {each.cure}" if each.cure else f"  {each.reason}"
     if more := len(ordered[_MOST_SHOWN:]):

@@ -116,6 +116,8 @@ def _run(request: Request) -> int:
         unconfined_children="--unconfined-children" in flags.switches,
     )
     with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
+        # The fork server starts up while the profiles are read.
+        operator.part(Processes).prepare()
         _impose(operator, request)
         if not operator.environment.find_program(command[0]):
             return _cannot_start(command[0])

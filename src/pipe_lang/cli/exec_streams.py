@@ -9,12 +9,8 @@ import termios
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from pipe_lang.cli.exec_terminal import TerminalRelay
-
-CHUNK = 1 << 16
+from pipe_lang.cli.exec_terminal import CHUNK, TerminalRelay, write_all
 
 
 class Streams:
@@ -24,7 +20,7 @@ class Streams:
     open /dev/stdout.
     """
 
-    def __init__(self, terminal: "TerminalRelay | None") -> None:
+    def __init__(self, terminal: TerminalRelay | None) -> None:
         # Why some of its output was lost, if any was.
         self.failure: OSError | None = None
         self._outputs: list[threading.Thread] = []
@@ -103,14 +99,6 @@ def fill_closed_streams() -> None:
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(spare)
-
-
-def write_all(target: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(target, data) :]
-        except BlockingIOError:
-            select.select([], [target], [])
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

@@ -20,8 +20,7 @@ import termios
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from pipe_lang.cli.exec_streams import CHUNK, write_all
-
+CHUNK = 1 << 16
 Settings = list[Any]
 _INPUT, _OUTPUT, _LOCAL, _KEYS = 0, 1, 3, 6
 # With this flag a terminal leaves editing and echo to the other side.
@@ -279,6 +278,14 @@ def _raw(settings: Settings) -> Settings:
     raw[_LOCAL] &= ~(termios.ECHO | termios.ECHONL | termios.ICANON | termios.ISIG | termios.IEXTEN)
     raw[_KEYS][termios.VMIN], raw[_KEYS][termios.VTIME] = 1, 0
     return raw
+
+
+def write_all(target: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(target, data) :]
+        except BlockingIOError:
+            select.select([], [target], [])
 
 
 def _is_readable(descriptor: int) -> bool:

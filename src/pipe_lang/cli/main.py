@@ -29,6 +29,7 @@ def main() -> NoReturn:
     drop_open_folders()
     from pipe_lang.cli.session import write_error
 
+    __import__("pipe_lang.cli.exec" if sys.argv[1:2] == ["exec"] else "pipe_lang.api.runtime")
     gc.freeze()
     gc.enable()
     try:

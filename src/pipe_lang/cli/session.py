@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, BinaryIO
 
-from pipe_lang.api import Runtime
 from pipe_lang.cli.flags import Flags
 from pipe_lang.cli.signals import bounded_by_max_seconds
 from pipe_lang.drivers.spend.usage import Usage
@@ -16,6 +15,7 @@ from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
 if TYPE_CHECKING:
+    from pipe_lang.api import Runtime
     from pipe_lang.core.policy.profile import Profile
     from pipe_lang.handles import Operator
 
@@ -31,6 +31,8 @@ def profiles_of(flags: Flags) -> list[str | Profile]:
 
 @contextmanager
 def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) -> Iterator[Runtime]:
+    from pipe_lang.api import Runtime
+
     runtime = Runtime(
         profile=profiles_of(flags),
         args=args,

@@ -7,7 +7,6 @@ import os
 import re
 import sys
 import sysconfig
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -134,6 +133,8 @@ def _pip_sources(user: User) -> Iterator[str]:
 
 
 def _members(user: User, patterns: Iterable[str], member: str) -> Iterator[str]:
+    import zipfile
+
     for path in (path for pattern in patterns for path in glob.glob(pattern) if user.owns(path)):
         with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             yield archive.read(member).decode(errors="replace")

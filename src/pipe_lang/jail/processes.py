@@ -80,6 +80,10 @@ class Processes:
                 self._launcher = Launcher(self._core)
             return self._launcher
 
+    def prepare(self) -> None:
+        """Start the fork server ahead of need."""
+        _ = self.launcher
+
     def run(self, command: str) -> Outcome:
         """Run a command with empty input and wait. Its two outputs are interleaved."""
         launch, chain = self._admit_command("exec", command)

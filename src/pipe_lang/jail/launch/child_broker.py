@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from pipe_lang.core.gate import Request
 from pipe_lang.core.locations import status_of
 from pipe_lang.core.policy.file_access import ChildFile, FileAccess
-from pipe_lang.core.policy.hosts import ListenRule, Target, address_of, join_authority, normal_host
+from pipe_lang.core.policy.hosts import ListenRule, address_of, join_authority, normal_host
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.policy.network_access import Connection, Listening, UnixConnection
+from pipe_lang.core.policy.network_access import Listening, UnixConnection
 from pipe_lang.core.policy.scope import Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
@@ -57,7 +57,7 @@ class ChildBroker:
         self.chain = chain
         self.confined = plan is not None
         self._core, self._shared, self._plan = core, shared, plan
-        self._cwd = cwd
+        self._cwd, self._supervised = cwd, supervised
         self._tampering = plan and Tampering(
             core, shared.made, chain, plan, name, sees_writes=supervised and plan.checks_writes
         )
@@ -65,7 +65,7 @@ class ChildBroker:
         inspected = plan is not None and plan.connect == "inspected"
         self._destinations = Destinations(core, chain, inspected=inspected)
         self._relay: Relay | None = None
-        # Refusals by the word that the child would use for their subject, oldest first.
+        # What the supervisor has refused, by path or by text, oldest first.
         self._refused_files: dict[str, str] = {}
         self._refused_sockets: dict[str, str] = {}
         self._remembering = threading.Lock()
@@ -120,15 +120,15 @@ class ChildBroker:
         with self._remembering:
             files = dict(self._refused_files)
             sockets, self._refused_sockets = self._refused_sockets, {}
-        found = [said for word, said in files.items() if complaints.blames(text, word)]
-        for path, given in complaints.forbidden_paths(text, self._cwd):
-            if path not in files and (refusal := self._refusal_of(path, given, self._plan)):
-                found.append(refusal.text)
+        found = [said for path, said in files.items() if complaints.blames(text, path)]
+        # Git takes a repository that it may not read for none at all, and names no file.
+        found = found or [said for path, said in files.items() if _is_unread_git(path, self._plan)]
+        if not (found or (self._supervised and self._plan.checks_reads)):
+            named = complaints.forbidden_paths(text, self._cwd)
+            refusals = (self._refusal_of(path, given, self._plan) for path, given in named)
+            found = [refusal.text for refusal in refusals if refusal]
         # A program that fails after a refused connection seldom says where it was going.
         found += reversed(sockets.values())
-        if not found and self._plan.connect == "none" and complaints.is_about_network(text):
-            refusal = Connection("", Target("", 0)).refusal(self.chain)
-            found += [refusal.text] if refusal else []
         explanation = "\n".join(list(dict.fromkeys(found))[:_MAX_EXPLAINED])
         return self._core.masker.masked(explanation)
 
@@ -141,6 +141,9 @@ class ChildBroker:
         if readable and plan.grants(real, write=True) and not plan.keeps_read_only(real):
             return None
         write = readable or not os.path.lexists(real)
+        if write and self._supervised and plan.checks_writes:
+            # The supervisor would have seen it.
+            return None
         return FileAccess(write, given, real).refusal(self.chain)
 
     def _access(
@@ -190,7 +193,7 @@ class ChildBroker:
     def _socket_refused(self, target: str) -> None:
         refusal = Refusal(
             f"{target} blocked by profile '{self.chain.active_name}'",
-            "a confined process has only TCP, and Unix sockets that are its own or have a path",
+            "a confined process has only TCP, and Unix stream sockets, its own or with a path",
         )
         self._remember_trouble(refusal.text)
         self._core.gate.refuse("child_connect", target, refusal)
@@ -254,6 +257,10 @@ class ChildBroker:
             access = self._access(write, real, others, protected)
             self._admit_file(replace(access, is_trail=is_trail))
         return [real, *others]
+
+
+def _is_unread_git(path: str, plan: Plan) -> bool:
+    return path.endswith(("/.git", "/.git/HEAD")) and not plan.grants(path, write=False)
 
 
 def _remember(refusals: dict[str, str], subject: str, text: str) -> None:

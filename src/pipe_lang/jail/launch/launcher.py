@@ -15,6 +15,7 @@ from pipe_lang.core.policy.paths import within_any
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.files import Files
+from pipe_lang.drivers.files.git import work_trees_around
 from pipe_lang.drivers.files.protected import ProtectedPaths
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.jail.launch import needs, repositories
@@ -54,6 +55,8 @@ class Launcher:
             request = self._preparation.spawn_request(launch, chain, self.back_end)
             if launch.streams:
                 request = _for_operator(request, launch.streams)
+            elif request.plan and _lacks_its_repository(request, request.plan):
+                request = request._replace(plan=request.plan._replace(reports_refusals=True))
             if request.plan and (chain.audited or self._core.trail.always_on):
                 request = request._replace(plan=request.plan._replace(logged=True))
             if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
@@ -206,6 +209,14 @@ class Launcher:
 
 def _name(request: SpawnRequest) -> str:
     return needs.shell_line(request.argv) or request.argv[0]
+
+
+def _lacks_its_repository(request: SpawnRequest, plan: Plan) -> bool:
+    """Whether it runs git in a work tree whose `.git` it may not read. Git will not say so."""
+    if "git" not in needs.shell_words(_name(request)):
+        return False
+    top = next(work_trees_around(request.cwd), None)
+    return top is not None and not plan.grants(f"{top}/.git", write=False)
 
 
 def _for_operator(request: SpawnRequest, streams: tuple[int, ...]) -> SpawnRequest:

@@ -94,7 +94,8 @@ class FileCalls:
         """No one can run a program for another, so this check alone can be raced."""
         name = caller.text(path)
         place = caller.locate(folder, name, follow=True) if name else caller.open_file(folder)
-        if self._guard.check_read(existing(place), granted=True):
+        # Landlock holds it to the grants in any case.
+        if self._guard.check_read(existing(place), granted=not self._guard.plan.reports_refusals):
             raise failure(errno.EACCES)
         caller.let_through()
 

@@ -39,6 +39,13 @@ SUPERVISED = {
     "priority": "setpriority ioprio_set",
 }
 
+# The supervisor refuses these, where the filter could, so that the refusal is known.
+REPORTED_SOCKETS: dict[tuple[int, int], str] = {
+    (socket.AF_UNIX, socket.SOCK_DGRAM): "a Unix datagram socket",
+    (socket.AF_INET, socket.SOCK_RAW): "a raw socket",
+    (socket.AF_INET6, socket.SOCK_RAW): "a raw socket",
+}
+
 # TIOCSTI and TIOCLINUX type into a terminal. The others set a file's flags through any descriptor.
 _FORBIDDEN_IOCTLS = (0x5412, 0x541C, 0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 _OWNER_IOCTLS, _OWNER_FCNTLS = (0x8901, 0x8902), (8, 15)
@@ -100,7 +107,7 @@ def _files(plan: Plan) -> Iterator[Rule]:
         if not plan.checks_reads:
             yield Rule(call, ALLOW, (Condition(flags, 0, _WRITING),))
         yield Rule(call, NOTIFY)
-    if plan.deny or plan.hide or plan.watched_beyond:
+    if plan.deny or plan.hide or plan.watched_beyond or plan.reports_refusals:
         yield from _each(SUPERVISED["exec"], NOTIFY)
 
 
@@ -154,6 +161,8 @@ def _network(plan: Plan, features: Features) -> Iterator[Rule]:
         yield from (Rule("socket", made, local), Rule("socketpair", ALLOW, local))
     yield Rule("socket", made, (Condition(0, _AF_NETLINK), Condition(2, 0)))
     yield from _internet_sockets(plan, made)
+    for family, kind in REPORTED_SOCKETS:
+        yield Rule("socket", NOTIFY, (Condition(0, family), Condition(1, kind, _TYPE_MASK)))
     yield from _each("socket socketpair", _DENIED)
     yield from _each("connect bind listen", NOTIFY)
     if plan.connect != "all":

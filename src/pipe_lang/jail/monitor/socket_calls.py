@@ -17,6 +17,7 @@ from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, signed, through
 from pipe_lang.jail.monitor.file_calls import existing
 from pipe_lang.jail.monitor.file_guard import FileGuard
+from pipe_lang.jail.monitor.filter import REPORTED_SOCKETS
 from pipe_lang.jail.monitor.kept_sockets import KeptSockets
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
 from pipe_lang.jail.monitor.listeners import Listeners
@@ -53,6 +54,9 @@ class SocketCalls:
 
     def socket(self, caller: Caller, *arguments: int) -> None:
         family, kind, protocol = map(signed, arguments[:3])
+        if refused := REPORTED_SOCKETS.get((family, kind & _TYPE_MASK)):
+            self._channel.ask("socket_refused", refused)
+            raise failure(errno.EACCES)
         is_udp = family in _INTERNET and kind & _TYPE_MASK == sockets.SOCK_DGRAM
         if self._kept and (self._plan.connect == "all" or not is_udp):
             self._kept.make(caller, family, kind, protocol)
