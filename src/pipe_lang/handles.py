@@ -1,8 +1,9 @@
 """The two ways into the trusted packages.
 
 A `Task` is all that builtins, providers and MCP get. It acts with the rights of the calling thread,
-can narrow them, and leads to no key, raw variable or wider scope. It looks the scope up and does
-not carry one, so a service that keeps it cannot act for a narrow caller with its own wider rights.
+can narrow them, and leads to no key, no wider scope, and no variable that the first profile
+withholds. It looks the scope up and does not carry one, so a service that keeps it cannot act for a
+narrow caller with its own wider rights.
 
 An `Operator` is the whole core, with its root scope. Only `api/` makes one, and hands it to the
 code that works for the operator, such as the gateway's setup and the package manager.

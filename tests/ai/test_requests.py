@@ -8,7 +8,7 @@ import threading
 import pytest
 from support.provider import KEY, Answer, calls, error
 
-from pipe_lang.drivers.spend.usage import MAX_LISTED_CALLS, Tokens
+from pipe_lang.drivers.spend.usage import MAX_LISTED_CALLS, Tokens, Usage
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ def test_a_slow_provider_times_out(ai, provider, limit):
     released.set()
 
 
-def test_429_and_5xx_are_retried_with_backoff_and_retry_after(any_ai, provider, sleeps):
+def test_429_and_5xx_are_retried_with_backoff_and_retry_after(sleeps, any_ai, provider):
     provider.script(error(500), error(429, retry_after="7"), error(529), "at last")
     assert any_ai('ai_stream "s" "u"') == "at last"
     assert 0.3 <= sleeps[0] <= 0.5 and sleeps[1] == 7 and 1.2 <= sleeps[2] <= 2
@@ -302,7 +302,7 @@ def test_the_providers_cache_is_counted_and_priced(ai, provider, name, usage, do
 
 
 def test_the_report_lists_calls_in_bounded_memory(ai):
-    usage = ai.runtime.engine.operator.usage
+    usage = ai.runtime.engine.operator.part(Usage)
     assert usage.report() == ""
     usage.add("ollama", "m", None, None)
     assert usage.report().splitlines()[1] == "  1. ollama m: usage not reported, no known price"

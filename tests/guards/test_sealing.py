@@ -264,6 +264,8 @@ def test_a_task_leads_to_no_key_variable_or_wider_scope(operator):
         assert leaks(operator) == {"Operator", "Scope", "str"}
         with pytest.raises(AttributeError, match="cannot set"):
             task.gate.observer = print
+        with pytest.raises(AttributeError, match="frozen"):
+            task.gate.chain[0].profile = PRESETS["none"]
         with pytest.raises(TypeError, match="does not offer"):
             task.gated(Files)
 

@@ -76,7 +76,7 @@ class Sandbox:
             return self.inexact()
         if (entry := ratchet.switch(builtin, ratchet.named(name), self.chain)) is None:
             return self
-        entry.order = len(self.chain)
+        entry = replace(entry, order=len(self.chain))
         exact = self.exact and name not in self.partial
         scoped = self.scoped or builtin == "with_sandbox"
         return replace(self, chain=Chain((*self.chain, entry)), exact=exact, scoped=scoped)

@@ -109,7 +109,7 @@ class Sandbox:
         for entry in reversed(new):
             if before := next((each for each in reversed(old) if each.name == entry.name), None):
                 old.remove(before)
-                entry.used = before.used
+                vars(entry)["_used"] = before._used
                 if self.limits:
                     self.limits.carry_over(before, entry)
 

@@ -37,7 +37,8 @@ class Observer:
         self._unseen: set[str] = set()
         self._lock = threading.Lock()
         operator.sandbox.impose(Profile("learn"))
-        self._link = operator.sandbox.root.chain[0]
+        # The one live entry that is ever changed, which only the operator's side may do.
+        self._entry = operator.sandbox.root.chain[0]
         # A server is started afresh whenever the variables change, so they are best there early.
         for name in expected:
             self._show_variable(name)
@@ -82,7 +83,7 @@ class Observer:
         with self._lock:
             match fact:
                 case str() if event == "env":
-                    if is_open and fact not in self._link.loaded_variables:
+                    if is_open and fact not in self._entry.loaded_variables:
                         self._pass_variable(fact)
                 case Mapping() if is_open and event == "sandbox_profile":
                     self._pass_secrets(fact.get("secrets", {}))
@@ -105,11 +106,11 @@ class Observer:
     def _pass_secrets(self, stated: object) -> None:
         """Only the first profile can state a secret, and that is now ours."""
         where = self._operator.environment.surroundings(Chain())
-        secrets = dict(self._link.secrets)
+        secrets = dict(self._entry.secrets)
         for name, secret in (parse_profile("", {"secrets": stated}, where).secrets or {}).items():
             hosts = (*secrets.get(name, secret).hosts, *secret.hosts)
             secrets[name] = secret._replace(hosts=tuple(dict.fromkeys(hosts)))
-        self._link.secrets = self._needs.secrets = secrets
+        vars(self._entry)["secrets"] = self._needs.secrets = secrets
 
     def _pass_expanded(self, command: str) -> None:
         for name in set(_EXPANDED.findall(command)) - _GIVEN_TO_CHILDREN:
@@ -124,7 +125,7 @@ class Observer:
     def _show_variable(self, name: str) -> None:
         # A new map, because another task may be going through the old one.
         value = self._operator.environment.of_host.get(name)
-        self._link.variables = {**self._link.variables, name: value}
+        vars(self._entry)["variables"] = {**self._entry.variables, name: value}
 
 
 def _entries_in(folder: str) -> int:

@@ -38,7 +38,7 @@ class Ledger:
                         "raise max_tool_calls to allow more",
                     )
             for entry in chain:
-                entry.used.tool_calls += 1
+                entry._used.tool_calls += 1
 
     def reserve(self, chain: Chain, least: float, most: float, why: str = "") -> Reservation:
         """Set aside `most` dollars, or what is left if that is `least` or more.
@@ -67,12 +67,12 @@ class Ledger:
             if reservation in self._in_flight:
                 self._in_flight.remove(reservation)
                 for entry in reservation.chain:
-                    entry.used.dollars += charge
+                    entry._used.dollars += charge
                 self.total_spent += charge
                 self._settled.notify_all()
 
     def _tied_up(self, entry: ProfileEntry) -> float:
-        held = (each for each in self._in_flight if any(e.used is entry.used for e in each.chain))
+        held = (each for each in self._in_flight if any(e._used is entry._used for e in each.chain))
         return math.fsum(each.dollars for each in held)
 
 

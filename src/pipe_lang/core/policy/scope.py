@@ -29,7 +29,7 @@ class Used(Record, frozen=False, eq=False):
     tool_calls: int = 0
 
 
-class ProfileEntry(Record, frozen=False, eq=False):
+class ProfileEntry(Record, eq=False):
     """One entry into a profile: what was settled at that moment, and what has been used since."""
 
     profile: Profile
@@ -44,15 +44,15 @@ class ProfileEntry(Record, frozen=False, eq=False):
     server_secrets: Secrets = fresh(dict)
     # What `dotenv` loaded while this was the active profile.
     loaded_variables: dict[str, str] = fresh(dict)
-    used: Used = fresh(Used)
+    _used: Used = fresh(Used)
 
     @property
     def spent(self) -> float:
-        return self.used.dollars
+        return self._used.dollars
 
     @property
     def tool_calls(self) -> int:
-        return self.used.tool_calls
+        return self._used.tool_calls
 
     @property
     def name(self) -> str:
