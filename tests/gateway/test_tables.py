@@ -5,6 +5,8 @@ import socket
 import pytest
 from support.gateway import plain
 
+from pipe_lang.core.policy.launch import rights_of
+from pipe_lang.core.policy.profile import in_force
 from pipe_lang.errors import PipeError
 
 
@@ -62,6 +64,25 @@ def test_an_unconfined_server_is_gated_and_warned_of(gateway, pipe):
         assert "blocked by profile" in client.fails("b_read", path=note)
     assert "server 'a' runs unconfined" in gateway.log
     assert "'c' is left out: it is unconfined, so 'fs' of 'strict' cannot hold it" in gateway.log
+
+
+def test_a_fragments_hosts_and_a_socket_open_the_network_for_that_server_alone(gateway):
+    gateway.configure(gh=plain(), db=plain(), other=plain())
+    tables = {"gh": {"include": ["github"]}, "db": {"sockets": ["localhost:5432"], "listen": False}}
+    with gateway.setup({"network": False, "home": "h", "servers": tables}) as (runtime, setup):
+        servers = runtime.engine.perform(lambda: setup.declare_servers(setup.entries.usable))
+        gh, db, other = (in_force(each.scope.chain) for each in servers)
+        assert [rights_of(each.scope.chain).home for each in servers] == ["h"] * 3
+    assert gh["network"] and "api.github.com" in gh["network_whitelist"] and not gh["sockets"]
+    assert (db["network"], db["sockets"]) == (False, ["localhost:5432"])
+    assert (other["network"], other["sockets"], other["secrets"]) == (False, [], {})
+
+
+def test_under_none_a_list_of_tools_is_enforced_without_a_jail(gateway, pipe):
+    gateway.configure(a=plain(disabledTools=["die"]))
+    with gateway.serving("none") as client:
+        assert client.about("a")["env"]["HOME"] == str(pipe.home)
+        assert "tools.deny" in client.fails("a_die")
 
 
 @pytest.mark.parametrize(

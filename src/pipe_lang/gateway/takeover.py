@@ -166,9 +166,14 @@ def try_servers(setup: Setup, plan: Plan) -> dict[str, Outcome]:
     entries = [each for each in setup.entries.usable if each.written.name in new]
     fetch(setup, entries)
     outcomes = {}
+    words = [plan.copy.origin, "--sandbox-profile", plan.copy.profile_path]
+    on_original = f"pipe gateway {shlex.join(words)}"
     for server in setup.declare_servers(entries):
         show(setup.operator, f"server '{server.name}': starting")
-        outcomes[server.name] = _trial(setup, server)
+        outcome = _trial(setup, server)
+        # One that fails, as for want of a login, will be in the client's file and not in the copy.
+        text = outcome.text if outcome.works else outcome.text.replace(setup.command, on_original)
+        outcomes[server.name] = outcome._replace(text=text)
     return {name: Outcome(False, text) for name, text in setup.entries.faults.items()} | outcomes
 
 

@@ -29,6 +29,9 @@ _SECRET_FILES = ["**/.env", "**/.env.*", "**/.mcp.json", "**/mcp.json"]
 # The keys with which a table adds to the top level, and those that say what they add to.
 _ADDING = ("read", "write", "network_whitelist", "sockets", "env", "secrets", "include")
 _GRANTS = (*_ADDING, "fs", "network", "listen", "home")
+# The limits that are repeated beside the grants. They count nothing, and a `!` in one of them must
+# still except from what a fragment adds.
+_FIRST = (*_GRANTS, "work_dir", "deny", "hide", "protect", "ai", "inspect_tls", "audit_log")
 _NO_HOST = "no-host.invalid"
 
 
@@ -46,7 +49,7 @@ def parse_table(core: Core, name: str, top: Mapping[str, Any], own: Mapping[str,
     """`top` are the keys of the first profile, and `own` those of the table. Raises BadKey."""
     keys = {key: value for key, value in own.items() if key != "unconfined"}
     core.sandbox.parse(name, keys)
-    merged = {key: value for key, value in top.items() if key in (*_GRANTS, "work_dir")}
+    merged = {key: value for key, value in top.items() if key in _FIRST}
     # Fragments add hosts only to a whitelist, so this shows what the table's would add.
     probe = {"include": keys.get("include", []), "network_whitelist": [_NO_HOST]}
     included = core.sandbox.parse(name, probe)
@@ -64,6 +67,7 @@ def parse_table(core: Core, name: str, top: Mapping[str, Any], own: Mapping[str,
             }
         else:
             merged[key] = [e for part in parts for e in ([part] if type(part) is dict else part)]
+    merged |= {"home": keys.pop("home")} if "home" in keys else {}
     grants = core.sandbox.parse(name, merged)
     others = {key: value for key, value in keys.items() if key not in _ADDING}
     if others and "sockets" in merged:
@@ -149,7 +153,7 @@ class ServerScopes:
         return True
 
     def _first_entry(self, table: Table | None) -> ProfileEntry:
-        limits = [key for key in Profile.KEYS if key not in (*_GRANTS, "work_dir")]
+        limits = [key for key in Profile.KEYS if key not in _FIRST]
         grants = self._hidden(table.grants if table else _without(self.profiles[0], limits))
         work_dir = grants.work_dir or self._core.environment.cwd
         stated = (grants.env or {}, grants.write or (), grants.secrets or {})
@@ -199,4 +203,5 @@ class ServerScopes:
 
 
 def _without(profile: Profile, keys: Sequence[str]) -> Profile:
-    return replace(profile, **{n: key.default for n, key in Profile.KEYS.items() if n in keys})
+    omitted: dict[str, Any] = {n: key.default for n, key in Profile.KEYS.items() if n in keys}
+    return replace(profile, **omitted)
