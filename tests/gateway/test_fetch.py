@@ -37,11 +37,11 @@ def test_registries_come_from_the_users_settings_but_tokens_do_not(gateway, pipe
     pipe.write("../home/.config/uv/uv.toml", '[[index]]\nurl = "http://c.test"\ndefault = true')
     gateway.configure(s={"command": "x"})
     with gateway.setup() as (_, setup):
-        assert without_credentials(registry_settings(setup.host, ["npx"])) == {
+        assert without_credentials(registry_settings(setup.operator, ["npx"])) == {
             "npm_config_registry": "http://a.test/",
             "npm_config_@x:registry": "http://b.test",
         }
-        assert registry_settings(setup.host, ["uvx"]) == {"UV_INDEX_URL": "http://c.test"}
+        assert registry_settings(setup.operator, ["uvx"]) == {"UV_INDEX_URL": "http://c.test"}
 
 
 def publish(web, path, content, kind="application/json"):
