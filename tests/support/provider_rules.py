@@ -12,6 +12,8 @@ _NAME = r"[A-Za-z0-9_-]{1,64}"
 _PATHS = ("/v1/chat/completions", "/v1/embeddings", "/v1/moderations")
 _OPENAI_FIELDS = {"model", "messages", "tools", "stream", "stream_options", "reasoning_effort"}
 _ANTHROPIC_FIELDS = {"model", "messages", "tools", "stream", "system", "max_tokens"}
+_OPENAI_FIELDS |= {"temperature", "response_format"}
+_ANTHROPIC_FIELDS |= {"temperature", "output_config", "cache_control"}
 
 
 class Rejection(Exception):

@@ -9,7 +9,7 @@ import anthropic
 import httpx2
 
 from pipe_lang.ai.sdk import PLACEHOLDERS, SdkWire, WholeReply, as_one_piece, cut_short
-from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, ToolCall
+from pipe_lang.ai.wire import Endpoint, Message, Reply, Request, StopReason, ToolCall
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.context import Context
 from pipe_lang.values.fields import part
@@ -18,7 +18,11 @@ from pipe_lang.values.fields import part
 _API_VERSION = "2026-10-21"
 # A tool loop must send these back as they came.
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+_STOPS: dict[str, StopReason] = {
+    "max_tokens": "max_tokens",
+    "model_context_window_exceeded": "max_tokens",
+    "refusal": "refusal",
+}
 
 
 class _Client(anthropic.Anthropic):
@@ -44,6 +48,8 @@ class AnthropicWire(SdkWire):
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         body = _body(endpoint, request)
+        if on_text and request.tools:
+            return as_one_piece(self._reply(self.post(endpoint, body)), on_text)
         if on_text:
             return self._streamed(endpoint, body | {"stream": True}, on_text)
         return self._reply(self.post(endpoint, body))
@@ -60,7 +66,7 @@ class AnthropicWire(SdkWire):
             tuple(map(_tool_call, blocks("tool_use"))),
             "".join(part(block, "thinking", str) for block in blocks("thinking")),
             blocks(*_THINKING_BLOCKS),
-            truncated=data.get("stop_reason") in _CUT_OFF,
+            _STOPS.get(part(data, "stop_reason", str), "done"),
         )
 
     def _streamed(
@@ -80,7 +86,7 @@ class AnthropicWire(SdkWire):
                     ending = part(delta, "stop_reason", str) or ending or "end_turn"
         if not ending:
             raise cut_short()
-        return Reply("".join(pieces), truncated=ending in _CUT_OFF)
+        return Reply("".join(pieces), stop=_STOPS.get(ending, "done"))
 
 
 def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
@@ -100,6 +106,12 @@ def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
             {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
             for tool in request.tools
         ]
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    if request.effort not in (None, "none"):
+        body["output_config"] = {"effort": request.effort}
+    if request.cache_prompt:
+        body["cache_control"] = {"type": "ephemeral"}
     return body
 
 

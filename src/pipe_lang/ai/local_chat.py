@@ -42,8 +42,8 @@ class Chat:
             raise self._too_long()
         cap = min(request.max_tokens or room, room)
         writer, ends = Writer(self._engine, self._vocabulary, check), self._prompter.ends
-        if request.wants_json:
-            written = writer.json(prompt, cap, json_grammar())
+        if request.wants_json or (request.output_schema and not request.tools):
+            written = writer.json(prompt, cap, json_grammar(request.output_schema))
             if on_text:
                 on_text(written.text)
             return _reply(prompt, written)
@@ -61,7 +61,7 @@ class Chat:
             written = writer.text(prompt, cap, ends, None, on_text, opening)
             return _reply(prompt, written)
         tokens = Tokens(len(prompt), written.tokens + made.tokens)
-        return Reply(before, (call,), truncated=made.cut, tokens=tokens)
+        return Reply(before, (call,), stop="max_tokens" if made.cut else "done", tokens=tokens)
 
     def _too_long(self) -> Fault:
         return Fault(
@@ -71,7 +71,8 @@ class Chat:
 
 
 def _reply(prompt: list[int], written: Written) -> Reply:
-    return Reply(written.text, truncated=written.cut, tokens=Tokens(len(prompt), written.tokens))
+    tokens = Tokens(len(prompt), written.tokens)
+    return Reply(written.text, stop="max_tokens" if written.cut else "done", tokens=tokens)
 
 
 def _call(text: str) -> ToolCall:

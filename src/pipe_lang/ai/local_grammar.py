@@ -26,8 +26,11 @@ _TO_END_A_VALUE = b'}],:0n"123456789' + bytes(range(32, 127))
 _TO_END_A_STRING = b'"' + bytes(b for b in (*range(33, 256), 32) if b != ord("\\")) + b"\\"
 
 
-def json_grammar() -> str:
-    return _grammar(f"start: {_json({})}")
+def json_grammar(schema: Mapping[str, Any] | None = None) -> str:
+    """Any JSON value, if the schema cannot be compiled."""
+    grammar = _grammar(f"start: {_json(schema or {})}")
+    is_flawed = schema and LLMatcher.validate_grammar_with_warnings(grammar)[0]
+    return json_grammar() if is_flawed else grammar
 
 
 def prose_grammar() -> str:

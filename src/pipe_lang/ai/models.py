@@ -36,12 +36,12 @@ class Models(Service):
         """One reply. With `on_text` it is streamed."""
         chosen = self.settings.current
         endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
-        request = scrubbed(request, self.task.masker)
+        request = scrubbed(chosen.applied_to(request), self.task.masker)
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
         cache = self.context.service(ReplyCache)
         subject = describe(chosen.provider, chosen.model)
-        key = (subject, endpoint.origin.url, endpoint.thinking, endpoint.effort, request)
+        key = (subject, endpoint.origin.url, endpoint.thinking, request)
         if (text := cache.find(key)) is not None:
             self.task.gate.record(EVENT, f"{subject} tokens=0 cost=0.000000 cached=true")
             return Reply(text)
@@ -106,7 +106,7 @@ class Models(Service):
             gate.check(EVENT, _connection(origin, path), detail=subject)
         with gate.recording_refusal(EVENT, subject):
             keys.check(origin)
-        return Endpoint(origin, model, chosen.seconds, chosen.thinking, chosen.effort, path)
+        return Endpoint(origin, model, chosen.seconds, chosen.thinking, path)
 
     def _wire(self, endpoint: Endpoint) -> Wire:
         with self._loading:

@@ -16,6 +16,7 @@ from pipe_lang.ai.wire import (
     ProviderFailure,
     Reply,
     Request,
+    StopReason,
     ToolCall,
 )
 from pipe_lang.errors import Fault
@@ -25,6 +26,7 @@ from pipe_lang.values.fields import amount, part
 _DONE = "[DONE]"
 # DeepSeek and OpenRouter refuse a tool loop that does not send these back.
 _RESENT_FIELDS = ("reasoning_content", "reasoning_details")
+_STOPS: dict[str, StopReason] = {"length": "max_tokens", "content_filter": "refusal"}
 
 
 class _Client(openai.OpenAI):
@@ -48,16 +50,17 @@ class OpenAIWire(SdkWire):
         body = _body(endpoint, request)
         if request.tools and endpoint.model in self._reasonless_with_tools:
             body["reasoning_effort"] = "none"
-        if on_text:
+        if on_text and not request.tools:
             return self._streamed(endpoint, body, on_text)
         try:
-            return self._reply(self.post(endpoint, body))
+            reply = self._reply(self.post(endpoint, body))
         except ProviderFailure as failure:
             asks = failure.text.startswith("API error 400") and "reasoning_effort" in failure.text
             if asks and request.tools and "reasoning_effort" not in body:
                 self._reasonless_with_tools.add(endpoint.model)
                 failure.retry, failure.retry_after = True, 0.0
             raise
+        return as_one_piece(reply, on_text) if on_text else reply
 
     def embed(self, endpoint: Endpoint, text: str) -> list[float]:
         data = self.post(endpoint, {"model": endpoint.model, "input": text})
@@ -83,12 +86,13 @@ class OpenAIWire(SdkWire):
         message = part(choice, "message", dict)
         if not message or choice.get("error"):
             raise self._empty(data)
+        stop = _STOPS.get(part(choice, "finish_reason", str), "done")
         return Reply(
             _text(message),
             tuple(map(_tool_call, part(message, "tool_calls", list))),
             part(message, "reasoning_content", str) or part(message, "reasoning", str),
             {name: message[name] for name in _RESENT_FIELDS if message.get(name) is not None},
-            truncated=choice.get("finish_reason") == "length",
+            "refusal" if message.get("refusal") else stop,
         )
 
     def _streamed(
@@ -107,7 +111,7 @@ class OpenAIWire(SdkWire):
                 ending = ending or part(choice, "finish_reason", str) or part(chunk, _DONE, str)
         if not ending:
             raise cut_short()
-        return Reply("".join(pieces), truncated=ending == "length")
+        return Reply("".join(pieces), stop=_STOPS.get(ending, "done"))
 
     def _empty(self, data: dict[str, Any]) -> Fault:
         """OpenRouter reports a failure upstream like this, with status 200."""
@@ -147,11 +151,18 @@ def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
             }
             for tool in request.tools
         ]
-    thinking = False if endpoint.effort == "none" else endpoint.thinking
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    # Other servers refuse the field, or obey it so well that they can call no tool.
+    takes_schema = provider.name == "openai" or not (request.tools or provider.thinks)
+    if request.output_schema and takes_schema:
+        schema = {"name": "output", "schema": request.output_schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    thinking = False if provider.thinks and request.effort == "none" else endpoint.thinking
     if thinking is not None:
         body["thinking"] = {"type": "enabled" if thinking else "disabled"}
-    if endpoint.effort and thinking is not False:
-        body["reasoning_effort"] = endpoint.effort
+    if request.effort and thinking is not False:
+        body["reasoning_effort"] = request.effort
     return body
 
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pipe_lang.ai.wire import wire_of
+from pipe_lang.ai.wire import Request, wire_of
 from pipe_lang.core.policy.network_access import ModelCall
 from pipe_lang.drivers.spend.keys import Origin
 from pipe_lang.drivers.spend.providers import Provider, provider_named
@@ -21,7 +21,9 @@ from pipe_lang.values.numbers import parse_number
 USUAL_SECONDS = 60.0
 LONGEST_SECONDS = 365 * 86_400.0
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "none")
-CONFIG_KEYS = ("model", "host", "timeout", "embed_model", "thinking", "effort")
+# One `ai_run` may have these of its own.
+RUN_KEYS = ("model", "max_tokens", "temperature", "effort")
+CONFIG_KEYS = (*RUN_KEYS, "host", "timeout", "embed_model", "thinking")
 
 
 class Selection(NamedTuple):
@@ -33,10 +35,20 @@ class Selection(NamedTuple):
     embed_model: str | None = None
     thinking: bool | None = None
     effort: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
 
     @property
     def provider(self) -> Provider:
         return self.origin.provider
+
+    def applied_to(self, request: Request) -> Request:
+        """What the request states itself stays."""
+        return request._replace(
+            max_tokens=request.max_tokens or self.max_tokens,
+            temperature=self.temperature if request.temperature is None else request.temperature,
+            effort=request.effort or self.effort,
+        )
 
 
 def has_ai_right(task: Task) -> bool:
@@ -87,7 +99,7 @@ class Settings(Service):
         provider = chosen.provider
         if key not in CONFIG_KEYS:
             raise Fault(f"unknown config key '{key}'; the keys are {', '.join(CONFIG_KEYS)}")
-        if key in ("thinking", "effort") and not provider.thinks:
+        if key == "thinking" and not provider.thinks:
             raise Fault(f"{key} is not supported by provider '{provider.name}'")
         match key:
             case "model":
@@ -96,6 +108,10 @@ class Settings(Service):
                 return chosen._replace(origin=self._keys.origin(provider, _name(key, value)))
             case "timeout":
                 return chosen._replace(seconds=_seconds(value))
+            case "max_tokens":
+                return chosen._replace(max_tokens=positive_integer(key, value))
+            case "temperature":
+                return chosen._replace(temperature=_temperature(value))
             case "embed_model" if provider.can_embed:
                 return chosen._replace(embed_model=_name(key, value))
             case "embed_model":
@@ -115,6 +131,18 @@ def _name(key: str, value: Value) -> str:
     if not value.strip() or not value.strip().isprintable():
         raise Fault(f"{key} must be one line of text, and not empty")
     return value.strip()
+
+
+def positive_integer(key: str, value: Value) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise Fault(f"{key} must be an integer, and at least 1")
+    return value
+
+
+def _temperature(value: Value) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 2:
+        raise Fault("temperature must be a number from 0 to 2")
+    return float(value)
 
 
 def _seconds(value: Value) -> float | None:

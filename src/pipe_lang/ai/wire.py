@@ -44,7 +44,8 @@ class Message(NamedTuple):
     text: str
     # For a user: an http(s) URL or a base64 `data:` URL.
     image: str | None = None
-    # For an assistant. `resend` is whatever the wire that made the turn must be sent back.
+    # For an assistant. `resend` is whatever the wire that made the turn must be sent back. It is
+    # plain JSON, since transcripts and journals keep it.
     tool_calls: tuple[ToolCall, ...] = ()
     resend: Any = None
     # For a tool: the call that it answers, and whether `text` tells of a failure.
@@ -59,6 +60,17 @@ class Request(NamedTuple):
     max_tokens: int | None = None
     # The reply must be one JSON value. The system text says so too.
     wants_json: bool = False
+    # A JSON Schema for the final text, for a wire that can hold a model to it. The system text
+    # states it too, and the caller validates, so a wire may pass over one that it cannot send.
+    output_schema: Mapping[str, Any] | None = None
+    temperature: float | None = None
+    effort: str | None = None
+    # Further requests will begin as this one does, so the provider should keep its prompt.
+    cache_prompt: bool = False
+
+
+# Why a model stopped. A turn that calls tools is "done" too, and a filter is a "refusal".
+StopReason = Literal["done", "max_tokens", "refusal"]
 
 
 class Reply(NamedTuple):
@@ -66,10 +78,13 @@ class Reply(NamedTuple):
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     resend: Any = None
-    # It stopped at the output cap.
-    truncated: bool = False
+    stop: StopReason = "done"
     # Used within the local wire only. Any other's usage is read from the bytes of its reply.
     tokens: Tokens | None = None
+
+    @property
+    def truncated(self) -> bool:
+        return self.stop == "max_tokens"
 
 
 class Moderation(NamedTuple):
@@ -86,7 +101,6 @@ class Endpoint(NamedTuple):
     # What is left of the call's time, with the profile's `timeout` applied. None is no limit.
     seconds: float | None = None
     thinking: bool | None = None
-    effort: str | None = None
     # What follows the origin's URL.
     path: str = ""
 
@@ -115,7 +129,10 @@ class Wire(Service, ABC):
     def chat(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
-        """One request. With `on_text`, the reply's text is also handed over piece by piece."""
+        """One request. With `on_text`, the reply's text is also handed over piece by piece.
+
+        A streamed reply is as whole as any other: it has its tool calls and `resend`.
+        """
 
     def embed(self, endpoint: Endpoint, text: str) -> list[float]:
         raise Fault(f"{endpoint.origin.provider.name} makes no embeddings")

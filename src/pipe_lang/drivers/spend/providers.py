@@ -35,7 +35,7 @@ class Provider(NamedTuple):
     # Whether `embed_model` may be set in the config.
     can_embed: bool = False
     moderation_model: str = ""
-    # Whether `thinking` and `effort` may be set in the config.
+    # Whether `thinking` may be set in the config.
     thinks: bool = False
 
 
