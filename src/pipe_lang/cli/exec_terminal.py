@@ -272,7 +272,7 @@ def _restore(terminal: int, found: Settings, made: Settings | None) -> None:
 
 
 def _raw(settings: Settings) -> Settings:
-    raw = [*settings[:_KEYS], list(settings[_KEYS])]
+    raw: Settings = [*settings[:_KEYS], list(settings[_KEYS])]
     raw[_INPUT] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON | termios.ISTRIP)
     raw[_OUTPUT] &= ~termios.OPOST
     raw[_LOCAL] &= ~(termios.ECHO | termios.ECHONL | termios.ICANON | termios.ISIG | termios.IEXTEN)

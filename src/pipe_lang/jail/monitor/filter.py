@@ -161,8 +161,8 @@ def _network(plan: Plan, features: Features) -> Iterator[Rule]:
         yield from (Rule("socket", made, local), Rule("socketpair", ALLOW, local))
     yield Rule("socket", made, (Condition(0, _AF_NETLINK), Condition(2, 0)))
     yield from _internet_sockets(plan, made)
-    for family, kind in REPORTED_SOCKETS:
-        yield Rule("socket", NOTIFY, (Condition(0, family), Condition(1, kind, _TYPE_MASK)))
+    for family, refused in REPORTED_SOCKETS:
+        yield Rule("socket", NOTIFY, (Condition(0, family), Condition(1, refused, _TYPE_MASK)))
     yield from _each("socket socketpair", _DENIED)
     yield from _each("connect bind listen", NOTIFY)
     if plan.connect != "all":
