@@ -89,7 +89,15 @@ class PathGlob(Record):
     def _spelled_roots(self) -> tuple[str, ...]:
         return tuple(map(self._spelling, self.roots))
 
+    @cached_property
+    def _literal(self) -> str:
+        """Text that every matching ASCII path holds. It rules out most paths at little cost."""
+        is_plain = not self.fold_case and "[" not in self.tail
+        return max(re.split(r"[*?/]", as_seen(self.tail)), key=len) if is_plain else ""
+
     def matches(self, path: str) -> bool:
+        if self._literal not in path and path.isascii():
+            return False
         found = any(pattern.match(rest) for pattern, rest in self._rests(path))
         return found and not self._excepts(path)
 
@@ -121,6 +129,8 @@ class PathGlob(Record):
         return any(each.matches_whole(path) for each in self.parents) and not self._excepts(path)
 
     def matches_whole(self, path: str) -> bool:
+        if self._literal not in path and path.isascii():
+            return False
         return any(pattern.fullmatch(rest) for pattern, rest in self._rests(path))
 
 
@@ -191,7 +201,8 @@ def parse_globs(
             PathGlob(text, roots, "/".join(segments[plain:]), choice.startswith("**"), fold_case)
         )
         try:
-            _ = globs[-1].patterns
+            # Compiling is slow, and nothing else can be malformed.
+            _ = "[" in choice and globs[-1].patterns
         except re.error:
             raise ValueError("it has a malformed [...] class") from None
     return globs

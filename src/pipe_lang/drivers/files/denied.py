@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipe_lang.cancellation import checkpoint
+from pipe_lang.core.locations import status_of
 from pipe_lang.core.policy.paths import PathGlob, first_match, within
 from pipe_lang.core.policy.scope import Chain
 
@@ -13,23 +14,48 @@ _NOT_FILES = ("/proc", "/sys", "/dev")
 _CLOCK_SLACK_NS = 2_000_000_000
 
 
-def denied_paths(globs: Sequence[PathGlob], granted: Iterable[str] = ()) -> Iterator[str]:
+# By folder: its inode and change time, its entries that match, and its folders to search.
+Listings = dict[str, tuple[tuple[int, int], list[str], list[str]]]
+
+
+def denied_paths(
+    globs: Sequence[PathGlob], granted: Iterable[str] = (), listings: Listings | None = None
+) -> Iterator[str]:
     """The outermost existing paths that match, below each glob's root.
 
-    A glob that applies anywhere is also looked for in `granted`.
+    A glob that applies anywhere is also looked for in `granted`. With the `listings` of an earlier
+    search for the same globs, only the folders that have changed are listed again.
     """
     starts = {root for glob in globs for root in glob.roots}
     if any(glob.anywhere for glob in globs):
         starts.update(granted)
-    pending = [start for start in starts if os.path.lexists(start)]
-    seen = set(pending)
+    listings = {} if listings is None else listings
+    matches, pending = _sorted_out(filter(os.path.lexists, starts), globs)
+    yield from matches
     while pending:
         checkpoint()
-        path = pending.pop()
+        if not (status := status_of(folder := pending.pop())):
+            continue
+        version, known = (status.st_ino, status.st_ctime_ns), listings.get(folder)
+        if not known or known[0] != version:
+            is_settled = status.st_ctime_ns < time.time_ns() - _CLOCK_SLACK_NS
+            entries = (entry for entry in _children(folder) if entry not in starts)
+            known = (version, *_sorted_out(entries, globs))
+            if is_settled:
+                listings[folder] = known
+        yield from known[1]
+        pending += known[2]
+
+
+def _sorted_out(paths: Iterable[str], globs: Sequence[PathGlob]) -> tuple[list[str], list[str]]:
+    """Those that match, and the folders in which something may."""
+    matches, folders = [], []
+    for path in paths:
         if any(glob.matches(path) for glob in globs):
-            yield path
-        elif path not in _NOT_FILES and any(_can_match_below(glob, path) for glob in globs):
-            pending += (entry for entry in _children(path) if entry not in seen)
+            matches.append(path)
+        elif os.path.isdir(path) and path not in _NOT_FILES:
+            folders += [path] if any(_can_match_below(glob, path) for glob in globs) else []
+    return matches, folders
 
 
 def _can_match_below(glob: PathGlob, folder: str) -> bool:
@@ -55,6 +81,8 @@ class HardLinks:
 
     def __init__(self) -> None:
         self._scans: dict[tuple[object, ...], tuple[int, dict[tuple[int, int], list[str]]]] = {}
+        # A compiler links hundreds of new files, and each asks for a new scan.
+        self._listings: dict[tuple[object, ...], Listings] = {}
 
     def other_names(self, status: os.stat_result, chain: Chain, *, write: bool) -> tuple[str, ...]:
         """Those that a rule applies to."""
@@ -70,7 +98,7 @@ class HardLinks:
         # Linking or renaming a file moves its change time, so an older scan would miss the name.
         if status.st_ctime_ns > scanned_at - _CLOCK_SLACK_NS:
             scanned_at, names = time.time_ns(), {}
-            for identity, name in _denied_files(globs, granted):
+            for identity, name in _denied_files(globs, granted, self._listings.setdefault(key, {})):
                 names.setdefault(identity, []).append(name)
             self._scans[key] = (scanned_at, names)
         return tuple(
@@ -81,9 +109,9 @@ class HardLinks:
 
 
 def _denied_files(
-    globs: Sequence[PathGlob], granted: Iterable[str]
+    globs: Sequence[PathGlob], granted: Iterable[str], listings: Listings
 ) -> Iterator[tuple[tuple[int, int], str]]:
-    pending = list(denied_paths(globs, granted))
+    pending = list(denied_paths(globs, granted, listings))
     while pending:
         checkpoint()
         path = pending.pop()
