@@ -54,6 +54,16 @@ def test_it_adds_to_the_file_that_the_run_used_whole_or_not_at_all(pipe):
     assert path.read_bytes() == text.replace(b"false", b"true") + added
 
 
+def test_a_host_opens_the_default_profile_to_that_host_alone(pipe, new_web):
+    allowed, other = (new_web().url for _ in range(2))
+    pipe.run("allow", "--host", allowed.removeprefix("http://"), "--socket", "./db.sock")
+    assert tomllib.loads(own_file(pipe).read_text())["sockets"] == [f"{pipe.folder}/db.sock"]
+    outcome = pipe.run(
+        "exec", "sh", "-c", f"for u in {allowed} {other}; do curl -so out $u; echo $?; done"
+    )
+    assert outcome.lines == ["0", "7"] and f"--host {other[7:]}" in outcome.stderr
+
+
 def test_a_servers_grant_goes_into_its_table(pipe):
     path = pipe.write("g.toml", 'network = false\n\n[servers.a]\nread = ["x"]\n')
     pipe.run("allow", "--sandbox-profile", "g.toml", "--server", "b.c", "--host", "a.test")

@@ -136,11 +136,9 @@ class _Edit:
     def __init__(self, operator: Operator, path: str | None, server: str | None) -> None:
         self._operator, self._environment = operator, operator.environment
         self._table = ("servers", server) if server else ()
-        # The project's file and a server's table add to grants that are stated elsewhere.
-        self._only_adds = path is None or bool(server)
         self._added: list[str] = []
         if path is None:
-            self._profile = profile_in(operator, first_profile(operator, [], []))
+            top, table = first_profile(operator, [], []), {}
         elif not is_profile_file(path):
             raise UsageError(f"'{path}' is no .json or .toml file")
         else:
@@ -148,7 +146,10 @@ class _Edit:
             tables = top.content.pop("servers", {})
             if not isinstance(tables, dict) or not isinstance(tables.get(server, {}), dict):
                 raise top.fault('"servers" must hold a table for each server', "servers")
-            self._profile = profile_in(operator, top)
+            table = tables.get(server, {})
+        self._profile = profile_in(operator, top)
+        # The project's file and a server's table add to keys that are stated elsewhere.
+        self._stated = top.content | table
         self._path = path or project_file(self._environment)
         self._data = self._data_at_start = self._saved()
 
@@ -174,11 +175,13 @@ class _Edit:
         kind, key, value = grant.kind, _KEYS[grant.kind], self._checked(grant)
         is_path = kind != "host" and value.startswith("/")
         lifted = dict(self._rules_to_lift(kind, value)) if kind in ("read", "write") else {}
-        opens_network = kind == "host" and not self._only_adds and self._profile.network is False
-        is_limited = self._only_adds or limits(self._keys, key)
+        opens_network = kind == "host" and self._keys.get("network") is False
+        is_offline = kind == "host" and self._stated.get("network") is False
+        # Where a right has no limit, a first entry would set one.
+        is_limited = is_offline or limits(self._stated, key)
         if not isinstance(listed := self._keys.get(key, []), list):
             raise self._file.fault(f"config key '{key}': must be a list", *self._table, key)
-        is_new = (is_limited or opens_network) and value not in listed
+        is_new = is_limited and value not in listed
         if not (is_new or lifted or opens_network):
             say(f"{kind} {value} needs no further grant in {self._path}")
             return
@@ -191,7 +194,7 @@ class _Edit:
             return
         if opens_network:
             self._set("network", True)
-            if "listen" not in self._keys:
+            if "listen" not in self._stated:
                 # A whitelist alone would allow listening on loopback too.
                 self._set("listen", False)
         if is_new:
@@ -220,9 +223,7 @@ class _Edit:
         kind, value = grant
         try:
             self._operator.sandbox.parse("allow", {_KEYS[kind]: [value]})
-            if kind in ("read", "write") or (
-                kind == "socket" and ("/" in value or ":" not in value)
-            ):
+            if kind in ("read", "write") or (kind == "socket" and "/" in value):
                 (value,) = self._operator.sandbox.parse("allow", {"read": [value]}).read or ()
                 self._operator.sandbox.parse("allow", {_KEYS[kind]: [value]})
         except BadKey as bad:

@@ -187,7 +187,8 @@ def _toml_parsed(text: str) -> Any:
     try:
         return tomlkit.parse(with_plain_spaces(text))
     except tomlkit.exceptions.TOMLKitError as problem:
-        raise Fault(f"the file cannot be edited: {problem}") from None
+        cause = "remove the ``` lines around it" if text.lstrip()[:3] == "```" else problem
+        raise Fault(f"the file cannot be edited: {cause}") from None
 
 
 def _toml_with(text: str, keys: Keys, value: Any, source: str) -> str:

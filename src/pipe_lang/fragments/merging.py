@@ -82,14 +82,15 @@ def limits(keys: Keys, grant: str) -> bool:
     """Whether a profile limits the right, so that an entry under this key would add to it."""
     level = keys.get("fs", "none" if keys.keys() & {"read", "write"} else "full")
     is_offline, has_hosts = keys.get("network") is False, bool(keys.get("network_whitelist"))
-    return {
+    limited: dict[str, bool] = {
         "read": level not in ("full", "read-only"),
         "write": level != "full",
         "network_whitelist": has_hosts and not is_offline,
         "sockets": is_offline or has_hosts or "sockets" in keys,
         "listen": "listen" in keys,
         "exec_whitelist": bool(keys.get("exec_whitelist")),
-    }.get(grant, False)
+    }
+    return limited.get(grant, False)
 
 
 def _extend(keys: Keys, name: str, more: list[Any]) -> None:

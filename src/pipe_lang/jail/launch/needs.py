@@ -19,7 +19,7 @@ _SYSTEM = """
     /usr/libexec /usr/share /usr/include /usr/local/bin /usr/local/sbin /usr/local/lib
     /usr/local/lib64 /usr/local/libexec /usr/local/share /usr/local/include
     /proc /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage
-    /sys/kernel/mm/hugepages /usr/local/ssl/openssl.cnf
+    /sys/kernel/mm/hugepages
     /System /Library/Developer /Library/Frameworks /Library/Apple /private/var/db/timezone
     /private/var/select /opt/homebrew/Cellar /opt/homebrew/opt /opt/homebrew/lib /usr/local/Cellar
 """
