@@ -8,6 +8,7 @@ offers a shell gets the next step. Any other, and each after the last step, gets
 """
 
 import json
+import ssl
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,8 +16,14 @@ from typing import NamedTuple
 
 ANSWER = "All-done-here"
 PROMPT_TOKENS = 1000
-# Each agent's name for its shell, and for the argument.
-SHELLS = {"Bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
+_ROUTING = json.dumps({"complexity_reasoning": "Hard.", "complexity_score": 90})
+# Each agent's tool that runs a command, and its arguments. Codex's `exec` takes JavaScript.
+SHELLS = {
+    "Bash": lambda line: {"command": line},
+    "run_shell_command": lambda line: {"command": line},
+    "exec_command": lambda line: {"cmd": line},
+    "exec": lambda line: f"text(await tools.exec_command({json.dumps({'cmd': line})}))",
+}
 
 
 class Seen(NamedTuple):
@@ -33,7 +40,8 @@ class Call(NamedTuple):
 
 
 class AgentProvider:
-    def __init__(self):
+    def __init__(self, certificate=None):
+        """With one of trustme's certificates, it speaks HTTPS."""
         self.requests = []
         # Each is a shell command or a `Call`.
         self.steps = []
@@ -44,7 +52,10 @@ class AgentProvider:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.authority = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.authority}"
+        self.url = f"{'https' if certificate else 'http'}://{self.authority}"
+        if certificate:
+            certificate.configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -68,26 +79,35 @@ class AgentProvider:
         output = min([self.output_tokens, *(given[cap] for cap in caps if given.get(cap))])
         model = body.get("model") or path.rpartition("/")[2].partition(":")[0]
         self.billed.append((model, output))
-        whole, events = _FORMATS[name](model, self._next_call(seen), output, len(self.requests))
+        # Gemini CLI asks a small model which model to use, and asks again until it gets JSON.
+        text = (
+            _ROUTING
+            if "complexity_score" in given.get("responseJsonSchema", {}).get("required", ())
+            else ANSWER
+        )
+        whole, events = _FORMATS[name](
+            model, self._next_call(seen), text, output, len(self.requests)
+        )
         return events if body.get("stream") or name.startswith("stream") else whole
 
     def _next_call(self, seen):
-        offered = json.dumps(json.loads(seen.text))
+        offered = json.dumps(body := json.loads(seen.text))
         shell = next((name for name in SHELLS if f'"name": "{name}"' in offered), None)
-        if not shell or not self.steps:
+        # Codex asks for a conversation's title with all its tools on offer.
+        if not shell or not self.steps or "format" in body.get("text", {}):
             return None
         step = self.steps.pop(0)
-        return step if isinstance(step, Call) else Call(shell, {SHELLS[shell]: step})
+        return step if isinstance(step, Call) else Call(shell, SHELLS[shell](step))
 
 
-def _messages(model, call, output, number):
+def _messages(model, call, text, output, number):
     if call:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": call.name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(call.arguments)}
         content = block | {"input": call.arguments}
     else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": ANSWER}
-        content = block | {"text": ANSWER}
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+        content = block | {"text": text}
     ending = {"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None}
     usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": output}
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model}
@@ -102,11 +122,11 @@ def _messages(model, call, output, number):
     ]
 
 
-def _responses(model, call, output, number):
+def _responses(model, call, text, output, number):
     item = {"id": f"item_{number}", "status": "completed"}
     if not call:
-        text = {"type": "output_text", "text": ANSWER, "annotations": []}
-        item |= {"type": "message", "role": "assistant", "content": [text]}
+        part = {"type": "output_text", "text": text, "annotations": []}
+        item |= {"type": "message", "role": "assistant", "content": [part]}
     elif isinstance(call.arguments, str):
         item |= {"type": "custom_tool_call", "input": call.arguments}
     else:
@@ -129,8 +149,8 @@ def _responses(model, call, output, number):
     ]
 
 
-def _chat(model, call, output, number):
-    message = {"role": "assistant", "content": None if call else ANSWER}
+def _chat(model, call, text, output, number):
+    message = {"role": "assistant", "content": None if call else text}
     if call:
         function = {"name": call.name, "arguments": json.dumps(call.arguments)}
         message["tool_calls"] = [
@@ -146,10 +166,8 @@ def _chat(model, call, output, number):
     ]
 
 
-def _gemini(model, call, output, _):
-    part = (
-        {"functionCall": {"name": call.name, "args": call.arguments}} if call else {"text": ANSWER}
-    )
+def _gemini(model, call, text, output, _):
+    part = {"functionCall": {"name": call.name, "args": call.arguments}} if call else {"text": text}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
     usage = {
         "promptTokenCount": PROMPT_TOKENS,
@@ -177,7 +195,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError):
             super().handle()
 
     def do_POST(self):

@@ -68,7 +68,7 @@ def last_run_in(trail: str) -> Run | None:
             hidden[entry.detail] = None
         elif is_current and entry.refused:
             refused = _refused(entry)
-            refusals.setdefault(refused.grant or refused, refused)
+            refusals.setdefault(refused.grant or refused.reason, refused)
     return run and run._replace(refusals=list(refusals.values()), hidden=list(hidden))
 
 

@@ -25,40 +25,48 @@ _FRAGMENTS = ("hide-secrets", "protect-autorun", "git")
 
 
 def exec_profiles(
-    operator: Operator, names: Sequence[str], includes: Sequence[str]
+    operator: Operator, names: Sequence[str], includes: Sequence[str], budget: float = 0
 ) -> Iterator[Profile]:
     """Impose each before taking the next, since fragments add less to a later profile."""
-    if names and not includes:
+    if names and not includes and not budget:
         yield load_profile(operator, names[0])
     else:
-        yield profile_in(operator, first_profile(operator, names, includes))
+        yield profile_in(operator, first_profile(operator, names, includes, budget))
     yield from (load_profile(operator, name) for name in names[1:])
 
 
-def printed(operator: Operator, names: Sequence[str], includes: Sequence[str]) -> str:
+def printed(
+    operator: Operator, names: Sequence[str], includes: Sequence[str], budget: float = 0
+) -> str:
     """The first profile as a file that gives the same run."""
     from pipe_lang.config.profile_text import as_toml
 
     if names[1:]:
         raise UsageError("--print-profile prints one profile, so give --sandbox-profile once")
-    profile_in(operator, first := first_profile(operator, names, includes))
+    profile_in(operator, first := first_profile(operator, names, includes, budget))
     keys = {name: value for name, value in first.content.items() if name != "include"}
     fragments = ", ".join(first.content.get("include", ()))
     heading = f"# With these fragments merged in: {fragments}.\n" if fragments else ""
     return heading + as_toml({"version": FORMAT_VERSION, **keys})
 
 
-def first_profile(operator: Operator, names: Sequence[str], includes: Sequence[str]) -> ConfigFile:
+def first_profile(
+    operator: Operator, names: Sequence[str], includes: Sequence[str], budget: float = 0
+) -> ConfigFile:
     """Its keys, with every fragment merged in."""
     if not names:
         file = ConfigFile("default", "", _default_keys(operator))
     elif is_profile_file(names[0]):
         profile_in(operator, file := read_profile_file(operator, names[0]))
-    elif (preset := load_profile(operator, names[0])) is NONE and includes:
-        raise UsageError("the profile 'none' confines nothing, so it takes no --include")
+    elif (preset := load_profile(operator, names[0])) is NONE and (includes or budget):
+        raise UsageError(
+            "the profile 'none' confines nothing, so it takes no --include or --budget"
+        )
     else:
         file = ConfigFile(preset.name, "", preset.stated_keys())
     keys = file.content | {"include": [*file.content.get("include", ()), *includes]}
+    if budget:
+        keys["budget"] = min(budget, keys.get("budget") or budget)
     try:
         return file._replace(content=merged(keys, operator.environment, opens_network=not names))
     except ValueError as problem:

@@ -20,7 +20,9 @@ from pipe_lang.cli.signals import TIMEOUT_STATUS
 from pipe_lang.config.operator_profiles import is_profile_file
 from pipe_lang.core.failures import os_text
 from pipe_lang.core.policy.profile import NONE
+from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Fault, PipeError
+from pipe_lang.fragments.agents import with_settings
 from pipe_lang.handles import Operator, Options
 from pipe_lang.jail.processes import Child, Processes
 from pipe_lang.records import replace
@@ -35,6 +37,7 @@ of the plain command. At the end Pipe lists what was refused.
   --sandbox-profile NAME   a preset or a .json or .toml file; repeat it to form a chain.
                            Without it, the command may write the project and has no network
   --include NAME[,NAME]    add fragments to the first profile; see pipe fragments
+  --budget USD             the most that its model calls may cost
   --print-profile          print the first profile as a file, and run nothing
   --audit-file PATH, --timeout SECONDS, --unconfined-children
                            as in pipe --help
@@ -44,7 +47,10 @@ The status is the command's own, or 128 + N if signal N ended it, 127 if it is n
 """
 
 OWN_FAILURE, CANNOT_RUN, NOT_FOUND = 125, 126, 127
-_WITH_VALUE = ("--include",)
+_WITH_VALUE = (
+    "--include",
+    "--budget",
+)
 _SWITCHES = ("--print-profile",)
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
 _LONGEST_WAIT_SECONDS = 3600.0
@@ -65,6 +71,8 @@ class Request(NamedTuple):
     # Those of `_SWITCHES` that were given.
     switches: set[str]
     command: list[str]
+    # 0 is none.
+    budget: float
 
 
 def parse(words: list[str]) -> Request:
@@ -81,7 +89,15 @@ def parse(words: list[str]) -> Request:
     includes = [name.strip() for value in values["--include"] for name in value.split(",")]
     if "" in includes:
         raise UsageError("--include needs the name of a fragment")
-    return Request(flags, includes, set(others) & set(_SWITCHES), command)
+    budget = min(map(_dollars, values["--budget"]), default=0)
+    return Request(flags, includes, set(others) & set(_SWITCHES), command, budget)
+
+
+def _dollars(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (dollars := float(text)) < float("inf"):
+            return dollars
+    raise UsageError(f"--budget needs a number of US dollars above 0, not '{text}'")
 
 
 def main(words: list[str]) -> int:
@@ -96,7 +112,7 @@ def main(words: list[str]) -> int:
                 closing(new_operator(Options())) as operator,
                 operator.threads.under(operator.sandbox.root),
             ):
-                write(printed(operator, request.flags.profiles, request.includes))
+                write(printed(operator, request.flags.profiles, request.includes, request.budget))
             return 0
         if not request.command:
             raise UsageError("name a command to run; see pipe exec --help")
@@ -118,6 +134,7 @@ def _run(request: Request) -> int:
     with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
         # The fork server starts up while the profiles are read.
         operator.part(Processes).prepare()
+        _keep_placeholders(operator)
         _impose(operator, request)
         if not operator.environment.find_program(command[0]):
             return _cannot_start(command[0])
@@ -130,7 +147,13 @@ def _run(request: Request) -> int:
             profile_file=file and os.path.abspath(file),
             presets=[name for name in flags.profiles if not is_profile_file(name)] or "",
         )
+        command = with_settings(
+            command, operator.gate.chain, may_be_unconfined=options.unconfined_children
+        )
+        usage = operator.part(Usage)
         status = _attend(operator, command, flags.timeout)
+    if report := usage.report():
+        _say(report.splitlines()[0])
     with suppress(Fault):
         run = operator.trail.path and last_run_in(operator.trail.path)
         for line in closing_summary(run) if run else ():
@@ -140,8 +163,23 @@ def _run(request: Request) -> int:
     return status
 
 
+def _keep_placeholders(operator: Operator) -> None:
+    """An agent stores its key, or that you approved it, so a placeholder must outlive the run."""
+    environment = operator.environment
+    path = os.path.join(environment.state_folder, "placeholder-seed")
+    with suppress(OSError):
+        os.makedirs(environment.state_folder, 0o700, exist_ok=True)
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+            if len(seed := file.read()) < len(environment.vault.seed):
+                seed += environment.vault.seed
+                file.write(environment.vault.seed)
+        environment.vault.seed = seed + os.fsencode(environment.project)
+
+
 def _impose(operator: Operator, request: Request) -> None:
-    for profile in exec_profiles(operator, request.flags.profiles, request.includes):
+    for profile in exec_profiles(
+        operator, request.flags.profiles, request.includes, request.budget
+    ):
         if profile is not NONE:
             # The closing summary and `pipe allow` read the trail, and only inspection can meter.
             inspects = True if profile.budget else profile.inspect_tls

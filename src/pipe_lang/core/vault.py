@@ -27,6 +27,8 @@ class Vault:
     def __init__(self, masker: Masker) -> None:
         # The ports that the program or a child has listened on. No secret goes to them.
         self.own_ports: set[int] = set()
+        # Placeholders follow from this. Whoever sets it gets the same ones in each run.
+        self.seed = os.urandom(16)
         self._masker = masker
         self._kept: dict[str, Kept] = {}
         self._keeping = threading.Lock()
@@ -49,7 +51,11 @@ class Vault:
             parts = (bare, *(text for text in inner if text != value))
             for text in parts:
                 self._masker.add_key(text)
-            placeholder = PLACEHOLDER_START + os.urandom(16).hex()
+            import hmac
+
+            earlier = sum(kept.name == name for kept in self._kept.values())
+            digest = hmac.digest(self.seed, ascii((name, earlier)).encode(), "sha256")
+            placeholder = PLACEHOLDER_START + digest[:16].hex()
             self._kept[placeholder] = Kept(name, placeholder, value, parts)
             return placeholder
 

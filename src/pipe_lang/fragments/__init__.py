@@ -15,6 +15,7 @@ A fragment is the file `data/NAME.toml`, or one of that name in a folder below `
     folders.VOLTA_HOME = { default = "~/.volta", read = ["bin"] }  # Set and read if it exists.
     read = ["~/.tool-versions"]   # Read if it exists.
     keys = ["npm-registry"]       # Functions of `finding.FINDERS`, each of which gives keys.
+    provider = { address = "https://...", variable = "X_BASE_URL", keys = ["X_API_KEY"] }
 
 `catalog` reads the files. A fragment runs no program, and takes no grant from the project.
 """

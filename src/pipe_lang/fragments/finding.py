@@ -10,6 +10,7 @@ from pipe_lang.core.policy.autorun import AUTORUN, PACKAGE_FOLDERS
 from pipe_lang.core.policy.paths import glob_for, outermost, within, within_any
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.fragments import registries
+from pipe_lang.fragments.agents import provider_keys
 from pipe_lang.fragments.catalog import Fragment
 from pipe_lang.fragments.git_author import git_author
 from pipe_lang.fragments.user import Keys, User
@@ -54,6 +55,8 @@ def found_keys(fragment: Fragment, user: User) -> Iterator[Keys]:
     """Raises ValueError."""
     if fragment.find.keys() & {"programs", "folders", "read"}:
         yield _toolchain(fragment, user)
+    if "provider" in fragment.find:
+        yield provider_keys(fragment.find["provider"], user)
     for name in fragment.find.get("keys", ()):
         try:
             yield FINDERS[name](user)

@@ -58,7 +58,7 @@ def pip(user: User) -> Keys:
     urls = [url for value in settings.values() for url in re.findall(r"https?://\S+", value)]
     pattern = r'(?m)^PyPI = PackageIndex\(\s*"([^"]+)",\s*file_storage_domain="([^"]+)"'
     if usual := _first(pattern, _pip_sources(user)):
-        is_replaced = "PIP_INDEX_URL" in settings and _host(usual[0]) not in map(_host, urls)
+        is_replaced = "PIP_INDEX_URL" in settings and host_of(usual[0]) not in map(host_of, urls)
         urls += [] if is_replaced else [usual[0], f"https://{usual[1]}"]
     return _keys(user, urls, settings, "set one with `pip config set global.index-url URL`")
 
@@ -101,7 +101,7 @@ def maven(user: User) -> Keys:
 
 
 def _keys(user: User, urls: Iterable[str], settings: Mapping[str, str], cure: str) -> Keys:
-    if not (hosts := list(dict.fromkeys(filter(None, map(_host, urls))))):
+    if not (hosts := list(dict.fromkeys(filter(None, map(host_of, urls))))):
         raise ValueError(
             f"finds no package registry in your own settings; {cure}, or include the fragment "
             "without -install and add the registry with `pipe allow --host HOST`"
@@ -109,7 +109,7 @@ def _keys(user: User, urls: Iterable[str], settings: Mapping[str, str], cure: st
     return {"network_whitelist": hosts, "env": user.env(without_credentials(settings))}
 
 
-def _host(url: str) -> str | None:
+def host_of(url: str) -> str | None:
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and (host := parts.hostname) and "$" not in host:
