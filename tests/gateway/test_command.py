@@ -71,11 +71,16 @@ def test_real_servers_through_the_entry_that_print_config_gives(gateway, pipe):
             "every_trigger-long-running-operation", arguments, progress_callback=note
         )
         assert steps == [(1, 2), (2, 2)]
+        assert "/data\n" in text(await client.call_tool("every_get-roots-list", {}))
         assert (await client.list_prompts()).prompts
         [resource, *_] = (await client.list_resources()).resources
         assert (await client.read_resource(resource.uri)).contents
 
-    talk(pipe, conversation, [entry["command"], *entry["args"]], cwd="/")
+    async def roots(_):
+        return types.ListRootsResult(roots=[types.Root(uri=pipe.folder.as_uri())])
+
+    argv = [entry["command"], *entry["args"]]
+    talk(pipe, conversation, argv, cwd="/", list_roots_callback=roots)
     assert (pipe.folder / "data/a.txt").read_text() == "hello"
     assert (pipe.folder / "servers.json").read_bytes() == before
 

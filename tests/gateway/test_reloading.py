@@ -52,6 +52,21 @@ def test_rights_follow_the_file_and_counts_carry_over(gateway, pipe, change):
     assert trail.read_text().count('"profile_replaced"') == 2
 
 
+def test_spend_and_time_carry_over_also_from_a_request_in_flight(gateway):
+    gateway.configure(s=plain())
+    with gateway.setup() as (_, setup), setup.operator.threads.under(setup.operator.sandbox.root):
+        sandbox, ledger = setup.operator.sandbox, setup.operator.gate.ledger
+        sandbox.impose(sandbox.parse("p", {"budget": 1, "max_seconds": 1000}))
+        deadline = sandbox.limits.deadline(sandbox.root.chain)
+        reservation = ledger.reserve(sandbox.root.chain, 0.75, 0.75)
+        with sandbox.replacing("p.json"):
+            sandbox.impose(sandbox.parse("p", {"budget": 2, "max_seconds": 1500}))
+        ledger.settle(reservation, 0.5)
+        assert sandbox.budget_spent() == 0.5
+        assert ledger.reserve(sandbox.root.chain, 0, 9).dollars == 1.5
+        assert sandbox.limits.deadline(sandbox.root.chain) == deadline + 500
+
+
 def test_a_call_in_flight_is_answered(gateway, pipe, change):
     os.mkfifo(fifo := pipe.folder / "fifo")
     gateway.configure(s=plain())

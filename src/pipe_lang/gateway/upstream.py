@@ -174,12 +174,13 @@ class Upstream:
         if accepted == self._accepted:
             return
         self._accepted = accepted
-        if self.connection.instances.running:
-            self.connection.refresh()
-        else:
-            self.connection.restore({kind: pinned.listed for kind, pinned in known.items()})
-            if any(self.connection.listed.values()):
+        connection = self.connection
+        if not connection.instances.running:
+            connection.restore({kind: pinned.listed for kind, pinned in known.items()})
+            if any(connection.listed.values()):
                 self._settled.set()
+        elif connection.bridge.withheld or any(connection.withheld.values()):
+            connection.refresh()
 
     def _failed(self, how: str, reason: str) -> None:
         pause = self._backoff.failed(self._operator.clock.monotonic())

@@ -231,9 +231,11 @@ class Session:
         scope = reduce(Scope.meet, [each.scope for each in callers] or [self.scope])
         only = len(callers) == 1
         is_for_client = method == wire.ELICIT
-        if method == wire.SAMPLE and self._settings.stands_for_client:
+        served = [each for each in callers if each.client is not None]
+        if served and self._settings.stands_for_client and method != wire.ROOTS:
             # The gateway's calls to one server share a scope, so only the client must be certain.
-            only = is_for_client = all(each.client is callers[0].client for each in callers)
+            callers, is_for_client = served, True
+            only = all(each.client is served[0].client for each in served)
 
         def work() -> Json:
             answer = answers.answer(
