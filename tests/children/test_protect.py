@@ -8,6 +8,8 @@ from support.attempts import refused, under
 from support.jail import CANARY
 
 from pipe_lang.core.policy.launch import Facts, plan_for, rights_of
+from pipe_lang.core.policy.paths import parse_globs
+from pipe_lang.drivers.files import denied
 from pipe_lang.jail.monitor import seatbelt
 
 GLOBS = ["ci/jobs/main.yml", "**/.tool/run", "later/conf", "*.lock"]
@@ -86,3 +88,16 @@ def test_seatbelt_is_told_of_the_files_and_of_their_folders(jail):
     assert any(rule.startswith("(deny file-write* ") and "ci/jobs/main" in rule for rule in rules)
     pinned = "\n".join(rule for rule in rules if "file-write-unlink" in rule)
     assert f'(literal "{jail.folder}/ci")' in pinned and '[tT][oO][oO][lL]$"' in pinned
+
+
+def test_a_search_that_keeps_its_listings_still_finds_a_new_match(tmp_path, monkeypatch):
+    # Or folders this new would be listed again in any case.
+    monkeypatch.setattr(denied, "_CLOCK_SLACK_NS", 0)
+    (tmp_path / "a/b").mkdir(parents=True)
+    globs, listings = parse_globs("**/key", str(tmp_path), str), {}
+    assert list(denied.denied_paths(globs, (), listings)) == [] and len(listings) == 3
+    folder = tmp_path / "a/b"
+    (folder / "key").touch()
+    while folder.stat().st_ctime_ns == listings[str(folder)][0][1]:
+        folder.touch()
+    assert list(denied.denied_paths(globs, (), listings)) == [f"{folder}/key"]

@@ -37,7 +37,7 @@ def test_it_warns_and_no_grant_above_the_users_file_reaches_it(pipe):
     before = own_file(pipe).read_text()
     script = f"cat .env; touch .mcp.json {pipe.home}/new; echo >> {own_file(pipe)}"
     outcome = pipe.run("exec", "sh", "-c", script)
-    assert outcome.lines == ["shown"] and f"write  {own_file(pipe)}" in outcome.stderr
+    assert outcome.lines == ["shown"] and f"--write {own_file(pipe)}" in outcome.stderr
     assert (pipe.home / "new").exists() and (pipe.folder / ".mcp.json").exists()
     assert own_file(pipe).read_text() == before
 
