@@ -35,6 +35,14 @@ def test_a_child_reads_nothing_by_any_name(jail):
     assert noted.count(f"{jail.folder}/.env") == 1 and f"{jail.folder}/hard" in noted
 
 
+def test_a_further_link_or_a_removed_one_shows_nothing_either(jail):
+    assert (
+        jail.ok("ln hard more && cat more && ln more most && rm more && cat most", **PROFILE) == ""
+    )
+    held = "import os; f = os.open('hard', os.O_PATH); os.unlink('hard'); os.unlink('most')"
+    jail.refused(python(f"{held}; print(open(f'/proc/self/fd/{{f}}').read())"), **PROFILE)
+
+
 def test_a_child_cannot_change_or_make_one(jail):
     for attempt in (
         *("echo x > .env", "echo x >> hard", "rm .env", "mv .env x", "ln .env x", "chmod 0 soft"),

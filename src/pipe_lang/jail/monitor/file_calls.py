@@ -146,6 +146,7 @@ class FileCalls:
         folder, name = caller.folder_of(target)
         paths = os.fsencode(through(source.handle)), os.fsencode(name)
         linux.call("linkat", AT_FDCWD, paths[0], folder, paths[1], _AT_SYMLINK_FOLLOW)
+        self._guard.note_linked(source)
         caller.succeed()
 
     def unlink(self, caller: Caller, path: int) -> None:

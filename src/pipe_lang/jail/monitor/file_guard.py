@@ -10,7 +10,7 @@ import stat
 from functools import cached_property
 from typing import NoReturn
 
-from pipe_lang.core.locations import descendants
+from pipe_lang.core.locations import descendants, status_of
 from pipe_lang.core.policy.autorun import is_autorun
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import within, within_any
@@ -31,6 +31,8 @@ class FileGuard:
         self._repositories = git.Repositories(plan.git_user, plan.own_repositories)
         self._reported: set[tuple[bool, str]] = set()
         self._read_hidden: set[str] = set()
+        # The change time of each file that a child has linked. A link from outside would move it.
+        self._linked: dict[tuple[int, int], int] = {}
 
     def check(
         self, place: Place, *, write: bool, granted: bool = False, is_link: bool = False
@@ -249,13 +251,31 @@ class FileGuard:
     def _check_other_names(self, place: Place, write: bool) -> tuple[str, ...]:
         """Gives those of its other hard links that a glob may match."""
         status = place.status
-        is_linked = status and status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
-        if not (status and is_linked and (write or self.plan.deny or self.plan.hide)):
+        if not (status and stat.S_ISREG(status.st_mode) and self._has_unknown_names(place)):
+            return ()
+        if not (write or self.plan.deny or self.plan.hide):
             return ()
         names = self._line.ask("may_use_link", write, place.real, status.st_dev, status.st_ino)
         if not names:
             raise failure(errno.EACCES)
         return tuple(names[1:])
+
+    def _has_unknown_names(self, place: Place) -> bool:
+        if not (status := place.status) or status.st_nlink == 0:
+            return False
+        if status.st_nlink == 1:
+            # It was reached by a descriptor, under a name that is gone.
+            if not place.real.endswith(" (deleted)"):
+                return False
+            named = status_of(place.real)
+            return not (named and os.path.samestat(named, status))
+        return self._linked.get((status.st_dev, status.st_ino)) != status.st_ctime_ns
+
+    def note_linked(self, source: Place) -> None:
+        """We judged each name of this file, so Pipe need not search the grants for others."""
+        if source.real.startswith("/") and not self._has_unknown_names(source):
+            status = os.fstat(source.handle)
+            self._linked[status.st_dev, status.st_ino] = status.st_ctime_ns
 
     def _is_package(self, place: Place, write: bool) -> bool:
         """Python lists a folder before it imports from it."""
