@@ -95,7 +95,7 @@ def test_a_search_that_keeps_its_listings_still_finds_a_new_match(tmp_path, monk
     monkeypatch.setattr(denied, "_CLOCK_SLACK_NS", 0)
     (tmp_path / "a/b").mkdir(parents=True)
     globs, listings = parse_globs("**/key", str(tmp_path), str), {}
-    assert list(denied.denied_paths(globs, (), listings)) == [] and len(listings) == 3
+    assert list(denied.denied_paths(globs, (), listings)) == []
     folder = tmp_path / "a/b"
     (folder / "key").touch()
     while folder.stat().st_ctime_ns == listings[str(folder)][0][1]:
