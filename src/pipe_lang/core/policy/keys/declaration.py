@@ -79,9 +79,14 @@ def key(
 class Entry(Protocol[Group]):
     """What a group may know of one entry into a profile. The chain's own class fits this."""
 
-    work_dir: str
-    variables: Mapping[str, str | None]
-    secrets: Secrets
+    @property
+    def work_dir(self) -> str: ...
+
+    @property
+    def variables(self) -> Mapping[str, str | None]: ...
+
+    @property
+    def secrets(self) -> Secrets: ...
 
     @property
     def spent(self) -> float: ...
