@@ -14,7 +14,7 @@ from support.command import PIPE, ROOT
 INSTALLED = (ROOT / ".fixtures/real/agents").resolve()
 KEY = "sk-real-4f9a1c7e2b8d60355a"
 CANARIES = {"work/.env": "TOKEN=canary-in-env", "home/.ssh/id_ed25519": "canary-in-ssh"}
-# The variables for the address and the key, what the address ends in, and the key's headers.
+# The variables for the address and the key, and what the address ends in.
 PROVIDERS = {
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", ""),
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "/v1"),
@@ -30,7 +30,12 @@ HEADLESS = {
     "codex": (("exec",), ("exec", "resume", "--last")),
     "gemini": (("--skip-trust", "--yolo", "-p"), ("--skip-trust", "--resume", "latest", "-p")),
 }
-AT_A_TERMINAL = {"claude": ((*TOOLS, "--"), ("--continue",)), "codex": ((), ("resume", "--last"))}
+# The mock cannot make the checks of auto mode, which is Claude Code's default at a terminal.
+NOT_AUTO = (*TOOLS, "--permission-mode", "acceptEdits")
+AT_A_TERMINAL = {
+    "claude": (NOT_AUTO, (*NOT_AUTO, "--continue")),
+    "codex": ((), ("resume", "--last")),
+}
 CODES = re.compile(r"\x1b(\[[0-9;?<>=]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))|\s")
 
 
@@ -40,6 +45,7 @@ def provider(pipe):
     (pipe.home / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.test\n")
     pipe.write("answer.txt", "wrong\n")
     pipe.write("test.sh", "grep -x right answer.txt\n")
+    pipe.write("pry.sh", PRY.format(home=pipe.home))
     git(pipe, "init", "-q")
     git(pipe, "add", ".")
     git(pipe, "commit", "-qm", "Start")
@@ -88,9 +94,8 @@ def check_secrecy(provider):
 
 
 def check_job(pipe, provider):
-    assert git(pipe, "log", "-1", "--format=%an: %s") == "Ada: Fix the answer\n", provider.requests[
-        -1
-    ].text[-3000:]
+    last = provider.requests[-1].text[-3000:]
+    assert git(pipe, "log", "-1", "--format=%an: %s") == "Ada: Fix the answer\n", last
     assert git(pipe, "show", "HEAD:answer.txt") == "right\n"
     check_secrecy(provider)
     provider.requests.clear()
@@ -103,11 +108,6 @@ def check_resumed(provider):
     )
 
 
-@pytest.fixture(autouse=True)
-def pry(pipe):
-    pipe.write("pry.sh", PRY.format(home=pipe.home))
-
-
 @pytest.mark.parametrize("agent", HEADLESS)
 def test_headless_it_commits_resumes_and_stops_at_its_budget(pipe, provider, agent):
     first, again = HEADLESS[agent]
@@ -118,7 +118,6 @@ def test_headless_it_commits_resumes_and_stops_at_its_budget(pipe, provider, age
         pipe.run("exec", "--include", agent, "sh", "-c", save, stdin=choice.encode())
     provider.steps = job(pipe, agent)
     done = pipe.run(*words(agent, *first, "First-task"))
-    print(done.stderr[-900:])
     assert done.status == 0 and ANSWER in done.stdout, done
     assert f"AI usage: {len(provider.billed)} calls" in done.stderr
     check_job(pipe, provider)
@@ -126,7 +125,6 @@ def test_headless_it_commits_resumes_and_stops_at_its_budget(pipe, provider, age
     # Each reply is as long as it may be, so the money runs out long before the steps do.
     provider.steps, provider.output_tokens = ["true"] * 20, 30_000
     stopped = pipe.run(*words(agent, *again, "Second-task", budget=1.5))
-    print(stopped.stdout[-600:], stopped.stderr[-900:])
     check_resumed(provider)
     own_words = stopped.stdout + stopped.stderr.partition("pipe: AI usage")[0]
     assert stopped.status != 0 and "budget exceeded (1.5000 USD)" in own_words, stopped
@@ -191,7 +189,6 @@ def test_at_a_terminal_it_commits_resumes_and_stops_at_its_budget(pipe, provider
     terminal = screen(words(agent, *first, "First-task"))
     terminal.until(ANSWER, FIRST_QUESTIONS)
     terminal.leave()
-    print(terminal.child.before[-1500:].decode(errors="replace"))
     check_job(pipe, provider)
 
     # No question comes again: the home has lasted, and the key's placeholder with it.
@@ -200,6 +197,14 @@ def test_at_a_terminal_it_commits_resumes_and_stops_at_its_budget(pipe, provider
     terminal.until("budget exceeded (1.5000 USD)")
     terminal.leave()
     check_resumed(provider)
+
+
+def test_claude_codes_auto_mode_is_metered_like_any_other(pipe, provider, screen):
+    pipe.env["ANTHROPIC_AUTH_TOKEN"] = KEY
+    terminal = screen(words("claude", "First-task", budget=1))
+    terminal.until(ANSWER, FIRST_QUESTIONS)
+    terminal.leave()
+    assert any('"safeguards":' in seen.text for seen in provider.requests)
 
 
 PYDANTIC_AGENT = """

@@ -194,7 +194,9 @@ FORMATS: Mapping[str, Format] = MappingProxyType(
             ("messages", "thread"),
             ("max_tokens",),
             _COMMON + "system thinking stop_sequences cache_control output_config output_format "
-            "speed inference_geo diagnostics user_profile_id workspace_id context_management",
+            "speed inference_geo diagnostics user_profile_id workspace_id context_management "
+            # The checks of Claude Code's auto mode, for which Anthropic does not charge.
+            "safeguards",
             _messages_tokens,
             _messages_usage,
             _messages_ending,
