@@ -44,6 +44,10 @@ class Refusal(PipeError):
         self.allow = allow
 
 
+class BudgetExceeded(Refusal):
+    """A profile's budget has too little left for a model request."""
+
+
 class SyntaxProblem(NamedTuple):
     message: str
     position: Position

@@ -85,7 +85,7 @@ class Task:
         )
         self.threads = _only(
             threads,
-            "scope start worker within sleep enforce_limits stopping",
+            "scope start worker within sleep enforce_limits stopping marked",
             under=lambda scope: threads.under(threads.scope_or(scope).meet(scope)),
         )
         self.environment = _only(environment, "cwd processors")

@@ -28,7 +28,8 @@ WITH_OPERATOR = {
 PURE = """
     __future__ abc ast binascii bisect collections concurrent.futures contextlib contextvars
     cryptography.exceptions cryptography.hazmat.primitives dataclasses datetime decimal difflib
-    email.utils enum errno functools gc hashlib heapq hmac html inspect itertools json jsonschema
+    email.utils enum errno fnmatch functools gc hashlib heapq hmac html inspect itertools json
+    jsonschema
     llguidance math mcp_types operator pydantic pydantic_core queue re re2 referencing regex shlex
     textwrap threading time types typing unicodedata urllib.parse weakref
 """
@@ -105,7 +106,7 @@ PUBLIC = {
     "drivers.spend.keys": "Origin",
     "drivers.spend.metering": "call_in_process",
     "drivers.spend.providers": "EVENT Provider describe provider_named",
-    "drivers.spend.usage": "Tokens",
+    "drivers.spend.usage": "Tally Tokens",
     "jail.processes": "Child Processes Server",
     "local_model.engine": "Engine",
     "local_model.files": "OpenModel require_libraries",

@@ -12,6 +12,7 @@ from pipe_lang.ai.wire import Endpoint, Moderation, ProviderFailure, Reply, Requ
 from pipe_lang.core.policy.network_access import Connection, ModelCall
 from pipe_lang.drivers.spend.keys import Origin
 from pipe_lang.drivers.spend.providers import EVENT, describe
+from pipe_lang.drivers.spend.usage import Tally
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.runtime.context import Context, Service
 
@@ -34,7 +35,15 @@ class Models(Service):
 
     def chat(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """One reply. With `on_text` it is streamed."""
-        chosen = self.settings.current
+        reply = self.turn(self.settings.current, request, on_text)
+        if reply.truncated and not reply.text and not reply.tool_calls:
+            raise Fault("the model reached its output cap before it began to answer")
+        return reply
+
+    def turn(
+        self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
+    ) -> Reply:
+        """Like `chat`, for a caller that reports each way of stopping itself."""
         endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
         request = scrubbed(chosen.applied_to(request), self.task.masker)
         if on_text or request.tools or any(message.image for message in request.messages):
@@ -46,7 +55,7 @@ class Models(Service):
             self.task.gate.record(EVENT, f"{subject} tokens=0 cost=0.000000 cached=true")
             return Reply(text)
         reply = self._chat(endpoint, request, None)
-        whole = reply.text and not reply.truncated and not reply.tool_calls
+        whole = reply.text and reply.stop == "done" and not reply.tool_calls
         if cache.minutes and whole and (not request.wants_json or holds_json(reply.text)):
             cache.keep(key, reply.text)
         return reply
@@ -69,11 +78,12 @@ class Models(Service):
         asked = request.max_tokens or (provider.usual_stream_cap if on_text else provider.usual_cap)
         stream = ScrubbedStream(on_text, self.task.masker) if on_text else None
         request, write = request._replace(max_tokens=asked), stream.write if stream else None
-        reply = self._with_retries(endpoint, lambda to: wire.chat(to, request, write))
+        with self.task.threads.marked(tally := Tally()):
+            reply = self._with_retries(endpoint, lambda to: wire.chat(to, request, write))
         if stream:
             stream.finish()
-        if reply.truncated and not reply.text and not reply.tool_calls:
-            raise Fault("the model reached its output cap before it began to answer")
+        if reply.truncated and tally.ran_short:
+            reply = reply._replace(stop="budget")
         return scrubbed(reply, self.task.masker)
 
     def _with_retries(self, endpoint: Endpoint, send: Callable[[Endpoint], T]) -> T:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pipe_lang.ai.script import ScriptWire, read_replies
 from pipe_lang.ai.wire import Request, wire_of
 from pipe_lang.core.policy.network_access import ModelCall
 from pipe_lang.drivers.spend.keys import Origin
@@ -67,11 +68,23 @@ class Settings(Service):
         """Nothing changes if any of the config is wrong."""
         with self._changing:
             chosen = self._standard(name, self.current.seconds)
+            config = dict(config)
+            replies = read_replies(settled(config.pop("replies", [])) if name == "script" else [])
             for key, value in config.items():
                 chosen = self._configured(chosen, key, settled(value))
             self._adopt(chosen, config)
             if has_ai_right(self.task):
                 self._keys.in_force(chosen.origin)
+                self.context.service(ScriptWire).replies = replies
+
+    def for_one_run(self, config: Mapping[str, Value]) -> Selection:
+        """The current selection with some of `RUN_KEYS` changed. The settings stay as they are."""
+        chosen = self.current
+        for key, value in config.items():
+            chosen = self._configured(chosen, key, value)
+        if not chosen.provider.host and "model" in config:
+            wire_of(chosen.provider, self.context).choose(chosen.model)
+        return chosen
 
     def set(self, key: str, value: Value) -> None:
         with self._changing:

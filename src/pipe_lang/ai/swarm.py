@@ -6,11 +6,11 @@ from functools import partial
 
 from pipe_lang.ai.agents import Members
 from pipe_lang.ai.models import Models
+from pipe_lang.ai.tool_loop import ToolLoop
 from pipe_lang.ai.tool_offers import Call, Offer, failure
-from pipe_lang.ai.wire import Message, Request, ToolSpec
+from pipe_lang.ai.wire import Message, Reply, Request, ToolSpec
 from pipe_lang.core.threads import Worker
 from pipe_lang.errors import Fault
-from pipe_lang.tools.toolbox import Toolbox
 from pipe_lang.values import Value, settled
 from pipe_lang.values.json import to_json
 
@@ -21,7 +21,7 @@ _USE_A_TOOL = f"Do not answer in text. Call one of your tools, or pass the task 
 Hook = Callable[..., Value] | None
 
 
-class Swarm:
+class Swarm(ToolLoop):
     def __init__(
         self,
         models: Models,
@@ -31,32 +31,54 @@ class Swarm:
         on_progress: Hook,
         round_check: Hook,
     ) -> None:
-        self._models = models
-        self._toolbox = models.context.service(Toolbox)
+        super().__init__(models, "", [Message("user", task)], rounds, models.task.threads.scope)
         members = models.context.service(Members)
         self._own_members, self._members = members.names_in_scope(), members.by_name.copy()
-        self._max_rounds = rounds
         self._on_progress = on_progress
         self._round_check = round_check
-        self._history = [Message("user", task)]
         self._path = [entry]
-        self._round = 0
+        self._abort_reason = ""
 
-    def run(self) -> dict[str, Value]:
+    def outcome(self) -> dict[str, Value]:
         self._check_names()
-        while self._round < self._max_rounds:
-            self._round += 1
-            orders = settled(self._round_check()) if self._round_check else None
-            if isinstance(orders, dict):
-                if settled(orders.get("abort")) is True:
-                    return self._outcome("", self._round - 1, _text(orders, "abort_reason"))
-                if injected := _text(orders, "inject"):
-                    self._history.append(Message("user", injected))
-                    self._tell("inject", injected)
-            if (content := self._play_round()) is not None:
-                self._tell("final")
-                return self._outcome(content, self._round, None)
-        raise Fault(f"max rounds ({self._max_rounds}) exceeded without final response")
+        if (ending := self.run()) == "max_rounds":
+            raise Fault(f"max rounds ({self.max_rounds}) exceeded without final response")
+        if not (aborted := ending == "aborted"):
+            self._tell("final")
+        return {
+            "abort_reason": self._abort_reason,
+            "aborted": aborted,
+            "content": "" if aborted else self.text,
+            "path": self._path,
+            "rounds": self.round - aborted,
+        }
+
+    def may_go_on(self) -> bool:
+        orders = settled(self._round_check()) if self._round_check else None
+        if isinstance(orders, dict):
+            if settled(orders.get("abort")) is True:
+                self._abort_reason = _text(orders, "abort_reason")
+                return False
+            if injected := _text(orders, "inject"):
+                self.history.append(Message("user", injected))
+                self._tell("inject", injected)
+        return True
+
+    def offer(self) -> Offer:
+        member, targets = self._members[self._path[-1]], self._targets()
+        self.system = member.system
+        tools = [tool for tool in self.toolbox.offered() if tool.name in member.tools]
+        return Offer(self.models.context, tools, [_handoff_spec(targets)] if targets else [])
+
+    def ask(self, request: Request) -> Reply:
+        self._tell("start")
+        reply = super().ask(request._replace(messages=(*request.messages, *self._reminder())))
+        if reply.reasoning:
+            self._tell("reasoning", reply.reasoning)
+        return reply
+
+    def objection(self, offer: Offer, reply: Reply) -> str:
+        return _USE_A_TOOL if self._members[self._path[-1]].handoff and offer.specs else ""
 
     def _check_names(self) -> None:
         if self._path[0] not in self._members:
@@ -67,25 +89,8 @@ class Swarm:
             member = self._members[name]
             reached += [to for to in member.handoff if to in self._members and to not in reached]
             for tool in member.tools:
-                if not self._toolbox.find(tool):
+                if not self.toolbox.find(tool):
                     raise Fault(f"agent '{name}' names the unknown tool '{tool}'; see ai_tool")
-
-    def _play_round(self) -> str | None:
-        """The final text, if this round gave it."""
-        member, targets = self._members[self._path[-1]], self._targets()
-        tools = [tool for tool in self._toolbox.offered() if tool.name in member.tools]
-        offer = Offer(self._models.context, tools, [_handoff_spec(targets)] if targets else [])
-        self._tell("start")
-        messages = (*self._history, *self._reminder())
-        reply = self._models.chat(Request(member.system, messages, offer.specs))
-        if reply.reasoning:
-            self._tell("reasoning", reply.reasoning)
-        if not reply.tool_calls and not (member.handoff and offer.specs):
-            return reply.text
-        turn, calls = offer.read(reply, self._history)
-        answers = self._answers(offer, calls, targets) if calls else [Message("user", _USE_A_TOOL)]
-        self._history += [turn, *answers]
-        return None
 
     def _targets(self) -> list[str]:
         """Two agents that keep handing the task back and forth lose the way back."""
@@ -94,15 +99,15 @@ class Swarm:
         return [name for name in self._members[self._path[-1]].handoff if name != partner]
 
     def _reminder(self) -> list[Message]:
-        left = self._max_rounds - self._round + 1
-        if left > max(3, self._max_rounds // 10):
+        left = self.max_rounds - self.round + 1
+        if left > max(3, self.max_rounds // 10):
             return []
         return [Message("user", f"Rounds left, this one included: {left}. Finish the task now.")]
 
-    def _answers(self, offer: Offer, calls: list[Call], targets: list[str]) -> list[Message]:
+    def answers(self, offer: Offer, calls: list[Call]) -> list[Message]:
         answers: list[Message | Worker[Message]] = []
         workers: list[Worker[Message]] = []
-        chosen = None
+        chosen, targets = None, self._targets()
         try:
             for call in calls:
                 if call.name == HANDOFF:
@@ -119,7 +124,7 @@ class Swarm:
                         workers[-MAX_TOOLS_AT_ONCE].result()
                     # The context says who is asked to approve a call.
                     work = partial(copy_context().run, offer.answer, call)
-                    workers.append(self._models.task.threads.worker(work))
+                    workers.append(self.models.task.threads.worker(work))
                     answers.append(workers[-1])
                 else:
                     answers.append(offer.answer(call))
@@ -146,17 +151,8 @@ class Swarm:
 
     def _tell(self, event: str, detail: str = "", arguments: str = "") -> None:
         if self._on_progress:
-            told = (self._path[-1], event, detail, arguments, self._round, self._max_rounds)
+            told = (self._path[-1], event, detail, arguments, self.round, self.max_rounds)
             settled(self._on_progress(*told))
-
-    def _outcome(self, content: str, rounds: int, abort_reason: str | None) -> dict[str, Value]:
-        return {
-            "abort_reason": abort_reason or "",
-            "aborted": abort_reason is not None,
-            "content": content,
-            "path": self._path,
-            "rounds": rounds,
-        }
 
 
 def _handoff_spec(targets: list[str]) -> ToolSpec:

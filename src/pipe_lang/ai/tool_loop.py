@@ -1,26 +1,77 @@
-"""A model that calls tools until it has an answer."""
+"""A model that calls tools until it has an answer. `ai_run` and swarms change some of its steps."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
 
 from pipe_lang.ai.models import Models
-from pipe_lang.ai.tool_offers import Offer
-from pipe_lang.ai.wire import Message, Request
+from pipe_lang.ai.tool_offers import Call, Offer
+from pipe_lang.ai.wire import Message, Reply, Request, StopReason
 from pipe_lang.core.policy.scope import Scope
 from pipe_lang.errors import Fault
 from pipe_lang.tools.toolbox import Toolbox
 
+Ending = StopReason | Literal["max_rounds", "aborted"]
 
-def run_tool_loop(models: Models, system: str, user: str, rounds: int, tool_scope: Scope) -> str:
+
+class ToolLoop:
     """Requests are made under the caller's scope; tools are chosen and run under `tool_scope`."""
-    context, threads = models.context, models.task.threads
-    history = [Message("user", user)]
-    for _ in range(rounds):
-        with threads.under(tool_scope):
-            offer = Offer(context, context.service(Toolbox).offered())
-        if not offer.specs and len(history) == 1:
+
+    def __init__(
+        self,
+        models: Models,
+        system: str,
+        history: Iterable[Message],
+        max_rounds: int,
+        tool_scope: Scope,
+    ) -> None:
+        self.models = models
+        self.toolbox = models.context.service(Toolbox)
+        self.system = system
+        self.history = list(history)
+        self.max_rounds = max_rounds
+        # The round that is being played, counted from 1, and the model's latest text.
+        self.round = 0
+        self.text = ""
+        self._tool_scope = tool_scope
+
+    def run(self) -> Ending:
+        while self.round < self.max_rounds:
+            self.round += 1
+            if not self.may_go_on():
+                return "aborted"
+            with self.models.task.threads.under(self._tool_scope):
+                offer = self.offer()
+            reply = self.ask(Request(self.system, (*self.history,), offer.specs, cache_prompt=True))
+            turn, calls = offer.read(reply, self.history)
+            self.text = reply.text
+            self.history.append(turn)
+            if calls:
+                self.history += self.answers(offer, calls)
+            elif objection := self.objection(offer, reply):
+                self.history.append(Message("user", objection))
+            else:
+                return reply.stop
+        return "max_rounds"
+
+    def may_go_on(self) -> bool:
+        return True
+
+    def offer(self) -> Offer:
+        offer = Offer(self.models.context, self.toolbox.offered())
+        if not offer.specs and self.round == 1:
             raise Fault("no tools are registered, or none may be offered; add one with ai_tool")
-        reply = models.chat(Request(system, tuple(history), offer.specs))
-        if not reply.tool_calls:
-            return reply.text
-        turn, calls = offer.read(reply, history)
-        with threads.under(tool_scope):
-            history += [turn, *map(offer.answer, calls)]
-    raise Fault(f"max tool rounds ({rounds}) exceeded without final response")
+        return offer
+
+    def ask(self, request: Request) -> Reply:
+        return self.models.chat(request)
+
+    def answers(self, offer: Offer, calls: list[Call]) -> list[Message]:
+        return [self.in_tool_scope(offer.answer, call) for call in calls]
+
+    def objection(self, offer: Offer, reply: Reply) -> str:
+        """What to tell a model whose text is no final answer."""
+        return ""
+
+    def in_tool_scope(self, answer: Callable[[Call], Message], call: Call) -> Message:
+        with self.models.task.threads.under(self._tool_scope):
+            return answer(call)

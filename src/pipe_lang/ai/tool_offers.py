@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -99,10 +99,10 @@ class Offer:
         tool = self._tools[call.name][0]
         return tool.parallel_safe or tool.source != LOCAL
 
-    def answer(self, call: Call) -> Message:
+    def answer(self, call: Call, shown: Callable[[Value], str] = display) -> Message:
         """Run a call. Whatever goes wrong is the model's to hear of, and to put right."""
         try:
-            return Message("tool", display(self._run(call)), call_id=call.id)
+            return Message("tool", shown(self._run(call)), call_id=call.id)
         except PipeError as error:
             return failure(call, self._context.service(Failures).for_outsider(error.text))
 

@@ -19,6 +19,7 @@ WIRES = {
     "openai": ("pipe_lang.ai.openai_wire", "OpenAIWire"),
     "anthropic": ("pipe_lang.ai.anthropic_wire", "AnthropicWire"),
     "local": ("pipe_lang.ai.local", "LocalWire"),
+    "script": ("pipe_lang.ai.script", "ScriptWire"),
 }
 
 
@@ -70,7 +71,8 @@ class Request(NamedTuple):
 
 
 # Why a model stopped. A turn that calls tools is "done" too, and a filter is a "refusal".
-StopReason = Literal["done", "max_tokens", "refusal"]
+# A wire never gives "budget": `Models` puts it for "max_tokens" where a budget lowered the cap.
+StopReason = Literal["done", "max_tokens", "refusal", "budget"]
 
 
 class Reply(NamedTuple):
@@ -84,7 +86,7 @@ class Reply(NamedTuple):
 
     @property
     def truncated(self) -> bool:
-        return self.stop == "max_tokens"
+        return self.stop in ("max_tokens", "budget")
 
 
 class Moderation(NamedTuple):
@@ -121,6 +123,9 @@ class Wire(Service, ABC):
 
     def choose(self, model: str) -> None:
         """A model that runs in this process is being selected, under the selecting scope."""
+
+    def skip(self) -> None:
+        """A journal has answered a request in this wire's place."""
 
     def prepare(self, endpoint: Endpoint) -> None:
         """Slow work, such as loading a model, done before the call's time starts to run."""

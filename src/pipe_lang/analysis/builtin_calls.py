@@ -3,6 +3,7 @@
 from abc import ABC
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pipe_lang.analysis.calls import Calls
@@ -20,7 +21,7 @@ from pipe_lang.runtime.signature import Signature, signature_of
 
 FURTHER_PROFILES = "unless a further profile changes that"
 
-_RUNS_TOOLS = ("ai_with_tools", "mcp_serve_stdio", "mcp_serve_sse")
+_RUNS_TOOLS = ("ai_run", "ai_with_tools", "mcp_serve_stdio", "mcp_serve_sse")
 _STARTS_A_TASK = ("spawn", "go")
 IN_A_TASK = "a task's error is lost unless its value is used"
 
@@ -137,6 +138,14 @@ class BuiltinCalls(Calls, ABC):
                 self._run_tool(name, mode)
         elif builtin in _RUNS_TOOLS:
             outer = self.sandbox
+            globs: Known = None
+            if builtin == "ai_run":
+                options = arguments["options"]
+                is_known = type(options) is Container and options.era == self.era
+                stated = options.content if is_known else None
+                stated = stated if isinstance(stated, dict) else {"profile": UNKNOWN}
+                arguments = {"profile": stated.get("profile")}
+                globs = plain(stated.get("tools"), self.era)
             for value in (arguments.get("max_rounds"), arguments.get("profile")):
                 if value is UNKNOWN:
                     self.sandbox = self.sandbox.inexact()
@@ -144,7 +153,8 @@ class BuiltinCalls(Calls, ABC):
                 elif type(value) is str and not value.lstrip("+-").isdigit() and value:
                     self._switch(node, "with_sandbox", value)
             for name in list(self._tools):
-                self._run_tool(name, self.mode)
+                if type(globs) is not list or any(fnmatchcase(name, str(g)) for g in globs):
+                    self._run_tool(name, self.mode)
             self._leave_scope(outer)
 
     def _run_tool(self, name: str, mode: Mode) -> None:

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from pipe_lang.cancellation import CURRENT, Wakeup
@@ -45,6 +45,8 @@ class Job:
     def __init__(self, parent: "Job | None" = None, *, stopped: bool = False) -> None:
         self._parent = parent
         self._stopped = stopped
+        # See `Threads.marked`.
+        self.marks: tuple[object, ...] = parent.marks if parent else ()
 
     @property
     def stopped(self) -> bool:
@@ -201,6 +203,17 @@ class Threads:
 
     def under(self, scope: Scope) -> Under:
         return Under(self, scope)
+
+    @contextmanager
+    def marked(self, mark: object) -> Iterator[None]:
+        """Tell the block's work from other work: it, and each task that it starts, has `mark`."""
+        state = self.state
+        outer, state.job = state.job, Job(state.job)
+        state.job.marks += (mark,)
+        try:
+            yield
+        finally:
+            state.job = outer
 
     def enforce_limits(self, scope: Scope) -> None:
         """If `scope` has run out, raise Stop for Pipe code within it, and Refusal for any other."""

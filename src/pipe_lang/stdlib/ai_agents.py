@@ -1,10 +1,11 @@
 """AI: agents, tool loops and swarms
 
-A round is one model request. The default is 5, also for a limit of 0 or less.
+A round is one model request. Except in `ai_run`, the default is 5, also for a limit of 0 or less.
 """
 
 from pipe_lang.ai.agents import Agents, Members
 from pipe_lang.ai.models import Models
+from pipe_lang.ai.wire import Message
 from pipe_lang.errors import Fault
 from pipe_lang.runtime.arguments import Callback, LooseInt, Mismatch, loose_int
 from pipe_lang.runtime.declaration import Effect, builtin
@@ -34,13 +35,23 @@ def agent_clear(agents: Agents, name: str) -> str:
     return f"agent '{name}' history cleared"
 
 
+@builtin(Effect.AI)
+def ai_run(models: Models, options: dict[str, Value]) -> dict[str, Value]:
+    """Let the model call tools until it answers or reaches a limit, and give `{cost, messages,
+    output, rounds, stop, text}`. [Agents](agents.md) lists the options."""
+    from pipe_lang.ai.run import Run
+
+    models.check_allowed()
+    return Run(models, options).outcome()
+
+
 @builtin(Effect.AI, lenient=True)
 def ai_with_tools(
     models: Models, system: str, user: str, max_rounds: Value = None, profile: str | None = None
 ) -> str:
     """Let the model call the registered tools until it answers. They run under `profile`, which
     may come in the place of `max_rounds` and can only narrow."""
-    from pipe_lang.ai.tool_loop import run_tool_loop
+    from pipe_lang.ai.tool_loop import ToolLoop
 
     try:
         rounds = _rounds(None if max_rounds is None else loose_int(max_rounds))
@@ -51,7 +62,10 @@ def ai_with_tools(
     models.check_allowed()
     task = models.task
     scope = task.sandbox.child_scope(profile) if profile else task.threads.scope
-    return run_tool_loop(models, system, user, rounds, scope)
+    loop = ToolLoop(models, system, [Message("user", user)], rounds, scope)
+    if loop.run() == "max_rounds":
+        raise Fault(f"max tool rounds ({rounds}) exceeded without final response")
+    return loop.text
 
 
 @builtin(Effect.AI, lenient=True)
@@ -113,7 +127,7 @@ def _swarm(
     from pipe_lang.ai.swarm import Swarm
 
     models.check_allowed()
-    return Swarm(models, task, entry, _rounds(max_rounds), on_progress, round_check).run()
+    return Swarm(models, task, entry, _rounds(max_rounds), on_progress, round_check).outcome()
 
 
 def _rounds(asked: int | None) -> int:

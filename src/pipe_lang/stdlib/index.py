@@ -7,6 +7,7 @@ FAMILY_OF = MappingProxyType(
         "agent": "ai_agents",
         "agent_ask": "ai_agents",
         "agent_clear": "ai_agents",
+        "ai_run": "ai_agents",
         "ai_with_tools": "ai_agents",
         "swarm_agent": "ai_agents",
         "ai_swarm": "ai_agents",

@@ -5,7 +5,7 @@ import threading
 
 from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
-from pipe_lang.errors import Refusal
+from pipe_lang.errors import BudgetExceeded, Refusal
 from pipe_lang.records import NamedTuple, Record
 
 
@@ -81,7 +81,7 @@ def money_left(entry: ProfileEntry) -> float:
 
 
 def _budget_exceeded(entry: ProfileEntry, needed: float, why: str) -> Refusal:
-    return Refusal(
+    return BudgetExceeded(
         f"budget exceeded ({entry.profile.budget:.4f} USD) in profile '{entry.name}'",
         f"{entry.spent:.6f} is spent and this request needs {needed:.6f}{why}: "
         "raise budget to allow it",

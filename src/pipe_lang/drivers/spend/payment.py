@@ -10,7 +10,7 @@ from pipe_lang.core.state import Core
 from pipe_lang.drivers.spend.formats import ModelRequest
 from pipe_lang.drivers.spend.prices import Ceiling, Tariff, context_size, tariff_for
 from pipe_lang.drivers.spend.providers import EVENT, describe
-from pipe_lang.drivers.spend.usage import Tokens, Usage
+from pipe_lang.drivers.spend.usage import Tokens, Usage, tallies_among
 from pipe_lang.errors import Refusal
 
 
@@ -44,6 +44,7 @@ class Payment:
         self._core = core
         self._gate = core.gate
         self._usage = core.part(Usage)
+        self._marks = core.threads.state.job.marks
         self._subject = describe(request.provider, request.model)
         self._tariff: Tariff | None = None
         self._reservation: Reservation | None = None
@@ -112,6 +113,8 @@ class Payment:
         request, cap = self.request, self.cap
         if cut_off and cap and cap != request.stated_cap * request.choices:
             self._usage.warn_of_cut(cap, money_is_short=cap < request.most_output_tokens)
+            for tally in tallies_among(self._marks):
+                tally.ran_short |= cap < request.most_output_tokens
 
     def settle(self) -> None:
         """Only the first call counts. The run's end waits for the charge and its entry."""
@@ -125,7 +128,7 @@ class Payment:
         self._reservation = None
         request, tokens = self.request, self._tokens
         if self.may_be_billed:
-            self._usage.add(request.provider.name, request.model, tokens, dollars)
+            self._usage.add(request.provider.name, request.model, tokens, dollars, self._marks)
         if self._started:
             count = tokens.input + tokens.output if tokens else 0
             detail = f"{self._subject} tokens={count} cost={dollars or 0.0:.6f} cached=false"

@@ -106,6 +106,7 @@ _ROWS = (
         usual_cap=1024,
         usual_stream_cap=1024,
     ),
+    Provider("script", "script", "script", free=True),
 )
 
 PROVIDERS: Mapping[str, Provider] = MappingProxyType({row.name: row for row in _ROWS})

@@ -33,6 +33,19 @@ class Totals(NamedTuple):
     unpriced_calls: int = 0
 
 
+class Tally:
+    """What the model requests of one block have cost. Give it to `Threads.marked`."""
+
+    def __init__(self) -> None:
+        self.dollars = 0.0
+        # Whether a reply was cut at a cap that a budget had lowered.
+        self.ran_short = False
+
+
+def tallies_among(marks: tuple[object, ...]) -> list[Tally]:
+    return [mark for mark in marks if isinstance(mark, Tally)]
+
+
 class Usage:
     def __init__(self, core: Core) -> None:
         self._console = core.console
@@ -42,12 +55,21 @@ class Usage:
         self._latest: deque[str] = deque(maxlen=MAX_LISTED_CALLS)
         self._counting = threading.Lock()
 
-    def add(self, provider: str, model: str, tokens: Tokens | None, dollars: float | None) -> None:
+    def add(
+        self,
+        provider: str,
+        model: str,
+        tokens: Tokens | None,
+        dollars: float | None,
+        marks: tuple[object, ...] = (),
+    ) -> None:
         """Count one call. `dollars` is None for a model with no known price."""
         used = tokens or Tokens(0, 0)
         amount = f"{used.input + used.output} tokens" if tokens else "usage not reported"
         cost = "no known price" if dollars is None else f"${dollars:.6f}"
         with self._counting:
+            for tally in tallies_among(marks):
+                tally.dollars += dollars or 0.0
             before = self.totals
             self.totals = Totals(
                 before.calls + 1,
