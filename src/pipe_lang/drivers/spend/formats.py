@@ -364,8 +364,8 @@ class ModelRequest:
         pending = [self._body, *(each for _, each in self._parts())]
         while pending:
             each = pending.pop()
-            tools = [*part(each, "tools", list), part(each, "tool", dict).get("definition")]
-            tools = [tool for tool in tools if isinstance(tool, dict)]
+            given = [*part(each, "tools", list), part(each, "tool", dict).get("definition")]
+            tools = [tool for tool in given if isinstance(tool, dict)]
             yield from tools
             pending += tools
 
