@@ -48,6 +48,16 @@ class BudgetExceeded(Refusal):
     """A profile's budget has too little left for a model request."""
 
 
+class Exited(PipeError):
+    """The run has ended with a status of its own: by `exit`, or to wait for an approval."""
+
+    def __init__(self, status: int, text: str = "") -> None:
+        super().__init__(text or f"the program exited with status {status}")
+        self.status = status
+        # Whether the text says more than the status does.
+        self.is_explained = bool(text)
+
+
 class SyntaxProblem(NamedTuple):
     message: str
     position: Position
@@ -64,6 +74,13 @@ class ParseError(PipeError):
         first = problems[0]
         super().__init__("; ".join(map(str, problems)), hint=first.hint, position=first.position)
         self.problems = tuple(problems)
+
+
+class Exit(BaseException):
+    """On its way from `exit` to the top of the program. `catch` never receives it."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Stop(BaseException):

@@ -100,7 +100,7 @@ class Task:
     def files(self) -> Files:
         from pipe_lang.drivers.files.files import Files
 
-        names = "read write kind size names make_folder remove move copy"
+        names = "read write kind size names readable_names make_folder remove move copy"
         return _only(self._core.part(Files), names)
 
     @cached_property
@@ -134,7 +134,7 @@ class Task:
         processes = self._core.part(Processes)
         return _only(
             processes,
-            "run start wait kill is_running start_server",
+            "run run_with start wait kill is_running start_server",
             declare_server=lambda argv, variables: processes.declare_server(argv, variables),
         )
 

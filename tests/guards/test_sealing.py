@@ -51,7 +51,7 @@ PARTS = """
 # What each package that has an `Operator` may use besides, and single files of the others.
 EXTRA = {
     "ai": "anthropic openai",
-    "api": "os.PathLike os.fspath os.path",
+    "api": "asyncio.run os.PathLike os.fspath os.path",
     "audit": "base64 codecs fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
     "config": "codecs copy dotenv.parser io json5 open os secrets shutil tomlkit tomllib",

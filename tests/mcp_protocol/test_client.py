@@ -28,7 +28,7 @@ def test_server_everything(run):
     lines = run(f"""
 seen: []
 print ({EVERYTHING} {{}} "all" {{on_progress: (fn done total: push seen [done, total])}})
-print mcp_tools[0]
+print mcp_tools[0].name mcp_tools[0].source mcp_tools[0].schema.required
 print (tool_call "all_get-sum" {{a: 2, b: 3}})
 image: (mcp_call "all_get-tiny-image").content[1]
 print image.type image.mimeType ((base64_decode image.data)[1..4])
@@ -41,7 +41,7 @@ print (mcp_prompt_get "args-prompt" {{city: "Oslo"}})
 """)
     assert lines[0].startswith("connected 1") and lines[0].endswith("everything (prefix: all_)")
     assert lines[1:] == [
-        "{description: remote: echo, name: all_echo, source: all_}",
+        "all_echo all_ [message]",
         "The sum of 2 and 3 is 5.",
         "image image/png PNG",
         "[conditions, humidity, temperature]",

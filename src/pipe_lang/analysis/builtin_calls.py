@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from pipe_lang.analysis.calls import Calls
-from pipe_lang.analysis.effects import Act, acts_of, verdict_on
+from pipe_lang.analysis.effects import Act, acts_of, command_line, verdict_on
 from pipe_lang.analysis.findings import WARNING, Diagnostic, Use
 from pipe_lang.analysis.known import UNKNOWN, Closure, Container, Known, is_constant, plain, text_of
 from pipe_lang.analysis.profiles import Sandbox, stated_profile
@@ -51,6 +51,10 @@ class BuiltinCalls(Calls, ABC):
         arguments = dict(zip(names, given, strict=False))
         if signature.parameters and (last := signature.parameters[-1]).repeated:
             arguments[last.name] = given[len(signature.parameters) - 1 :]
+        if builtin.name == "exec" and type(words := arguments["command"]) is Container:
+            # A list of words, unless something may have changed it since.
+            is_known = words.era == self.era and isinstance(words.content, list)
+            arguments["command"] = command_line(list(words.content)) if is_known else UNKNOWN
         for act in acts_of(builtin, arguments):
             self.perform(node, act)
         if builtin.effect is Effect.SANDBOX:
@@ -60,7 +64,7 @@ class BuiltinCalls(Calls, ABC):
             return None
         self._run_tools(node, builtin.name, arguments)
         self._hand_over(node, builtin, given)
-        self.ended |= builtin.name == "raise"
+        self.ended |= builtin.name in ("raise", "exit")
         return UNKNOWN
 
     def perform(self, node: Any, act: Act) -> None:

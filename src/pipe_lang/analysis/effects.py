@@ -66,8 +66,11 @@ def acts_of(declaration: Declaration, given: Mapping[str, Known]) -> Iterator[Ac
                 reads = (name, parameter) == ("file_copy", "source")
                 reads |= name == "file_open" and given["mode"] == "r"
                 yield act(Effect.FS_READ if reads else effect, given[parameter])
-        if name == "list_dir" and not given:
+        if name in ("list_dir", "grep") and "path" not in given:
             yield act(effect, ".")
+        if name == "glob":
+            start = re.split(r"[*?\[]", text_of(given["pattern"])[0])[0]
+            yield act(effect, TextStart(start))
     elif effect in (Effect.NET, Effect.LISTEN):
         if "name" in given:
             yield act(effect, _address(given["name"], given.get("port")))
@@ -75,7 +78,7 @@ def acts_of(declaration: Declaration, given: Mapping[str, Known]) -> Iterator[Ac
             yield act(effect, UNKNOWN if "query" in found else given[found.pop()])
     elif effect is Effect.EXEC:
         if name == "mcp_use_stdio":
-            yield act(effect, _command_line([given["command"], *given.get("rest", ())]))
+            yield act(effect, command_line([given["command"], *given.get("rest", ())]))
         elif "command" in given:
             yield act(effect, given["command"])
     elif effect is Effect.AI:
@@ -121,7 +124,7 @@ def _address(host: Known, port: Known) -> Known:
     return start + display(port) if is_constant(port) else TextStart(start)
 
 
-def _command_line(arguments: list[Known]) -> Known:
+def command_line(arguments: list[Known]) -> Known:
     """Its words end at the map of variables."""
     words = list(takewhile(is_constant, arguments))
     line = shlex.join(map(display, words))

@@ -68,7 +68,11 @@ class Table:
         return self._line(f"Run {run.number}{script}, started {moment(run.started)} UTC", _BOLD)
 
     def _row(self, entry: Entry) -> Iterator[str]:
-        cells = (entry.time[11:23], entry.decision, entry.event, entry.profile, entry.detail)
+        detail = entry.detail
+        if ending := entry.text("outcome"):
+            status = entry.fields.get("status")
+            detail += f" ({ending}, status {status})" if type(status) is int else f" ({ending})"
+        cells = (entry.time[11:23], entry.decision, entry.event, entry.profile, detail)
         yield self._line(_columns(str(entry.line), *cells), _RED if entry.refused else "")
         if entry.refused and (cure := entry.text("cure")):
             yield self._line(_columns(*_BLANK_COLUMNS, f"hint: {cure}"), _DIM)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from pipe_lang.cli.flags import Flags
 from pipe_lang.cli.signals import bounded_by_max_seconds
 from pipe_lang.drivers.spend.usage import Usage
-from pipe_lang.errors import Fault, PipeError
+from pipe_lang.errors import Exited, Fault, PipeError
 from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
@@ -62,6 +62,10 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
                 runtime.execute(flags.source or "", filename="-c")
             else:
                 runtime.run_file(flags.file)
+    except Exited as end:
+        if end.is_explained:
+            write_error(f"pipe: {printable(end.text)}")
+        return end.status
     except PipeError as error:
         # A Fault that no builtin has claimed is about the script's file, not from its code.
         if isinstance(error, Fault) and error.position is None:

@@ -1,7 +1,7 @@
 """The one gate: every effect is decided and recorded here before it takes place."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NoReturn, Protocol
 
 from pipe_lang.core.masking import Masker
@@ -99,6 +99,21 @@ class Gate:
         entry = self._write(event, detail, "allow", self.chain, facts)
         with self._spans.lasting(entry):
             yield
+
+    @contextmanager
+    def recording_end(self, event: str, detail: str) -> Iterator[dict[str, object]]:
+        """Record how the block ends, with the facts that it adds. `event` is one of `ENDINGS`."""
+        chain, facts = self.chain, dict[str, object](outcome="ok")
+        try:
+            yield facts
+        except BaseException as error:
+            facts["outcome"] = "failed" if isinstance(error, Exception) else "stopped"
+            raise
+        finally:
+            # What is done cannot be refused. If the trail is broken, the next effect will be.
+            with suppress(Refusal):
+                if self._trail.always_on or chain.audited:
+                    self._write(event, detail, "allow", chain, facts)
 
     def record_outcome(self, event: str, detail: str, chain: Chain, **facts: Any) -> None:
         """Record what has happened under `chain`, such as a charge, even for a stopped task."""

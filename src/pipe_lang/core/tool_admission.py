@@ -170,7 +170,8 @@ class ToolAdmission:
                 gate.check(EVENT, call)
             with ExitStack() as running:
                 self._count_and_record(held.tool, call, running)
-                return self._run(held, dict(call.arguments), ask)
+                with gate.recording_end("tool_end", name):
+                    return self._run(held, dict(call.arguments), ask)
 
     def close(self) -> None:
         """A program that only calls tools may register more until its end, so this is the time."""

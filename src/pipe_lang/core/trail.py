@@ -118,7 +118,7 @@ class Trail:
             self._last_profile_id += len(new_ids)
 
     def entries(self) -> Iterator[dict[str, str]]:
-        """This run's entries so far, read back from the file."""
+        """This run's entries so far, read back from the file, less the endings."""
         import json
 
         offset, end, rest = self._start, self._end, b""
@@ -131,7 +131,8 @@ class Trail:
                 if not block:
                     raise ValueError
                 for entry in map(json.loads, lines):
-                    yield {name: entry[name] for name in ENTRY_FIELDS}
+                    if entry["event"] not in trail_format.ENDINGS:
+                        yield {name: entry[name] for name in ENTRY_FIELDS}
             except (ValueError, KeyError, TypeError):
                 raise Refusal(f"something else has changed the audit trail '{self.path}'") from None
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from mmap import mmap
 
 FORMAT_VERSION = 1
+# These tell how an earlier entry's effect ended. They are no effects themselves.
+ENDINGS = ("tool_end", "exec_end")
 FIRST_HASH = "0" * 64
 LINE_START = b'{"v":'
 MAX_LINE_BYTES = 16 * 1024 * 1024

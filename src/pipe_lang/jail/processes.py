@@ -28,8 +28,9 @@ from pipe_lang.core.policy.process_access import ProcessStart, command_words, fo
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.core.threads import Job
+from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
-from pipe_lang.errors import Fault, Stop
+from pipe_lang.errors import Fault, PipeError, Stop
 from pipe_lang.jail.launch import needs, packages
 from pipe_lang.jail.launch.child import Child, Launch
 from pipe_lang.jail.launch.child_limits import ChildLimits
@@ -37,6 +38,7 @@ from pipe_lang.jail.launch.commands import (
     Command,
     Outcome,
     OutcomeStore,
+    feed,
     kill_with_descendants,
     run_plainly,
 )
@@ -87,22 +89,51 @@ class Processes:
     def run(self, command: str) -> Outcome:
         """Run a command with empty input and wait. Its two outputs are interleaved."""
         launch, chain = self._admit_command("exec", command)
-        if not chain:
+        with self._core.gate.recording_end("exec_end", command) as end:
+            if chain:
+                running = Command(self._launch("exec", launch, chain, one_output=True), chain)
+                return _collected(running, end)
             self._plain.add(process := self._start_plainly(launch))
             try:
-                return run_plainly(process)
+                return _noted(run_plainly(process), end)
             finally:
                 self._plain.discard(process)
-        running = Command(self._launch("exec", launch, chain, one_output=True), chain)
-        running.collect()
-        return running.outcome()
+
+    def run_with(
+        self,
+        command: str | Sequence[str],
+        folder: str | None,
+        data: bytes | None,
+        seconds: float | None,
+    ) -> tuple[Outcome, int]:
+        """Like `run`, but the outputs come one after the other. Also gives the first's length."""
+        if folder is not None:
+            given, folder = folder, self._core.part(Files).admit("exec", folder, write=False).real
+            if not os.path.isdir(folder):
+                raise Fault(f"cwd '{given}' is no folder")
+        launch, chain = self._admit_command("exec", command, folder)
+        launch = replace(launch, folder=folder, takes_input=data is not None)
+        line = command if isinstance(command, str) else shlex.join(command)
+        with self._core.gate.recording_end("exec_end", line) as end:
+            running = Command(child := self._launch("exec", launch, chain), chain, seconds)
+            if data is not None:
+                feeding = os.dup(child.stdin), data
+                child.close_input()
+                threading.Thread(target=feed, args=feeding, daemon=True).start()
+            return _collected(running, end), running.split
 
     def start(self, command: str) -> int:
         launch, chain = self._admit_command("proc_start", command)
         running = Command(self._launch("proc_start", launch, chain), chain)
+
+        def collect() -> None:
+            # `wait` reports a failure.
+            with suppress(PipeError), self._core.gate.recording_end("exec_end", command) as end:
+                _collected(running, end)
+
         try:
             # Under the caller's scope, so that the output counts as its memory; but not in its job.
-            self._core.threads.start(running.collect, job=Job())
+            self._core.threads.start(collect, job=Job())
         except Fault:
             running.child.close()
             raise
@@ -247,17 +278,22 @@ class Processes:
             raise
         return child
 
-    def _admit_command(self, event: str, command: str) -> tuple[Launch, Chain]:
-        _check_words([command])
+    def _admit_command(
+        self, event: str, command: str | Sequence[str], folder: str | None = None
+    ) -> tuple[Launch, Chain]:
+        _check_words([command] if isinstance(command, str) else command)
         scope, chain = self._core.threads.scope, self._core.gate.chain
-        if not forbids_shell(chain):
+        if not isinstance(command, str):
+            command = shlex.join(command)
+        elif not forbids_shell(chain):
             self._core.gate.admit(event, ProcessStart(command, "sh", _SHELL))
             return Launch(("sh", "-c", command), _SHELL, scope), scope.chain
         try:
             words = command_words(command) or [""]
         except ValueError:
             raise Fault("the command has an unclosed quote, or ends in a backslash") from None
-        return Launch(tuple(words), self._admit(event, command, words[0]), scope), scope.chain
+        word = os.path.join(folder, words[0]) if folder and "/" in words[0] else words[0]
+        return Launch(tuple(words), self._admit(event, command, word), scope), scope.chain
 
     def _admit(self, event: str, detail: str, word: str, *, exempt: bool = False) -> str:
         program = self._core.environment.find_program(word)
@@ -278,6 +314,16 @@ class Processes:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
+
+
+def _collected(command: Command, end: dict[str, object]) -> Outcome:
+    command.collect()
+    return _noted(command.outcome(), end)
+
+
+def _noted(outcome: Outcome, end: dict[str, object]) -> Outcome:
+    end.update(outcome="failed" if outcome.status else "ok", status=outcome.status)
+    return outcome
 
 
 def _as_bytes(word: str) -> bytes:

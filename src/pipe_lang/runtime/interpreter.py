@@ -2,14 +2,17 @@
 
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from types import FunctionType
+from typing import NoReturn
 
 from pipe_lang.compiler.program import Compiled, compile_program
 from pipe_lang.core.failures import reported
-from pipe_lang.errors import PipeError
+from pipe_lang.core.policy.scope import Scope
+from pipe_lang.errors import Exit, Exited, Fault, PipeError
 from pipe_lang.runtime.calls import python_callable
 from pipe_lang.runtime.context import Context, Service
 from pipe_lang.runtime.failures import Failures, Source
@@ -29,6 +32,11 @@ from pipe_lang.values import Builtin, Future, Result, Value, settled
 REPAIRER = "try_ai repair"
 
 
+class _MainProgram(threading.local):
+    # Its scope, on the thread that runs it, except while a tool or a handler runs there.
+    scope: Scope | None = None
+
+
 class Interpreter(Service):
     """Its methods raise only Stop, or a PipeError whose text, place and hint are final."""
 
@@ -39,6 +47,7 @@ class Interpreter(Service):
         self._imports = context.service(Imports)
         self._support = context.service(Support)
         self._tiers = context.service(TieredCompiler)
+        self._main_program = _MainProgram()
         self._main = self._namespace(None)
 
     def run(self, source: str, filename: str, *, wait: bool = True) -> Value:
@@ -49,16 +58,32 @@ class Interpreter(Service):
         self._failures.file = filename
         self._support.a_test_failed = False
         entry = self.task.modules.entry
+        self._main_program.scope = self.task.threads.scope
         try:
             code = self._compile(parse(source, filename), self._main)
-            with self._imports.loading(entry, filename) if entry else nullcontext():
-                value = self._execute(code, self._main)
+            try:
+                with self._imports.loading(entry, filename) if entry else nullcontext():
+                    value = self._execute(code, self._main)
+            except Exit as end:
+                if end.status:
+                    raise Exited(end.status) from None
+                value = None
             if self._support.a_test_failed:
                 raise ScriptError("some tests failed")
             return None if type(value) is Future and not wait else settled(value)
         except Exception as error:
             failure = self._failures.final(error)
+        finally:
+            self._main_program.scope = None
         raise failure
+
+    def exit(self, status: int) -> NoReturn:
+        if self._main_program.scope is not self.task.threads.scope:
+            raise Fault(
+                "only the main program can end the run, not a tool, handler, task or with_sandbox",
+                hint="give a value back or raise an error, and exit outside",
+            )
+        raise Exit(status)
 
     def run_file(self, source: str, filename: str) -> None:
         """Run more of the main module. Meanwhile, imports are looked for beside `filename`."""
@@ -84,10 +109,13 @@ class Interpreter(Service):
 
     def call(self, function: Value, *arguments: Value) -> Value:
         """Call it on this thread, which must have a scope, and wait for its value."""
+        outer, self._main_program.scope = self._main_program.scope, None
         try:
             return settled(python_callable(function)(*arguments))
         except Exception as error:
             failure = self._failures.final(error)
+        finally:
+            self._main_program.scope = outer
         raise failure
 
     def _namespace(self, real_path: str | None) -> Namespace:

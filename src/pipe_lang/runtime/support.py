@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.compiler import names
-from pipe_lang.errors import PipeError
+from pipe_lang.errors import Exit, PipeError
 from pipe_lang.runtime import access, arithmetic, calls, shortcuts
 from pipe_lang.runtime.channels import first_ready
 from pipe_lang.runtime.context import Context, Service
@@ -117,13 +117,18 @@ class Support(Service):
         }
 
     def run_deferred(self, deferred: Deferred) -> None:
-        if _is_stopping():
+        if _is_stopping() and not isinstance(sys.exception(), Exit):
             return
+        exiting = None
         for action in reversed(deferred):
             try:
                 action()
+            except Exit as raised:
+                exiting = raised
             except Exception as error:
                 self._tasks.report("Error in defer", self._failures.text(error))
+        if exiting:
+            raise exiting
 
     def _report_test(self, name: str, error: str | None) -> None:
         if _is_stopping():

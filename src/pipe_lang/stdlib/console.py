@@ -7,9 +7,11 @@ import posixpath
 
 from pipe_lang.config.env_files import CURE, parse_env
 from pipe_lang.drivers.files.saved_text import saved_text
+from pipe_lang.errors import Fault
 from pipe_lang.handles import Task
 from pipe_lang.runtime.arguments import LooseInt
 from pipe_lang.runtime.declaration import Effect, builtin
+from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Value, display
 from pipe_lang.values.byte_order_mark import BYTE_ORDER_MARK
 from pipe_lang.values.losses import warn_of_loss
@@ -20,6 +22,23 @@ from pipe_lang.values.text import WHITE_SPACE
 def print_(task: Task, *values: Value) -> None:
     """Write each value with a space after it, then a newline."""
     task.console.write("".join([display(value) + " " for value in values]) + "\n")
+
+
+@builtin(Effect.CONSOLE)
+def eprint(task: Task, *values: Value) -> None:
+    """`print`, to standard error."""
+    task.console.write_error("".join([display(value) + " " for value in values]) + "\n")
+
+
+@builtin(Effect.CONSOLE)
+def exit_(interpreter: Interpreter, status: LooseInt) -> None:
+    """End the run with a status from 0 to 255, after its `defer`s. `catch` does not stop it.
+
+    In a tool, a handler, a task or `with_sandbox` it is an error.
+    """
+    if not 0 <= status <= 255:
+        raise Fault("the status must be from 0 to 255")
+    interpreter.exit(status)
 
 
 @builtin(Effect.CONSOLE)

@@ -81,19 +81,18 @@ def mcp_call(toolbox: Toolbox, name: str, arguments: dict[str, Value] | None = N
 
 @builtin(Effect.TOOL, bare=True, lenient=True)
 def mcp_tools(catalog: Catalog, toolbox: Toolbox, connections: Connections) -> list[Value]:
-    """The server's own tools, then bridged ones, as `{description, name, source}`."""
-    offered = toolbox.offered()
-    rows = [
-        (t.description, t.name, LOCAL) for t in offered if t.source == LOCAL and catalog.identity
-    ]
-    names = {tool.name for tool in offered if tool.source != LOCAL}
+    """The server's own tools, then bridged ones, as `{description, name, schema, source}`."""
+    offered = {tool.name: tool for tool in toolbox.offered()}
+    tools = [tool for tool in offered.values() if tool.source == LOCAL and catalog.identity]
     for connection in connections.all:
-        rows += [
-            (f"remote: {definition['name']}", name, connection.prefix)
-            for name, definition in connection.bridge.definitions.items()
-            if name in names
-        ]
-    return [dict(zip(("description", "name", "source"), row, strict=True)) for row in rows]
+        named = filter(None, map(offered.get, connection.bridge.definitions))
+        tools += [tool for tool in named if tool.source != LOCAL]
+    return [
+        from_plain(
+            {"description": t.description, "name": t.name, "schema": t.schema, "source": t.source}
+        )
+        for t in tools
+    ]
 
 
 @builtin(Effect.TOOL, bare=True, lenient=True)

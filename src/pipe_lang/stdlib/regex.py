@@ -41,7 +41,7 @@ class Patterns(Service):
 @builtin()
 def regex_match(patterns: Patterns, pattern: str, text: str) -> bool:
     """Whether the pattern matches somewhere in the text."""
-    return next(_matches(patterns.compiled(pattern), _to_re2(text)), None) is not None
+    return found_in(patterns.compiled(pattern), text)
 
 
 @builtin()
@@ -73,6 +73,10 @@ def regex_replace(patterns: Patterns, pattern: str, template: str, text: str) ->
         copied = end
     result += data[copied:]
     return _from_re2(result)
+
+
+def found_in(compiled: Any, text: str) -> bool:
+    return next(_matches(compiled, _to_re2(text)), None) is not None
 
 
 # RE2 matches no invalid byte, not even with `.`, but does take an encoded surrogate as a character.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
+from pipe_lang.cancellation import checked
 from pipe_lang.core.deadlines import deadline_in, wait_slice
 from pipe_lang.core.failures import os_error, reported
 from pipe_lang.core.locations import holding_folder, is_stream_link, names_a_folder, status_of
@@ -94,6 +95,15 @@ class Files:
                     return [e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries]
             finally:
                 os.close(descriptor)
+
+    def readable_names(self, event: str, path: str) -> list[str]:
+        """Those of `names` that may be read. Leaving one out is no refusal, so it is not logged."""
+        names, chain, readable = self.names(event, path), self._gate.chain, []
+        for name in checked(names) if chain else ():
+            with suppress(OSError):
+                access = self.requests.of(os.path.join(path, name), chain, write=False)
+                readable += [] if access.refusal(chain) else [name]
+        return readable if chain else names
 
     def make_folder(self, event: str, path: str) -> None:
         with reported("open", path):

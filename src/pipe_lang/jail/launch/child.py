@@ -42,6 +42,8 @@ class Launch:
     others_write: tuple[str, ...] = ()
     # Where it starts, if not in the working directory.
     folder: str | None = None
+    # A command whose input is a pipe, as a server's is.
+    takes_input: bool = False
     # The server whose package this downloads, for instances under any profile.
     downloads_for: tuple[str, ...] | None = None
     # Gives a server a lasting home in this project: a name, then whatever else tells it from

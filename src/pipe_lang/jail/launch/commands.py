@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from pipe_lang.core.deadlines import wait_slice
+from pipe_lang.core.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.jail.launch.child import Child
@@ -65,21 +65,24 @@ class OutcomeStore:
             self._file.close()
 
 
-def outcome_of(status: int, output: bytes) -> Outcome:
+def outcome_of(status: int, outputs: Sequence[bytes]) -> Outcome:
+    output = "".join(map(decode, outputs))
     if status >= 0:
-        return Outcome(f"exit status {status}" if status else "", decode(output), status)
+        return Outcome(f"exit status {status}" if status else "", output, status)
     name = (signal.strsignal(-status) or str(-status)).partition(":")[0]
-    return Outcome(f"signal: {name[0].lower()}{name[1:]}", decode(output), -1)
+    return Outcome(f"signal: {name[0].lower()}{name[1:]}", output, -1)
 
 
-def drain(descriptors: Sequence[int]) -> bytes | None:
-    """All that comes from each, one after the other; None if that is too much."""
+def drain(
+    descriptors: Sequence[int], next_wait: Callable[[], float] = wait_slice
+) -> list[bytes] | None:
+    """All that comes from each; None if that is too much."""
     received = {descriptor: bytearray() for descriptor in descriptors}
     watch, left, total = select.poll(), len(descriptors), 0
     for descriptor in descriptors:
         watch.register(descriptor, select.POLLIN)
     while left:
-        for descriptor, _ in watch.poll(wait_slice() * 1000):
+        for descriptor, _ in watch.poll(next_wait() * 1000):
             received[descriptor] += (chunk := os.read(descriptor, 1 << 16))
             if (total := total + len(chunk)) > MAX_OUTPUT_BYTES:
                 return None
@@ -87,7 +90,13 @@ def drain(descriptors: Sequence[int]) -> bytes | None:
                 watch.unregister(descriptor)
                 left -= 1
     make_room(total)
-    return b"".join(received.values())
+    return list(map(bytes, received.values()))
+
+
+def feed(descriptor: int, data: bytes) -> None:
+    """Write a command's input and close it. The command need not read it all."""
+    with suppress(OSError), open(descriptor, "wb") as stream:
+        stream.write(data)
 
 
 def run_plainly(process: "subprocess.Popen[bytes]") -> Outcome:
@@ -120,8 +129,12 @@ def kill_with_descendants(root: int) -> None:
 class Command:
     """A command that a monitor watches."""
 
-    def __init__(self, child: Child, chain: Chain) -> None:
+    def __init__(self, child: Child, chain: Chain, seconds: float | None = None) -> None:
         self.child = child
+        # Where standard output ends in the outcome's `output`.
+        self.split = 0
+        self._seconds, self._deadline = seconds, deadline_in(seconds)
+        self._is_late = False
         self._chain = chain
         self._outcome: Outcome | None = None
         self._failure = "the command was stopped"
@@ -134,13 +147,16 @@ class Command:
     def collect(self) -> None:
         child = self.child
         try:
-            output = drain([each for each in (child.stdout, child.stderr) if each >= 0])
+            output = drain(
+                [each for each in (child.stdout, child.stderr) if each >= 0], self._next_wait
+            )
             if output is None:
                 self._failure = _TOO_MUCH
                 child.kill()
                 return
-            while (status := child.wait(wait_slice())) is None:
+            while (status := child.wait(self._next_wait())) is None:
                 pass
+            self.split = len(decode(output[0]))
             self._outcome = self._explained(outcome_of(status, output))
         except BaseException:
             child.kill()
@@ -157,7 +173,17 @@ class Command:
             raise Fault(self._failure)
         return self._outcome
 
+    def _next_wait(self) -> float:
+        """Kills the command once its own time is up. What it has written is kept."""
+        if (left := seconds_until(self._deadline)) == 0:
+            self._is_late, self._deadline = True, None
+            self.child.kill()
+        return min(left, wait_slice()) if left else wait_slice()
+
     def _explained(self, outcome: Outcome) -> Outcome:
+        if self._is_late:
+            cause = f"timed out after {self._seconds:g} s"
+            return outcome._replace(error=f"signal: killed; {cause}", status=-1)
         if self.child.ended_by:
             return outcome._replace(error=f"signal: killed; {self.child.ended_by}", status=-1)
         if self.child.timed_out:

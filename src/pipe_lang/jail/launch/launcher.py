@@ -229,7 +229,8 @@ def _make_streams(launch: Launch, *, one_output: bool) -> tuple[Child, list[int]
     """A child with our ends of its streams, and its own ends. Only the operator can give others."""
     if launch.streams:
         return Child(-1, -1, -1), list(map(os.dup, launch.streams))
-    its_input, stdin = os.pipe() if launch.is_server else (os.open(os.devnull, os.O_RDONLY), -1)
+    is_fed = launch.is_server or launch.takes_input
+    its_input, stdin = os.pipe() if is_fed else (os.open(os.devnull, os.O_RDONLY), -1)
     stdout, its_output = os.pipe()
     stderr, its_errors = (-1, its_output) if one_output else os.pipe()
     return Child(stdin, stdout, stderr), [its_input, its_output, its_errors]

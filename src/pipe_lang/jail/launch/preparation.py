@@ -174,7 +174,7 @@ class Preparation:
         if os.path.realpath(folder) != folder:
             raise Refusal(f"the sandbox folder '{folder}' is a link", "remove the link")
         os.makedirs(folder, exist_ok=True)
-        return folder
+        return folder if launch.is_server else launch.folder or folder
 
     def _private_folder(self, launch: Launch, rights: Rights) -> str:
         """Commands with the same rights share one, so that each finds what the last left there."""
