@@ -98,7 +98,8 @@ def _body(endpoint: Endpoint, request: Request) -> dict[str, Any]:
             turns[-1]["content"] += _blocks(message)
         elif blocks := _blocks(message):
             turns.append({"role": role, "content": blocks})
-    body = {"model": endpoint.model, "max_tokens": request.max_tokens, "messages": turns}
+    body: dict[str, Any] = {"model": endpoint.model, "messages": turns}
+    body["max_tokens"] = request.max_tokens
     if request.system.strip():
         body["system"] = request.system
     if request.tools:
