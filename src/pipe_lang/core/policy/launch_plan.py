@@ -79,20 +79,20 @@ class Plan(NamedTuple):
         return bool(self.checks_reads or self.awaited or guarded or reported)
 
     def denies(self, name: str) -> bool:
-        return first_match(self.deny, self._with_twins(name)) is not None
+        return first_match(self.deny, self.with_twins(name)) is not None
 
     def hides(self, *names: str) -> bool:
         """Whether a file with these names reads as empty. The caller rules out folders."""
-        names = self._with_twins(*names)
+        names = self.with_twins(*names)
         return any(each.rule_for(*names) for each in self.hide)
 
     def seals(self, real: str) -> bool:
         return real.startswith(self.sealed) and not within_any(real, self.private)
 
     def keeps_read_only(self, *names: str, is_link: bool = False) -> bool:
-        return first_match(self.protect, self._with_twins(*names), is_link=is_link) is not None
+        return first_match(self.protect, self.with_twins(*names), is_link=is_link) is not None
 
-    def _with_twins(self, *names: str) -> tuple[str, ...]:
+    def with_twins(self, *names: str) -> tuple[str, ...]:
         if not self.twins:
             return names
         folder, cwd = self.twins
@@ -102,16 +102,17 @@ class Plan(NamedTuple):
     def grants(self, real: str, *, write: bool) -> bool:
         if within_any(real, self.write) or within_any(real, self.private):
             return True
-        if write:
-            return False
+        if write or not self.sources:
+            return not write and within_any(real, self.read)
         is_source = real.endswith(SOURCE_SUFFIXES) and within_any(real, self.sources)
         is_listed = any(real in (path, posixpath.dirname(path)) for path in self.sources)
         return is_source or is_listed or within_any(real, self.read)
 
     def protection(self, real: str) -> str | None:
         """The protected file or folder that keeps `real` from being written."""
-        if trail := next((path for path in self.trails if within(real, path)), None):
-            return trail
+        for trail in self.trails:
+            if within(real, trail):
+                return trail
         root = protected_root(real, self.protected)
         return None if root and self.lifts(root, real) else root
 
@@ -121,5 +122,7 @@ class Plan(NamedTuple):
 
     def protected_below(self, real: str) -> str | None:
         """A protected path that would be diverted if `real` were replaced."""
-        below = (path for path in (*self.trails, *self.protected) if within(path, real))
-        return next((path for path in below if self.protection(path)), None)
+        for path in (*self.trails, *self.protected):
+            if real in path and within(path, real) and self.protection(path):
+                return path
+        return None

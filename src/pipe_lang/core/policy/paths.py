@@ -23,7 +23,11 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    # The supervisor asks this several times for each open, and a generator costs thrice as much.
+    for folder in folders:  # noqa: SIM110
+        if folder in path and within(path, folder):
+            return True
+    return False
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
@@ -92,8 +96,8 @@ class PathGlob(Record):
     @cached_property
     def _literal(self) -> str:
         """Text that every matching ASCII path holds. It rules out most paths at little cost."""
-        is_plain = not self.fold_case and "[" not in self.tail
-        return max(re.split(r"[*?/]", as_seen(self.tail)), key=len) if is_plain else ""
+        pieces = re.split(r"(?s)\[.*\]|[*?]|//+", as_seen(self.tail))
+        return "" if self.fold_case else max(pieces, key=len).strip("/")
 
     def matches(self, path: str) -> bool:
         if self._literal not in path and path.isascii():
@@ -145,6 +149,17 @@ def first_match(
         if any(map(glob.matches, names)) or (is_link and glob.passes_through(names[0])):
             return glob
     return None
+
+
+def clues_to(globs: Iterable[PathGlob]) -> re.Pattern[str]:
+    """One pattern that is found in every ASCII path which any of the globs matches."""
+    clues: set[str] = set()
+    for glob in globs:
+        if glob._literal or glob.anywhere or glob.fold_case:
+            clues.add(glob._literal)
+        else:
+            clues.update(root.rstrip("/") for root in glob._spelled_roots)
+    return re.compile("|".join(map(re.escape, sorted(clues))) if clues else "(?!)")
 
 
 class HideList(tuple[PathGlob, ...]):

@@ -116,11 +116,11 @@ class Repositories:
 def work_trees_around(folder: str) -> Iterator[str]:
     """The top of each work tree that `folder` lies in, innermost first."""
     while True:
-        if os.path.lexists(os.path.join(folder, ".git")):
+        if os.path.lexists(f"{folder}/.git"):
             yield folder
         if folder == "/":
             return
-        folder = os.path.dirname(folder)
+        folder = folder.rpartition("/")[0] or "/"
 
 
 def is_git_folder(folder: str, *, adding: str = "") -> bool:

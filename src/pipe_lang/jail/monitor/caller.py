@@ -1,21 +1,22 @@
 """A thread of the jail that waits in a trapped call, and the files that its arguments name."""
 
 import errno
+import functools
 import os
 import re
 import socket
 import stat
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from pipe_lang.jail.monitor import linux, process_tree
-from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
+from pipe_lang.jail.monitor.linux import AT_FDCWD, HANDLE, failure
 from pipe_lang.jail.monitor.seccomp import Listener, Notification
 
-_PATH_MAX, _MAX_LINKS = 4096, 40
-_HANDLE = 0o10000000 | os.O_CLOEXEC
+_PATH_MAX, _USUAL_PATH, _MAX_LINKS = 4096, 256, 40
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _PROCESS_FOLDER = re.compile(r"/proc/([0-9]+)")
 _OPEN_FILE_LINK = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/(?:fd/[0-9]+|exe)")
 
@@ -23,6 +24,20 @@ _OPEN_FILE_LINK = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/(?:fd/[0-9]+|exe)")
 def through(descriptor: int) -> str:
     """The /proc path of one of our descriptors, which leads to the same file whatever its name."""
     return f"/proc/self/fd/{descriptor}"
+
+
+@functools.cache
+def _our_descriptors() -> int:
+    """Starting from here saves a lookup three steps. Only a monitor asks, after its last fork."""
+    return os.open("/proc/self/fd", HANDLE)
+
+
+def reopened(descriptor: int, flags: int, mode: int) -> int:
+    return os.open(str(descriptor), flags, mode, dir_fd=_our_descriptors())
+
+
+def _name_of(descriptor: int) -> str:
+    return os.readlink(str(descriptor), dir_fd=_our_descriptors())
 
 
 class Place(NamedTuple):
@@ -58,27 +73,33 @@ class Caller:
         self._redirect = redirect
         self._listener = listener
         self._notice = notice
-        self._held = ExitStack()
+        self._held: list[int] = []
+        self._sockets: list[socket.socket] = []
+        # Handles on the folders of missing names, by real path.
+        self._folders: dict[str, int] = {}
         self.thread = notice.thread
 
-    def serve(self, work: Callable[[], None]) -> None:
+    def serve(self, work: Callable[..., None], arguments: tuple[int, ...] = ()) -> None:
         """Run `work`, which answers the call; if it raises, the call fails."""
         try:
-            work()
+            work(self, *arguments)
         except OSError as error:
             self._listener.answer(self._notice, error.errno or errno.EACCES)
         except Exception:
             self._listener.answer(self._notice, errno.EINVAL)
         finally:
-            with suppress(OSError):
-                self._held.close()
+            for copied in self._sockets:
+                copied.detach()
+            for descriptor in self._held:
+                # Unlike `close`, it raises nothing.
+                os.closerange(descriptor, descriptor + 1)
 
     def serve_on_thread(self, work: Callable[["Caller"], None]) -> None:
         """Finish on another thread, because `work` may block. What is held goes with it."""
         other = Caller(self._listener, self._notice, self._redirect)
-        other._held = self._held
-        threading.Thread(target=other.serve, args=(lambda: work(other),), daemon=True).start()
-        self._held = ExitStack()
+        other._held, other._sockets = self._held, self._sockets
+        threading.Thread(target=other.serve, args=(work,), daemon=True).start()
+        self._held, self._sockets, self._folders = [], [], {}
 
     def succeed(self) -> None:
         self._listener.answer(self._notice)
@@ -92,7 +113,7 @@ class Caller:
 
     def hold(self, descriptor: int) -> int:
         """Close `descriptor` when the call has been served."""
-        self._held.callback(os.close, descriptor)
+        self._held.append(descriptor)
         return descriptor
 
     def memory(self, address: int, size: int) -> bytes:
@@ -103,11 +124,13 @@ class Caller:
         return data
 
     def text(self, address: int) -> str:
-        text, ended, _ = linux.read_memory(self.thread, address, _PATH_MAX).partition(b"\0")
+        text, ended, _ = linux.read_memory(self.thread, address, _USUAL_PATH).partition(b"\0")
+        if not ended:
+            text, ended, _ = linux.read_memory(self.thread, address, _PATH_MAX).partition(b"\0")
         self._listener.confirm(self._notice)
         if not ended:
             raise failure(errno.ENAMETOOLONG)
-        return os.fsdecode(text)
+        return text.decode(*_ENCODING)
 
     def begins_with(self, address: int, start: bytes) -> bool:
         """A hint only: it is no if the memory cannot be read, and the memory may change."""
@@ -121,7 +144,7 @@ class Caller:
         self.hold(copy)
         self._listener.confirm(self._notice)
         copied = socket.socket(fileno=copy)
-        self._held.callback(copied.detach)
+        self._sockets.append(copied)
         return copied
 
     @property
@@ -132,9 +155,8 @@ class Caller:
         return mode & 0xFFFF & ~int(self._status_field(b"Umask"), 8)
 
     def open_file(self, descriptor: int) -> Place:
-        name = "cwd" if signed(descriptor) == AT_FDCWD else f"fd/{signed(descriptor)}"
         try:
-            place = self._open_link_target(f"/proc/{self.thread}/{name}", ())
+            place = self._open_link_target(self._link_to(descriptor), ())
         except FileNotFoundError:
             raise failure(errno.EBADF) from None
         self._listener.confirm(self._notice)
@@ -145,32 +167,78 @@ class Caller:
         if not path:
             raise failure(errno.ENOENT)
         path = self._redirect(path)
+        return self._locate_quickly(folder, path, follow) or self._locate(folder, path, follow)
+
+    def _link_to(self, descriptor: int) -> str:
+        if (descriptor := signed(descriptor)) == AT_FDCWD:
+            return f"/proc/{self.thread}/cwd"
+        return f"/proc/{self.thread}/fd/{descriptor}"
+
+    def _locate_quickly(self, folder: int, path: str, follow: bool) -> Place | None:
+        """What `_locate` would give, where the name asked for is the real one. Otherwise None."""
+        if path[0] != "/":
+            try:
+                base = os.readlink(self._link_to(folder))
+            except OSError:
+                return None
+            self._listener.confirm(self._notice)
+            if base[0] != "/" or base.endswith(" (deleted)"):
+                return None
+            path = f"{base}/{path}"
+        if "/proc/" in path:
+            return None
+        handle = linux.handle_without_links(path.encode(*_ENCODING))
+        if handle == -errno.ENOENT:
+            return self._locate_missing(path)
+        if handle < 0 or not (real := self._real_name(handle, path)):
+            return None
+        status = os.fstat(handle)
+        return None if follow and stat.S_ISLNK(status.st_mode) else Place(real, (), handle, status)
+
+    def _locate_missing(self, path: str) -> Place | None:
+        folder, _, name = path.rpartition("/")
+        if not folder or name in ("", ".", ".."):
+            return None
+        handle = linux.handle_without_links(f"{folder}/".encode(*_ENCODING))
+        if handle == -errno.ENOENT:
+            raise failure(errno.ENOENT)
+        if handle < 0 or not (real := self._real_name(handle, folder)):
+            return None
+        self._folders[real] = handle
+        return Place(f"{real.rstrip('/')}/{name}", (), -1, None)
+
+    def _real_name(self, handle: int, asked: str) -> str | None:
+        """Holds `handle`, and gives its name if that is the one asked for."""
+        self._held.append(handle)
+        real = _name_of(handle)
+        return real if real == asked or real == os.path.normpath(asked) else None
+
+    def _locate(self, folder: int, path: str, follow: bool) -> Place:
         if not path.startswith("/"):
             base = self.open_file(folder)
             if not base.is_folder:
                 raise failure(errno.ENOTDIR)
             path = f"{base.real.rstrip('/')}/{path}"
-        if not path.startswith("/proc"):
-            with suppress(OSError):
-                place = self._open_real(path, ())
-                if not (follow and place.status and stat.S_ISLNK(place.status.st_mode)):
-                    return place
         return self._walk(path, follow)
 
     def folder_of(self, place: Place) -> tuple[int, str]:
         """A handle on the folder that holds `place`, and its name there."""
-        folder, name = os.path.split(place.real)
-        return self._open_real(folder, ()).handle, name
+        folder, _, name = place.real.rpartition("/")
+        return self._handle_at(folder or "/"), name
+
+    def _handle_at(self, real: str) -> int:
+        handle = self._folders.get(real) or self.hold(os.open(real, HANDLE | os.O_NOFOLLOW))
+        if _name_of(handle) != real:
+            raise failure(errno.ELOOP)
+        return handle
 
     def _open_real(self, real: str, aliases: tuple[str, ...]) -> Place:
-        handle = self.hold(os.open(real, _HANDLE | os.O_NOFOLLOW))
-        if os.readlink(through(handle)) != real:
-            raise failure(errno.ELOOP)
+        handle = self._handle_at(real)
         return Place(real, aliases, handle, os.fstat(handle))
 
     def _open_link_target(self, link: str, aliases: tuple[str, ...]) -> Place:
-        handle = self.hold(os.open(link, _HANDLE))
-        real, status = os.readlink(through(handle)), os.fstat(handle)
+        handle = self.hold(os.open(link, HANDLE))
+        real, status = _name_of(handle), os.fstat(handle)
         if status.st_nlink == 0:
             real = "memory" if real.startswith("/memfd:") else real.removesuffix(" (deleted)")
         elif real.endswith(" (deleted)"):
@@ -189,7 +257,8 @@ class Caller:
                 real = real.rpartition("/")[0] if name == ".." else real
                 continue
             step = f"{real}/{name}"
-            _check_process_folder(step)
+            if step.startswith("/proc/"):
+                _check_process_folder(step)
             try:
                 is_link = stat.S_ISLNK(os.lstat(step).st_mode)
             except FileNotFoundError:

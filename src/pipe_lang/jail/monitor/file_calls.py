@@ -9,7 +9,7 @@ import stat
 
 from pipe_lang.core.policy.launch_plan import DEVICES
 from pipe_lang.jail.monitor import linux
-from pipe_lang.jail.monitor.caller import Caller, Place, signed, through
+from pipe_lang.jail.monitor.caller import Caller, Place, reopened, signed, through
 from pipe_lang.jail.monitor.file_guard import FileGuard
 from pipe_lang.jail.monitor.git_files import ConfigChanges, Indexes, WorkTrees
 from pipe_lang.jail.monitor.linux import AT_FDCWD, failure
@@ -196,7 +196,7 @@ def existing(place: Place) -> Place:
 
 def _reopen(caller: Caller, handle: int, flags: int, mode: int) -> None:
     ours = flags & ~(os.O_NOFOLLOW | os.O_CREAT) | os.O_NOCTTY
-    caller.hand_over(os.open(through(handle), ours, mode), flags)
+    caller.hand_over(reopened(handle, ours, mode), flags)
 
 
 def _open_copy(caller: Caller, content: bytes, like: os.stat_result, flags: int) -> None:

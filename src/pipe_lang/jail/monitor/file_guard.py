@@ -13,7 +13,7 @@ from typing import NoReturn
 from pipe_lang.core.locations import descendants, status_of
 from pipe_lang.core.policy.autorun import is_autorun
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.policy.paths import within, within_any
+from pipe_lang.core.policy.paths import clues_to, within, within_any
 from pipe_lang.drivers.files import git
 from pipe_lang.jail.monitor.caller import Place, through
 from pipe_lang.jail.monitor.linux import failure
@@ -29,6 +29,7 @@ class FileGuard:
         self._line = line
         self._watch = Watch(plan, line)
         self._repositories = git.Repositories(plan.git_user, plan.own_repositories)
+        self._concealing = [*plan.deny, *(glob for each in plan.hide for glob in each.hiding)]
         self._reported: set[tuple[bool, str]] = set()
         self._read_hidden: set[str] = set()
         # The change time of each file that a child has linked. A link from outside would move it.
@@ -45,7 +46,9 @@ class FileGuard:
     def check_read(self, place: Place, *, granted: bool = False) -> bool:
         """Like `check`. Gives whether the file is hidden, and so must read as empty."""
         names = self._judge(place, write=False, granted=granted)
-        if not self.plan.hide or place.is_folder or not self.plan.hides(*names):
+        if not self._may_match(names, write=False) or place.is_folder:
+            return False
+        if not self.plan.hides(*names):
             return False
         if place.real not in self._read_hidden:
             self._read_hidden.add(place.real)
@@ -86,12 +89,28 @@ class FileGuard:
 
     def check_globs(self, place: Place, *, write: bool, is_link: bool = False) -> None:
         plan, names = self.plan, (place.real, *place.aliases)
+        if not (is_link or self._may_match(names, write=write)):
+            return
         if plan.deny and any(map(plan.denies, names)):
             self._refuse(place, write)
         if write and plan.hide and not place.is_folder and plan.hides(*names):
             self._refuse(place, write)
         if write and plan.protect and plan.keeps_read_only(*names, is_link=is_link):
             self._refuse(place, write, is_link=is_link)
+
+    def _may_match(self, names: tuple[str, ...], *, write: bool) -> bool:
+        """False only if no glob matches any of the names, which one search shows of most."""
+        text = "\0".join(self.plan.with_twins(*names) if self.plan.twins else names)
+        clues = self._write_clues if write else self._read_clues
+        return not text.isascii() or clues.search(text) is not None
+
+    @cached_property
+    def _read_clues(self) -> re.Pattern[str]:
+        return clues_to(self._concealing)
+
+    @cached_property
+    def _write_clues(self) -> re.Pattern[str]:
+        return clues_to([*self._concealing, *self.plan.protect])
 
     def check_replacing(self, place: Place, *, is_link: bool = False) -> None:
         """For removing a name, or putting something there. `is_link` is about that new thing."""

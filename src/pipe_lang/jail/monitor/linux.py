@@ -41,11 +41,20 @@ NUMBERS = {
 }
 
 AT_FDCWD = -100
+# `O_PATH`: it holds a file without opening it.
+HANDLE = 0o10000000 | os.O_CLOEXEC
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 # What root keeps: CHOWN, DAC_OVERRIDE, FOWNER, FSETID and NET_BIND_SERVICE.
 _KEPT_CAPABILITIES = 1 << 0 | 1 << 1 | 1 << 3 | 1 << 4 | 1 << 10
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# Arguments of the calls that are made for nearly every open, converted once.
+_ZERO, _ONE = ctypes.c_long(0), ctypes.c_long(1)
+_OPENAT2, _CWD = ctypes.c_long(NUMBERS.get("openat2", -1)), ctypes.c_long(AT_FDCWD)
+_RESOLVE_NO_SYMLINKS = 4
+_HOW = struct.pack("3Q", HANDLE | os.O_NOFOLLOW, 0, _RESOLVE_NO_SYMLINKS)
+_HOW_SIZE = ctypes.c_long(len(_HOW))
+_span = struct.Struct("QQ").pack
 
 
 def failure(number: int) -> OSError:
@@ -54,11 +63,17 @@ def failure(number: int) -> OSError:
 
 def call(name: str, *arguments: object) -> int:
     """Make a system call. Raises OSError."""
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
     result: int = _libc.syscall(ctypes.c_long(NUMBERS[name]), *words)
     if result == -1:
         raise failure(ctypes.get_errno())
     return result
+
+
+def handle_without_links(path: bytes) -> int:
+    """A handle, or a negated errno. It is ELOOP if a link lies on the way to the last name."""
+    result: int = _libc.syscall(_OPENAT2, _CWD, path, _HOW, _HOW_SIZE)
+    return result if result >= 0 else -ctypes.get_errno()
 
 
 def _prctl(option: int, value: int) -> int:
@@ -91,9 +106,10 @@ def drop_privileges() -> None:
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
     """Up to `size` bytes of another process; fewer if its memory ends there."""
-    buffer = ctypes.create_string_buffer(size)
-    here, there = (struct.pack("QQ", start, size) for start in (ctypes.addressof(buffer), address))
-    count = call("process_vm_readv", pid, here, 1, there, 1, 0)
+    buffer = (ctypes.c_char * size)()
+    here, there = _span(ctypes.addressof(buffer), size), _span(address, size)
+    if (count := _libc.process_vm_readv(pid, here, _ONE, there, _ONE, _ZERO)) < 0:
+        raise failure(ctypes.get_errno())
     return buffer.raw[:count]
 
 

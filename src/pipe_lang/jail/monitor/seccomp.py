@@ -22,6 +22,8 @@ _RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x4018
 _AND_SEND = 2
 _NOT_OPEN = 2**31 - 1
 _SET_FLAGS, _WAKE_ON_THIS_CPU = 0x40082104, 1
+_NOTICE, _REPLY, _NEW_FD = map(struct.Struct, ("8sI4xi12x6Q", "8sqiI", "8sIIII"))
+_WRITABLE = os.O_WRONLY | os.O_RDWR
 
 
 def fail(number: int) -> int:
@@ -81,7 +83,7 @@ def install(steps: bytes, *, listen: bool = False) -> int:
 
 
 class Notification(NamedTuple):
-    id: int
+    id: bytes
     thread: int
     number: int
     arguments: tuple[int, ...]
@@ -98,7 +100,7 @@ class Listener:
     def receive(self) -> Notification:
         buffer = bytearray(80)
         fcntl.ioctl(self._descriptor, _RECEIVE, buffer)
-        fields = struct.unpack("QI4xi12x6Q", buffer)
+        fields = _NOTICE.unpack(buffer)
         return Notification(fields[0], fields[1], fields[2], fields[3:])
 
     def close(self) -> None:
@@ -113,7 +115,7 @@ class Listener:
 
     def confirm(self, notice: Notification) -> None:
         """Raises OSError unless the caller still waits, which proves its pid was not reused."""
-        fcntl.ioctl(self._descriptor, _IS_VALID, struct.pack("Q", notice.id))
+        fcntl.ioctl(self._descriptor, _IS_VALID, bytearray(notice.id))
 
     def answer(self, notice: Notification, error: int = 0) -> None:
         self._send(notice, -error, 0)
@@ -124,8 +126,8 @@ class Listener:
     def answer_with(self, notice: Notification, descriptor: int, flags: int) -> None:
         """Give the caller a descriptor that was opened with these flags, and close ours."""
         # One step is quicker. But a file cannot be run while we still have it open for writing.
-        at_once = 0 if flags & (os.O_WRONLY | os.O_RDWR) else _AND_SEND
-        request = struct.pack("QIIII", notice.id, at_once, descriptor, 0, flags & os.O_CLOEXEC)
+        at_once = 0 if flags & _WRITABLE else _AND_SEND
+        request = _NEW_FD.pack(notice.id, at_once, descriptor, 0, flags & os.O_CLOEXEC)
         try:
             number = fcntl.ioctl(self._descriptor, _ADD_FD, bytearray(request))
         finally:
@@ -135,5 +137,5 @@ class Listener:
 
     def _send(self, notice: Notification, error: int, flags: int, value: int = 0) -> None:
         with suppress(OSError):
-            reply = bytearray(struct.pack("QqiI", notice.id, value, error, flags))
+            reply = bytearray(_REPLY.pack(notice.id, value, error, flags))
             fcntl.ioctl(self._descriptor, _SEND, reply)

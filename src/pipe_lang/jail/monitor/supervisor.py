@@ -78,7 +78,7 @@ class Supervisor:
                 return
             handler, arity = self._handlers[notice.number]
             caller = Caller(self._listener, notice, self._redirect)
-            caller.serve(partial(handler, caller, *notice.arguments[:arity]))
+            caller.serve(handler, notice.arguments[:arity])
 
 
 def _arity(handler: Any) -> int:
