@@ -25,7 +25,7 @@ REAL_INSTALLS := $(patsubst tests/real/install/%.sh,.fixtures/real/%/.installed,
 .PHONY: test-real
 test-real: .venv/.installed-dev fixtures $(REAL_INSTALLS)
 	$(BIN)/python -m compileall -q src
-	tests/offline.sh $(BIN)/pytest -q -n auto $(REAL)
+	tests/offline.sh $(BIN)/pytest -q -n auto --dist loadgroup $(REAL)
 
 .fixtures/real/%/.installed: tests/real/install/%.sh | $(BIN)/python
 	mkdir -p $(@D)

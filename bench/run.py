@@ -2,7 +2,7 @@
 
     .venv/bin/python bench/run.py [NAME...]
 
-`serving` needs the rivals that `bench/rivals.sh` installs.
+`serving` needs the rivals that `bench/rivals.sh` installs. `bench/gateway.py` is run apart.
 """
 
 import importlib

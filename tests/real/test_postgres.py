@@ -1,31 +1,18 @@
 """Real PostgreSQL through `pipe exec`, by its Unix socket and by TCP, beside a secret."""
 
 import json
-import socket
-import subprocess
-import tempfile
 
 import pytest
-from support.jail import CANARY, FIXTURES, eventually
+from support import real_servers
+from support.jail import CANARY
 
-BIN = (FIXTURES / "real/postgres/bin").resolve()
+BIN = real_servers.POSTGRES
 
 
 @pytest.fixture(scope="module")
 def database():
-    """The folder of its Unix socket, and its port."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    with tempfile.TemporaryDirectory() as folder:
-        data = ("-D", f"{folder}/data")
-        subprocess.run([BIN / "initdb", *data, "-U", "ada", "-A", "trust", "-N"], check=True)
-        with subprocess.Popen([BIN / "postgres", *data, "-k", folder, "-p", port]) as server:
-            try:
-                ready = [BIN / "pg_isready", "-q", "-h", folder, "-p", port]
-                assert eventually(lambda: subprocess.call(ready) == 0)
-                yield folder, port
-            finally:
-                server.terminate()
+    with real_servers.database() as running:
+        yield running
 
 
 @pytest.mark.parametrize("by", ["unix", "localhost", "127.0.0.1"])
