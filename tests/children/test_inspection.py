@@ -18,7 +18,7 @@ from support.sites import TOKEN, send_chunks, with_bearer
 from pipe_lang.drivers.net.relay import requests
 from pipe_lang.errors import Refusal
 from pipe_lang.handles import Operator, Options
-from pipe_lang.jail.launch.packages import cache_for
+from pipe_lang.jail.launch.packages import cache_for, package_of
 
 CLIENTS = pytest.mark.parametrize("client", ["curl", "node", "python"])
 SECRET = {"secrets": {"TOKEN": ["api.test"]}, "fs": "none", "audit_log": True}
@@ -287,8 +287,10 @@ def test_a_package_cache_is_found_again_in_the_next_run(pipe):
                 operator.threads.under(operator.sandbox.root),
                 operator.sandbox.narrowed(operator.sandbox.parse("p", profile)),
             ):
+                environment = operator.environment
+                package = package_of(["npx", "a-server"], {}, "/", environment)
                 return cache_for(
-                    ["npx", "a-server"], operator.gate.chain, operator.environment, None
+                    package, operator.gate.chain, environment, is_download=False
                 ).folder
 
     assert folder(["api.test"]) == folder(["api.test"]) != folder(["other.test"])

@@ -180,10 +180,12 @@ def test_no_grant_reaches_another_servers_home_in_any_run(gateway, pipe, grant):
     gateway.configure(holder=plain(), nosy=plain())
     profile = {"write": [temp]} if grant == "temp" else {"fs": grant}
     with gateway.serving(profile) as client, gateway.serving(profile) as other_run:
-        token = client.about("holder")["env"]["HOME"] + "/token"
-        client.ok("holder_write", path=token, text=CANARY)
+        token, saved = (client.about("holder")["env"][n] + "/token" for n in ("TMPDIR", "HOME"))
+        for path in (token, saved):
+            client.ok("holder_write", path=path, text=CANARY)
         for each in (client, other_run):
             assert each.ok("nosy_read", path=f"{temp}/open") == "open"
             for tool in ("nosy_read", "nosy_write"):
                 assert "no grant reaches" in each.fails(tool, path=token)
+                assert "Permission denied" in each.fails(tool, path=saved)
         assert client.ok("holder_read", path=token) == CANARY

@@ -11,7 +11,7 @@ from support.gateway import PLAIN_SERVER, plain
 from support.jail import CANARY, needed
 
 from pipe_lang.config.registries import registry_settings, without_credentials
-from pipe_lang.core.policy.runners import download_command
+from pipe_lang.core.policy.runners import run_of
 
 NPM_END = " --yes --call true"
 UV_END = " python -c pass"
@@ -20,15 +20,15 @@ UV_END = " python -c pass"
 @pytest.mark.parametrize(
     ("line", "download"),
     [
-        ("npx -y @a/b@1 --token x", "npx -y --package @a/b@1" + NPM_END),
-        ("npx --registry R -p a -p b run x", "npx --registry R -p a -p b" + NPM_END),
-        ("npm exec --yes -- a x", "npm exec --yes --package a" + NPM_END),
+        ("npx -y @a/b@1 --token x", "npx --package @a/b@1" + NPM_END),
+        ("npx --registry R -p a -p b run x", "npx --registry R --package a --package b" + NPM_END),
+        ("npm exec --yes -- a x", "npm exec --package a" + NPM_END),
         ("/bin/uvx -q -p 3.12 a@latest x", "/bin/uvx -q -p 3.12 --from a@latest" + UV_END),
-        ("uv tool run --offline --from=a b x", "uv tool run --from=a" + UV_END),
+        ("uv tool run --offline --from=a b x", "uv tool run --from a" + UV_END),
     ],
 )
 def test_a_download_has_none_of_the_servers_arguments(line, download):
-    assert download_command(line.split()) == download.split()
+    assert run_of(line.split()).download == download.split()
 
 
 def test_registries_come_from_the_users_settings_but_tokens_do_not(gateway, pipe):
@@ -37,11 +37,11 @@ def test_registries_come_from_the_users_settings_but_tokens_do_not(gateway, pipe
     pipe.write("../home/.config/uv/uv.toml", '[[index]]\nurl = "http://c.test"\ndefault = true')
     gateway.configure(s={"command": "x"})
     with gateway.setup() as (_, setup):
-        assert without_credentials(registry_settings(setup.operator, ["npx"])) == {
+        assert without_credentials(registry_settings(setup.operator, ["npx", "a"])) == {
             "npm_config_registry": "http://a.test/",
             "npm_config_@x:registry": "http://b.test",
         }
-        assert registry_settings(setup.operator, ["uvx"]) == {"UV_INDEX_URL": "http://c.test"}
+        assert registry_settings(setup.operator, ["uvx", "a"]) == {"UV_INDEX_URL": "http://c.test"}
 
 
 def publish(web, path, content, kind="application/json"):
@@ -81,8 +81,11 @@ def test_an_npx_server_says_what_it_needs_and_then_starts_offline(gateway, pipe,
     assert not (pipe.folder / "planted").exists()
 
     downloads = web.connections
-    with gateway.serving("isolated") as client:
-        assert client.about("s")["argv"] == [CANARY]
+    gateway.configure(s=entry | {"args": ["tiny", "other"]})
+    with gateway.serving({"write": ["/"], "network": False}) as client:
+        assert client.about("s")["argv"] == ["other"]
+        assert "package is read-only" in client.fails("s_write", path=f"{seen.parent}/saved")
+    assert not (seen.parent / "saved").exists()
     assert web.connections == downloads > 0
 
 
@@ -154,4 +157,31 @@ def test_npx_loads_nothing_from_a_folder_that_another_writes(gateway, pipe, web)
         about = client.about("b")
     assert (about["argv"], about["cwd"]) == (["x"], str(pipe.folder))
     assert not (pipe.folder / "ran").exists()
-    assert f"ignores '{pipe.folder}/.npmrc'" in gateway.log
+    assert "runs the fetched package, and not the one in the project" in gateway.log
+
+
+@pytest.mark.parametrize("through", ["shim", "sh -lc", "sh -lc line"])
+def test_a_command_means_the_program_that_the_users_own_files_choose(gateway, pipe, through):
+    def script(path, text):
+        pipe.write(f"../{path}", f"#!/bin/sh\n{text}\n").chmod(0o755)
+
+    server = f"exec /usr/bin/python3 -IS {pipe.write('s.py', PLAIN_SERVER.read_text())}"
+    script("system/bin/tool", f"{server} system")
+    script("home/.asdf/installs/2/bin/tool", f"{server} chosen")
+    script("home/.asdf/shims/tool", 'exec "$(asdf which tool || echo ../system/bin/tool)"')
+    script("system/bin/asdf", 'v=$(cat ~/.tool-versions) && echo ~/.asdf/installs/$v/bin/"$2"')
+    versions = pipe.write("../home/.tool-versions", "2")
+    pipe.env["PATH"] += f":{pipe.home.parent}/system/bin"
+    if through == "shim":
+        pipe.env["PATH"] = f"{pipe.home}/.asdf/shims:{pipe.env['PATH']}"
+        gateway.configure(s={"command": "tool"})
+    else:
+        pipe.write("../home/.profile", f"echo Welcome; PATH=~/.asdf/shims:{pipe.env['PATH']}")
+        line = "cd . && tool" if "line" in through else "tool"
+        gateway.configure(s={"command": "sh", "args": ["-lc", line]})
+    with gateway.serving() as client:
+        assert client.about("s")["argv"] == ["chosen"]
+
+    versions.unlink()
+    assert gateway.accept()[0] is False
+    assert "cannot tell which program its command means" in gateway.log

@@ -6,13 +6,15 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from pipe_lang.core.policy.runners import runner_of
+from pipe_lang.core.policy.runners import FOR_NODE, run_of
 from pipe_lang.drivers.files.saved_text import read_saved_text
 from pipe_lang.errors import Fault
 from pipe_lang.handles import Operator
 
 _NPM_SETTING = re.compile(r"(?m)^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)")
 _NPM_VARIABLE = re.compile(r"npm_config_(?:@[\w.-]+:)?registry", re.IGNORECASE)
+_PIP_INDEX = re.compile(r"(?m)^index[-_]url[ \t]*[=:][ \t]*(\S+)")
+_PIP_VARIABLE = re.compile(r"PIP_(?:(?:EXTRA_)?INDEX_URL|FIND_LINKS|NO_INDEX|TRUSTED_HOST)")
 _UV_VARIABLE = re.compile(r"UV_(?:(?:DEFAULT_)?INDEX|(?:EXTRA_)?INDEX_URL|FIND_LINKS|NO_INDEX)")
 
 
@@ -26,11 +28,16 @@ def registry_settings(
 
 def _settings(operator: Operator, argv: Sequence[str]) -> dict[str, str]:
     variables, home = operator.environment.of_host, operator.environment.home
-    if (runner := runner_of(argv)) and runner[0] == "npx":
+    if (run := run_of(argv)) and run.kind in FOR_NODE:
         return npm_registries([text_of(f"{home}/.npmrc")], variables)
+    folders = (variables.get("XDG_CONFIG_HOME") or f"{home}/.config", "/etc")
+    if run and run.kind == "pipx":
+        files = (f"{folders[0]}/pip/pip.conf", f"{home}/.pip/pip.conf", "/etc/pip.conf")
+        saved = [url for file in files for url in _PIP_INDEX.findall(text_of(file))]
+        chosen = {k: v for k, v in variables.items() if _PIP_VARIABLE.fullmatch(k)}
+        return ({"PIP_INDEX_URL": saved[0]} if saved else {}) | chosen
     if chosen := {k: v for k, v in variables.items() if _UV_VARIABLE.fullmatch(k)}:
         return chosen
-    folders = (variables.get("XDG_CONFIG_HOME") or f"{home}/.config", "/etc")
     indexes = (uv_index(text_of(f"{folder}/uv/uv.toml")) for folder in folders)
     return next(({"UV_INDEX_URL": index} for index in indexes if index), {})
 

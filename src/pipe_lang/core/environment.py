@@ -90,12 +90,12 @@ class Environment:
         else:
             self._variables = {**self._variables, **variables}
 
-    def find_program(self, name: str) -> str | None:
-        """Where a command's first word leads, on the host's PATH.
+    def find_program(self, name: str, search_path: str | None = None) -> str | None:
+        """Where a command's first word leads, on `search_path` or else the host's PATH.
 
         The folder is resolved but the file is not: many programs are links to one busybox.
         """
-        search = self._variables.get("PATH", os.defpath).split(os.pathsep)
+        search = (search_path or self._variables.get("PATH", os.defpath)).split(os.pathsep)
         if name == "pipe":
             # So that one script can start another in a virtual environment that is not activated.
             import sysconfig

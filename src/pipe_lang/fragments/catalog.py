@@ -41,6 +41,7 @@ def fragment(name: str) -> Fragment:
     return Fragment(name, text, keys.pop("about"), keys.pop("find", {}), keys)
 
 
+@functools.cache
 def all_fragments() -> list[Fragment]:
     return [fragment(name) for name in _paths()]
 

@@ -1,4 +1,4 @@
-"""`--fetch`: downloading the packages of `npx` and `uvx` servers, so that they start offline.
+"""`--fetch`: downloading the packages of servers that a runner starts, so that they start offline.
 
 Install scripts run with the network, so they get no file of the person's and no server's token.
 """
@@ -14,11 +14,11 @@ from pipe_lang.config.registries import registry_settings
 from pipe_lang.core.locations import real_path, status_of
 from pipe_lang.core.policy.paths import HideList, within
 from pipe_lang.core.policy.profile import Profile
-from pipe_lang.core.policy.runners import download_command
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Entry, Local
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.jail.launch.needs import CA_VARIABLES
+from pipe_lang.jail.launch.packages import SETTING, Package
 from pipe_lang.jail.launch.server_code import is_in_project
 from pipe_lang.jail.processes import Processes
 from pipe_lang.values.text import printable
@@ -26,34 +26,32 @@ from pipe_lang.values.text import printable
 FETCH_SECONDS = 600
 _AT_ONCE = 4
 _SHOWN_CHARACTERS = 2000
-# An instance works on a copy, so it would otherwise compile every module at every start.
+# An instance cannot write there, so it would otherwise compile every module at every start.
 _COMPILED = {"UV_COMPILE_BYTECODE": "1"}
-_RUNNER_SETTING = re.compile(r"(?:npm_config|uv)_.+|path|(?:https?|no)_proxy", re.IGNORECASE)
+_RUNNER_SETTING = re.compile(rf"{SETTING.pattern}|path|(?:https?|no)_proxy", re.IGNORECASE)
 
 
 def fetch(setup: Setup, entries: Sequence[Entry] | None = None) -> bool:
     """Whether every package is now at hand. By default it is those of all entries."""
     operator = setup.operator
     wanted = [
-        (entry, entry.target, command)
+        (entry, entry.target, package)
         for entry in (setup.entries.usable if entries is None else entries)
-        if isinstance(entry.target, Local) and (command := download_command(entry.target.argv))
+        if isinstance(entry.target, Local) and (package := setup.package_of(entry.target))
     ]
     if not wanted and entries is None:
-        operator.console.write("No server is started by npx or uvx: there is nothing to fetch.\n")
-    # Entries with one command share a cache, so they take turns.
-    groups = {
-        target.argv: [e for e in wanted if e[1].argv == target.argv] for _, target, _ in wanted
-    }
+        operator.console.write("No server is started by a runner: there is nothing to fetch.\n")
+    # Entries with one package share a cache, so they take turns.
+    groups = {it.fetched: [e for e in wanted if e[2].fetched == it.fetched] for *_, it in wanted}
     waiting, done = deque(groups.values()), itertools.count(1)
 
     def fetch_next() -> None:
         with suppress(IndexError):
             while True:
-                for entry, target, command in waiting.popleft():
+                for entry, target, package in waiting.popleft():
                     about = f"server '{entry.written.name}'"
                     try:
-                        line = f"{about}: {_fetch_one(setup, entry, target, command)}"
+                        line = f"{about}: {_fetch_one(setup, entry, target, package)}"
                         progress = f" ({next(done)} of {len(wanted)})" if entries else ""
                         operator.console.write(printable(line) + progress + "\n")
                     except PipeError as error:
@@ -67,11 +65,11 @@ def fetch(setup: Setup, entries: Sequence[Entry] | None = None) -> bool:
     return not setup.has_faults
 
 
-def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) -> str:
-    operator = setup.operator
+def _fetch_one(setup: Setup, entry: Entry, target: Local, package: Package) -> str:
+    operator, command = setup.operator, package.run.download
     if is_in_project(target.argv, target.folder):
         return "the project has it installed"
-    variables = _COMPILED | registry_settings(operator, command, target.variables)
+    variables = _COMPILED | registry_settings(operator, target.argv, target.variables)
     variables |= {
         name: value
         for source in (_proxies(setup), target.variables)
@@ -93,9 +91,7 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, command: list[str]) ->
         audit_log=any(each.audit_log for each in of_server),
     )
     with operator.sandbox.narrowed(setup.scopes.hiding(profile)):
-        error, output, _ = operator.part(Processes).download(
-            command, variables, target.folder, for_server=target.argv
-        )
+        error, output, _ = operator.part(Processes).download(package, variables, target.folder)
     if error:
         raise Fault(f"{error}\n{output[-_SHOWN_CHARACTERS:].strip()}")
     return "fetched"

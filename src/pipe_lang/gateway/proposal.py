@@ -7,6 +7,9 @@ A fragment is for a known server if its `about` has any of these:
     urls = ["https://host/mcp"]    # The address of a remote one, or its start.
     folders = "write"              # What it does with the folders in its arguments. Else "read".
     file_variables = ["NAME"]      # Variables that name a file, whose folder it needs likewise.
+    home_variables.NAME = "a.db"   # Unless it is set, it names this file in the server's home.
+    url_variables = ["NAME"]       # Variables with the address of a service, whose host it needs.
+    ports.postgresql = 5432        # It needs a socket for each such URL in its entry.
     read_only = ["get_*"]          # Globs for the tools that change nothing.
 """
 
@@ -22,7 +25,7 @@ from pipe_lang.config.profile_text import as_toml
 from pipe_lang.core.locations import is_folder, real_path
 from pipe_lang.core.policy.hosts import join_authority
 from pipe_lang.core.policy.paths import within
-from pipe_lang.core.policy.runners import download_command
+from pipe_lang.core.policy.runners import run_of
 from pipe_lang.fragments.catalog import Fragment, all_fragments
 from pipe_lang.gateway.entries import Entry, Local, Remote
 from pipe_lang.mcp.wire import Json
@@ -58,7 +61,7 @@ def top_level(default: Json, origin: str) -> str:
 
 
 def proposal(entry: Entry, prefix: str, home: str) -> Proposal:
-    fragment = next((each for each in all_fragments() if _is_for(each, entry.target)), None)
+    fragment = fragment_for(entry.target)
     about = fragment.about if fragment else {}
     keys: Json = {"include": [fragment.name]} if fragment else {}
     optional: Json = {}
@@ -71,6 +74,16 @@ def proposal(entry: Entry, prefix: str, home: str) -> Proposal:
             is_private = within(home, folder) or folder.startswith(f"{home}/.")
             chosen = optional if is_private and not fragment else keys
             chosen.setdefault(about.get("folders", "read"), []).append(folder)
+        for name in about.get("url_variables", ()):
+            hosts += _authority(target.variables.get(name, ""))
+        sockets = [
+            address
+            for word in (*target.argv, *target.variables.values())
+            for scheme, port in about.get("ports", {}).items()
+            if word.startswith(f"{scheme}://")
+            for address in _authority(word, port)
+        ]
+        keys |= {"sockets": list(dict.fromkeys(sockets))} if sockets else {}
         if posixpath.basename(target.argv[0]) in ("docker", "podman"):
             optional["unconfined"] = True
     if hosts:
@@ -80,13 +93,20 @@ def proposal(entry: Entry, prefix: str, home: str) -> Proposal:
     return Proposal(entry, fragment, keys, optional)
 
 
+def fragment_for(target: Local | Remote) -> Fragment | None:
+    return next((each for each in all_fragments() if _is_for(each, target)), None)
+
+
 def _is_for(fragment: Fragment, target: Local | Remote) -> bool:
     about = fragment.about
     if isinstance(target, Remote):
         address = target.url.partition("?")[0] + "/"
         return any(address.startswith(f"{url}/") for url in about.get("urls", ()))
     packages = about.get("packages", ())
-    named = (_VERSION.sub("", word) for word in download_command(target.argv) or ())
+    run = run_of(target.argv)
+    named = [_VERSION.sub("", word) for word in (run.packages if run else ())]
+    if target.argv[1:2] == ("-m",):
+        named += (module.replace("_", "-") for module in target.argv[2:3])
     return (
         posixpath.basename(target.argv[0]) in about.get("programs", ())
         or any(word in packages for word in named)
@@ -104,10 +124,10 @@ def _folders(target: Local, file_variables: list[str]) -> Iterator[str]:
             yield path
 
 
-def _authority(url: str) -> list[str]:
+def _authority(url: str, usual_port: int | None = None) -> list[str]:
     try:
         parts = urlsplit(url)
-        return [join_authority(parts.hostname, parts.port)] if parts.hostname else []
+        return [join_authority(parts.hostname, parts.port or usual_port)] if parts.hostname else []
     except ValueError:
         return []
 

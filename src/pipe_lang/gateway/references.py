@@ -98,6 +98,9 @@ class References:
             return text
         if kind is None and name in self._predefined:
             return self._predefined[name]
+        if kind == "pipe" and name in ("HOME", "TMPDIR"):
+            # It is known only when the server starts.
+            return reference[0]
         if kind not in (None, "env"):
             raise ValueError(f"only the editor knows {reference[0]}; write the value out")
         if kind is None and default is None and name in own and self._config.client is not GEMINI:

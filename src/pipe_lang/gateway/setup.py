@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pipe_lang.config.registries import registry_settings, without_credentials
 from pipe_lang.core.locations import real_path
 from pipe_lang.core.policy.profile import NONE, widening
-from pipe_lang.core.policy.runners import runner_of
+from pipe_lang.core.policy.runners import run_of
 from pipe_lang.core.policy.scope import Chain, Scope
 from pipe_lang.core.policy.tool_names import safe_name, safe_names
 from pipe_lang.core.policy.tool_rules import ToolRule, ToolRules
@@ -21,7 +21,11 @@ from pipe_lang.gateway.config import load_config
 from pipe_lang.gateway.entries import Entry, Local, entry_fault, read_entries
 from pipe_lang.gateway.logins import Logins
 from pipe_lang.gateway.profiles import load_profiles
+from pipe_lang.gateway.programs import Programs
+from pipe_lang.gateway.proposal import fragment_for
 from pipe_lang.handles import Operator
+from pipe_lang.jail.launch.packages import Package, package_of
+from pipe_lang.jail.launch.server_code import is_in_project
 from pipe_lang.jail.launch.server_scopes import ServerScopes
 from pipe_lang.jail.processes import Processes
 from pipe_lang.mcp.connections import Connections
@@ -60,26 +64,35 @@ class Declared(NamedTuple):
 
     @property
     def has_package(self) -> bool:
-        return isinstance(target := self.entry.target, Local) and bool(runner_of(target.argv))
+        return isinstance(target := self.entry.target, Local) and bool(run_of(target.argv))
 
 
 class Setup:
     """`command` is what a person types to run this gateway, for messages that name a cure."""
 
     def __init__(
-        self, operator: Operator, context: Context, path: str, profiles: Sequence[str], command: str
+        self,
+        operator: Operator,
+        context: Context,
+        path: str,
+        profiles: Sequence[str],
+        command: str,
+        programs: Programs | None = None,
     ) -> None:
         self.context = context
         self.operator = operator
         self.command = command
+        # Its answers are kept, since it cannot ask once the profiles are in force.
+        programs = programs or Programs(operator)
         # Makes another from the same files, as they are by then.
-        self.read_again = partial(Setup, operator, context, path, profiles, command)
+        self.read_again = partial(Setup, operator, context, path, profiles, command, programs)
         self.config = config = load_config(operator, path)
         self._serving = operator.environment.of_host.get(_SERVING, "").splitlines()
         if config.real_path in self._serving:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
         self.profiles = loaded = load_profiles(operator, profiles, config)
         self.entries = read_entries(operator, config, loaded.secrets)
+        self._resolve_commands(programs)
         named = posixpath.join(operator.environment.cwd, path)
         private = [config.real_path, real_path(named), *self.entries.env_files]
         self.scopes = ServerScopes(operator, config.workspace, loaded.given, private, loaded.tables)
@@ -88,6 +101,20 @@ class Setup:
         self.has_faults = bool(self.entries.faults)
         for text in (*self.entries.faults.values(), *self.entries.notes, *loaded.notes):
             self.say(text)
+
+    def _resolve_commands(self, programs: Programs) -> None:
+        entries, self.entries.usable[:] = list(self.entries.usable), []
+        for entry in entries:
+            try:
+                target = entry.target
+                target = programs.resolved(target) if isinstance(target, Local) else target
+                self.entries.usable.append(entry._replace(target=target))
+            except Fault as error:
+                fault = entry_fault(self.config, entry.written, error.text)
+                self.entries.faults[entry.written.name] = fault.text
+
+    def package_of(self, target: Local) -> Package | None:
+        return package_of(*target, self.operator.environment)
 
     @property
     def default_notice(self) -> str:
@@ -164,17 +191,34 @@ class Setup:
             credentials = Credentials(target.headers, oauth=oauth)
             return connections.http(target.url, credentials)
         variables = dict(target.variables)
-        if runner_of(target.argv):
+        name, chain = entry.written.name, self.operator.gate.chain
+        package = self.package_of(target)
+        is_fetched = package and package.filled(chain, self.operator.environment)
+        if is_fetched and is_in_project(target.argv, target.folder):
+            self.say(
+                f"server '{name}' runs the fetched package, and not the one in the project; "
+                "for that one, name its program in node_modules/.bin"
+            )
+        if run_of(target.argv):
             # Offline, a runner finds a package only under the registry that it came from.
             variables |= without_credentials(
                 registry_settings(self.operator, target.argv, variables)
             )
-        name = entry.written.name
         unconfined = self.scopes.is_unconfined(name, entry.profile, entry.secrets)
-        if unconfined or not self.operator.gate.chain:
+        if unconfined or not chain:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
+        elif known := fragment_for(target):
+            for variable, file in known.about.get("home_variables", {}).items():
+                if not (variables.get(variable) or variable in chain.variables):
+                    variables[variable] = f"${{pipe:HOME}}/{file}"
         server = self.operator.part(Processes).declare_server(
-            target.argv, variables, name=name, folder=target.folder, unconfined=unconfined
+            target.argv,
+            variables,
+            name=name,
+            folder=target.folder,
+            unconfined=unconfined,
+            home=(name, self.config.real_path),
+            package=package,
         )
         return connections.starter(server)
 

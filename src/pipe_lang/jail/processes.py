@@ -179,10 +179,13 @@ class Processes:
         name: str | None = None,
         folder: str | None = None,
         unconfined: bool = False,
+        home: Sequence[str] = (),
+        package: packages.Package | None = None,
     ) -> Server:
         """Ask the gate, as `mcp_use_stdio`. Raises Refusal, or Fault if it cannot be started.
 
         A server with a `name` is from the operator's configuration, and needs no `exec`.
+        `package` is needed where `variables` are more than the entry's own.
         """
         core, by_operator = self._core, name is not None
         _check_words([*argv, *(f"{key}={value}" for key, value in variables.items())])
@@ -191,8 +194,9 @@ class Processes:
         for key, value in variables.items():
             core.environment.notice(key, value)
         program = self._admit("mcp_use_stdio", shlex.join(argv), argv[0], exempt=by_operator)
-        is_fetched = bool(packages.filled_caches(argv, core.gate.chain, core.environment))
         start = folder or core.environment.cwd
+        package = package or packages.package_of(argv, variables, start, core.environment)
+        is_fetched = bool(package and package.filled(core.gate.chain, core.environment))
         code = ServerCode(argv, variables, start, core.environment, is_fetched=is_fetched)
         for path in (*code.scripts, *code.stand_ins, *([program] if "/" in argv[0] else [])):
             core.part(ProtectedPaths).add(path)
@@ -205,6 +209,8 @@ class Processes:
             variables=dict(variables),
             name=name,
             code=code,
+            package=package,
+            home=tuple(home),
             unconfined=unconfined,
             scripts=tuple(map(os.path.realpath, code.scripts)),
             readable_then=frozenset(
@@ -216,17 +222,13 @@ class Processes:
         return server
 
     def download(
-        self,
-        argv: Sequence[str],
-        variables: Mapping[str, str],
-        folder: str,
-        *,
-        for_server: Sequence[str],
+        self, package: packages.Package, variables: Mapping[str, str], folder: str
     ) -> Outcome:
-        """Run the operator's `npx` or `uvx` into the cache that a server's instances start from."""
+        """Run the operator's runner into the cache that a server's instances start from."""
+        argv = package.run.download
         launch = self.declare_server(argv, variables, name=argv[0], folder=folder)
         # Any server may have written to the folder in an earlier run.
-        launch = replace(launch, downloads_for=tuple(for_server), others_write=(folder,))
+        launch = replace(launch, package=package, is_download=True, others_write=(folder,))
         chain = self._core.gate.chain
         running = Command(self._launch("exec", launch, chain, one_output=True), chain)
         running.child.close_input()

@@ -16,6 +16,7 @@ from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, S
 
 if TYPE_CHECKING:
     from pipe_lang.jail.launch.child_broker import ChildBroker
+    from pipe_lang.jail.launch.packages import Package
     from pipe_lang.jail.launch.server_code import ServerCode
 
 _ENDING_SECONDS = 5.0
@@ -44,8 +45,9 @@ class Launch:
     folder: str | None = None
     # A command whose input is a pipe, as a server's is.
     takes_input: bool = False
-    # The server whose package this downloads, for instances under any profile.
-    downloads_for: tuple[str, ...] | None = None
+    # What its runner fetches. With `is_download` it only does that, for instances of any profile.
+    package: "Package | None" = None
+    is_download: bool = False
     # Gives a server a lasting home in this project: a name, then whatever else tells it from
     # others. An instance with fewer rights than `scope` has gets a throwaway one.
     home: tuple[str, ...] = ()

@@ -126,11 +126,21 @@ class ChildBroker:
         if not (found or (self._supervised and self._plan.checks_reads)):
             named = complaints.forbidden_paths(text, self._cwd)
             refusals = (self._refusal_of(path, given, self._plan) for path, given in named)
-            found = [refusal.text for refusal in refusals if refusal]
+            found = [self._hinted(refusal) for refusal in refusals if refusal]
         # A program that fails after a refused connection seldom says where it was going.
         found += reversed(sockets.values())
         explanation = "\n".join(list(dict.fromkeys(found))[:_MAX_EXPLAINED])
         return self._core.masker.masked(explanation)
+
+    def _hinted(self, refusal: Refusal) -> str:
+        """A grant is the wrong cure for a save into a package, which the next fetch may replace."""
+        packages = f"{os.path.realpath(self._core.environment.state_folder)}/packages/"
+        if not refusal.text.partition("write of '")[2].startswith(packages):
+            return refusal.text
+        return (
+            f"{refusal.text.partition(' blocked')[0]} blocked: a server's package is read-only; "
+            "have it save in its home, which lasts, as with a variable set to ${pipe:HOME}/FILE"
+        )
 
     def _refusal_of(self, real: str, given: str, plan: Plan) -> Refusal | None:
         """Landlock does not say what it refused, so judge a path that the child complains of."""
@@ -165,7 +175,7 @@ class ChildBroker:
             self._core.gate.check("child_write" if access.write else "child_read", access)
         except Refusal as refusal:
             for name in (access.real, *access.aliases):
-                _remember(self._refused_files, name, refusal.text)
+                _remember(self._refused_files, name, self._hinted(refusal))
             raise
 
     def _may_change_config(self, tampering: Tampering, path: str, content: bytes) -> bool:

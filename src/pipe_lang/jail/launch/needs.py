@@ -1,5 +1,6 @@
 """Which programs a command line names, and what each must be able to read in order to run."""
 
+import functools
 import os
 import re
 import sys
@@ -63,7 +64,14 @@ class Needs:
     could read then, or to an interpreter.
     """
 
-    def __init__(self, environment: Environment, chain: Chain, system: Sequence[str]) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        chain: Chain,
+        system: Sequence[str],
+        search_path: str | None = None,
+    ) -> None:
+        self.find_program = functools.partial(environment.find_program, search_path=search_path)
         self.paths = set(system)
         self._environment = environment
         self._system = system
@@ -89,7 +97,7 @@ class Needs:
 
     def add_mentioned(self, word: str) -> None:
         """Mentioning a file must not make it readable, unless it is a program for anyone's use."""
-        find_program, name = self._environment.find_program, os.path.basename(word)
+        find_program, name = self.find_program, os.path.basename(word)
         if program := find_program(word):
             if word == name or INTERPRETER.fullmatch(name) or find_program(name) == program:
                 self.add_installation(program)
@@ -124,7 +132,7 @@ class Needs:
             words = lines[0][2:].split()
             # With a long path, pip and uv write a shell script that names Python on its next line.
             words += re.findall(r"^'''exec' ['\"]?(/[^'\"]+?)['\"]? \"\$0\"", "".join(lines[1:2]))
-            yield from filter(None, map(self._environment.find_program, words))
+            yield from filter(None, map(self.find_program, words))
 
 
 def may_be_installed(path: str, home: str) -> bool:

@@ -67,12 +67,13 @@ class Preparation:
             given = _variables_for_jail(of_host, private) | {"HOME": home}
         else:
             given = _variables_for_unconfined_server(of_host) if launch.is_server else dict(of_host)
-        cache = None
-        if launch.is_server:
-            named_for = Chain() if launch.downloads_for else chain
-            argv = launch.downloads_for or launch.argv
-            cache = packages.cache_for(argv, named_for, self._environment, private)
-            given.update(cache.variables if cache else {})
+        cache = launch.package and packages.cache_for(
+            launch.package, chain, self._environment, is_download=launch.is_download
+        )
+        given.update(cache.variables if cache else {})
+        if private and launch.is_download and launch.package and launch.package.run.kind == "pnpm":
+            # It lists the folder that it starts in, which a download may not read.
+            cwd = private
         plan = None
         if rights and private:
             facts = self._facts(launch, chain, rights, private, cache)
@@ -89,9 +90,16 @@ class Preparation:
                 # With a search list, each failed look-up would be tried under further names.
                 given["LOCALDOMAIN"] = "."
         stated = {name: _with_folders(value, given) for name, value in chain.variables.items()}
-        launch = replace(launch, variables={**given, **stated, **launch.variables})
+        own = {name: _with_folders(value, given) for name, value in launch.variables.items()}
+        launch = replace(launch, variables={**given, **stated, **own})
+        programs = cache and cache.programs
         if launch.code and launch.others_write:
-            launch = self._guarded(launch, launch.code, cwd, private)
+            launch = self._guarded(launch, launch.code, cwd, private, has_runner=not programs)
+        if programs:
+            argv, variables = packages.without_runner(
+                launch.argv, launch.program, launch.variables, programs, self._environment
+            )
+            launch = replace(launch, argv=argv, program=argv[0], variables=variables)
         argv = self._from_anywhere(launch) if rights and rights.sandbox_folder else launch.argv
         concealed = functools.partial(self._environment.vault.concealed, chain=chain)
         return SpawnRequest(
@@ -101,9 +109,8 @@ class Preparation:
             cwd=cwd,
             plan=plan,
             back_end=back_end,
-            seconds=None if launch.is_server and not launch.downloads_for else chain.limited(None),
+            seconds=None if launch.is_server and not launch.is_download else chain.limited(None),
             ends_as_one=launch.is_server,
-            seed=(cache.seed, cache.folder) if cache and cache.seed else None,
         )
 
     def confined(self, request: SpawnRequest) -> SpawnRequest:
@@ -122,7 +129,13 @@ class Preparation:
         return repositories.may_hold_repository(grant)
 
     def _guarded(
-        self, server: Launch, code: server_code.ServerCode, cwd: str, private: str | None
+        self,
+        server: Launch,
+        code: server_code.ServerCode,
+        cwd: str,
+        private: str | None,
+        *,
+        has_runner: bool,
     ) -> Launch:
         """The server, started so that it loads nothing from where others write, or else named."""
 
@@ -133,7 +146,7 @@ class Preparation:
         home, name = self._environment.home, server.name or server.argv[0]
         beside = (p for each in server.scripts for p in server_code.beside_script(each, home)[1])
         places = (*code.scripts, *code.places, *beside, server.program)
-        is_configured = server.name is not None and not server.downloads_for
+        is_configured = server.name is not None and not server.is_download
         if is_configured and (place := next(filter(is_exposed, places), None)):
             self._warn(
                 f"server '{name}' loads code from '{place}', where another server can write, so "
@@ -145,7 +158,7 @@ class Preparation:
         if not (is_exposed(cwd) or is_exposed(code.folder)):
             return replace(server, variables=given)
         argv, program = code.guarded_argv, server.program
-        if code.npx and (npx := self._environment.find_program(code.npx)):
+        if has_runner and code.npx and (npx := self._environment.find_program(code.npx, search)):
             folder = tempfile.mkdtemp(dir=private or self._run_folder)
             wrapper = server_code.write_npx_wrapper(folder, npx, search)
             program = wrapper if argv[0] == code.npx else program
@@ -202,7 +215,7 @@ class Preparation:
         for entry in chain[1:]:
             if entry.profile.home not in (None, chain[0].profile.home):
                 self._warn(f"home in profile '{entry.name}' is ignored: state it in the first one")
-        if launch.downloads_for:
+        if launch.is_download:
             return None
         if launch.home:
             is_widest = rights == rights_of(launch.scope.chain)
@@ -245,7 +258,7 @@ class Preparation:
             cwd=cwd,
             needs=[*needed, *(cache.needs if cache else ())],
             sources=sources,
-            private=[private, cache.folder] if cache and not cache.seed else [private],
+            private=[private, cache.folder] if cache and cache.folder else [private],
             missing={path for path in granted if not os.path.lexists(path)},
             diverted={path for path in granted if os.path.realpath(path) != path},
             work_trees=work_trees,
@@ -270,13 +283,14 @@ class Preparation:
 
     def _needs(self, launch: Launch, chain: Chain) -> tuple[list[str], list[str]]:
         self._system = self._system or needs.system_paths()
-        found = needs.Needs(self._environment, chain, self._system)
+        found = needs.Needs(self._environment, chain, self._system, _search_path(launch))
         found.add_certificates(self._environment.of_host)
         own, mentioned = needs.programs(launch.argv)
-        if packages.is_runner(launch.argv):
+        if launch.package:
             # It goes on to start one of these, which it looks for on the PATH.
             mentioned += ["node", "python3"]
-        for program in filter(None, map(self._environment.find_program, own)):
+            mentioned += [f"{os.path.dirname(launch.program)}/{name}" for name in ("bun", "uv")]
+        for program in filter(None, map(found.find_program, own)):
             found.add_installation(program)
         inner = needs.words_in_scripts([*launch.argv[:2], *own, *mentioned], self._environment.cwd)
         for word in {*mentioned, *inner}:
@@ -291,22 +305,27 @@ class Preparation:
     ) -> tuple[list[str], list[str]]:
         """A server's script or package, as far as it could be read when it was declared."""
         environment = self._environment
-        found, sources = needs.Needs(environment, chain, self._system), []
+        found, sources = needs.Needs(environment, chain, self._system, _search_path(server)), []
         found.add_certificates(server.variables)
-        for program in filter(None, map(environment.find_program, mentioned)):
+        for program in filter(None, map(found.find_program, mentioned)):
             found.add_installation(program)
         for script in server.scripts:
             whole, folders = server_code.beside_script(script, environment.home)
             sources += folders
             for path in whole:
                 found.add(path)
-        if packages.is_runner(server.argv):
+        if server.package:
             for path in ("node_modules", *packages.archives(server.argv)):
                 found.add(os.path.join(server.folder or environment.cwd, path))
         return (
             [path for path in found.paths if within_any(path, server.readable_then)],
             [path for path in sources if within_any(path, server.readable_then)],
         )
+
+
+def _search_path(launch: Launch) -> str | None:
+    """A program's own servers choose their variables, which must not make anything readable."""
+    return launch.variables.get("PATH") if launch.name else None
 
 
 def _with_folders(value: str, given: Mapping[str, str]) -> str:

@@ -17,7 +17,7 @@ from pathlib import PurePath
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.policy.launch_plan import SOURCE_SUFFIXES
 from pipe_lang.core.policy.paths import within, within_any
-from pipe_lang.core.policy.runners import download_command, runner_of
+from pipe_lang.core.policy.runners import Run, run_of
 from pipe_lang.jail.launch.needs import INTERPRETER, beginning, shell_words, words_in_scripts
 
 _TAKES_A_SCRIPT = re.compile(rf"{INTERPRETER.pattern}|uv|tsx|ts-node|fastmcp|mcp|pipe|pipe_lang")
@@ -98,8 +98,8 @@ class ServerCode:
                 inner = shell_words(whole)
                 self._scan([*inner, *words_in_scripts(inner, self.folder)], is_shell=True)
                 return
-            elif runner := runner_of(words[index:]):
-                self._note_runner(runner[0], words[index:], is_shell=is_shell)
+            elif (run := run_of(words[index:])) and self._is_kept_out(run):
+                self._note_runner(run, words[index:], is_shell=is_shell)
             elif is_python and (flag := re.fullmatch(r"(-[bBdEIOPqsSu]*)m(.*)", whole)):
                 module = flag[2] or "".join(words[index + 1 : index + 2])
                 is_installed = self._is_installed(module, words[:index])
@@ -146,11 +146,15 @@ class ServerCode:
             return not path.endswith((".toml", ".json", ".jsonl"))
         return is_first or path.endswith((*SOURCE_SUFFIXES, ".rb", ".pl", ".php", ".sh"))
 
-    def _note_runner(self, kind: str, words: Sequence[str], *, is_shell: bool) -> None:
-        command = (download_command(words) or [])[1:]
+    def _is_kept_out(self, run: Run) -> bool:
+        """Whether we can keep this runner from the folder. Bun may run a fetched package too."""
+        return run.kind in ("npx", "uvx", "pipx") or (self._is_fetched and run.kind == "pnpm")
+
+    def _note_runner(self, run: Run, words: Sequence[str], *, is_shell: bool) -> None:
+        command = [*run.options, *run.packages]
         local = [w for w in command if w.startswith((".", "file:")) or w.endswith((".tgz", ".whl"))]
         self.places += [self._path(w) for w in command if w in local or w.startswith("/")]
-        if kind == "uvx":
+        if run.kind != "npx":
             self.guarded_variables["UV_NO_CONFIG"] = "1"
             return
         is_own = local or (not self._is_fetched and is_in_project(words, self.folder))
@@ -197,9 +201,9 @@ class ServerCode:
 
 def is_in_project(argv: Sequence[str], folder: str) -> bool:
     """Whether `npx` finds its program in the project. Its namesake may be a stranger's."""
-    command = download_command(argv) or []
-    for option, package in pairwise(command):
-        if option in ("--package", "-p") and not package.startswith((".", "/")):
+    run = run_of(argv)
+    for package in run.packages if run and run.kind in ("npx", "bunx") else ():
+        if not package.startswith((".", "/")):
             name = re.sub(r"(?<=.)@.*", "", package)
             own_program = rf'"bin"\s*:\s*{{[^}}]*"{re.escape(name)}"'
             for each in upwards(folder):

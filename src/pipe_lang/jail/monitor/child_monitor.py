@@ -110,8 +110,6 @@ def _start(request: SpawnRequest, streams: tuple[int, ...], tree: _Tree, channel
         fcntl.ioctl(streams[3], termios.TIOCSCTTY, 0)
         signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_TERMINAL)
     back_end.confine_monitor()
-    if request.seed:
-        _copy(*request.seed)
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -128,11 +126,6 @@ def _start(request: SpawnRequest, streams: tuple[int, ...], tree: _Tree, channel
         # Before the child may run, or a question about its first call could overtake this.
         channel.report(Started())
         ours.send(b"\0")
-
-
-def _copy(source: str, target: str) -> None:
-    """After confinement, so that a link planted in `source` leads to nothing that is hidden."""
-    os.waitpid(os.posix_spawnp("cp", ["cp", "-RPp", f"{source}/.", target], {}), 0)
 
 
 def _exec_child(

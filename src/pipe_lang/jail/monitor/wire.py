@@ -29,8 +29,6 @@ class SpawnRequest(NamedTuple):
     seconds: float | None
     # Whether what it started ends with it.
     ends_as_one: bool
-    # A folder to copy, and where to, before it starts.
-    seed: tuple[str, str] | None = None
     # Whether its fourth stream is a pseudo-terminal, in whose foreground it is to run.
     has_terminal: bool = False
 
