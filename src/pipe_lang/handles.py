@@ -83,6 +83,11 @@ class Task:
             "register enter child_scope lock info budget_spent on_narrowed",
             narrowed=lambda profile: core.sandbox.narrowed(profile),
         )
+        self.marks = _only(
+            core.marks,
+            "from_input from_server",
+            mark=lambda kind, cause: core.marks.mark(kind, cause),
+        )
         self.threads = _only(
             threads,
             "scope start worker within sleep enforce_limits stopping marked",

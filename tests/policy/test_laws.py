@@ -89,6 +89,16 @@ NARROWING_KEYS = {
     "tools": st.fixed_dictionaries(
         {}, optional=dict.fromkeys(["allow", "deny"], some([*TOOLS, "re*"]))
     ),
+    **dict.fromkeys(
+        ["after_untrusted", "after_sensitive"],
+        st.fixed_dictionaries({"network": st.just(False)}, optional={"read": some(PATHS)}),
+    ),
+    **dict.fromkeys(
+        ["trusted", "sensitive"],
+        st.fixed_dictionaries(
+            {"tools": st.just(["re*"]), "paths": some(PATHS), "hosts": some(HOSTS)}
+        ),
+    ),
 }
 # What these mean depends on the profiles before them.
 INHERITED_KEYS = {

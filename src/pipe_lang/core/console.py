@@ -38,6 +38,10 @@ class Console:
     def error_is_terminal(self) -> bool:
         return self._stderr.isatty()
 
+    @property
+    def input_is_terminal(self) -> bool:
+        return self._stdin.isatty()
+
     def write(self, text: str) -> None:
         with self._writing:
             if self._held is None:

@@ -86,7 +86,7 @@ class Environment:
         for name, value in variables.items():
             self.notice(name, value)
         if chain:
-            chain[-1].loaded_variables.update(variables)
+            chain.active().loaded_variables.update(variables)
         else:
             self._variables = {**self._variables, **variables}
 

@@ -110,6 +110,8 @@ class Sandbox:
             if before := next((each for each in reversed(old) if each.name == entry.name), None):
                 old.remove(before)
                 vars(entry)["_used"] = before._used
+                for kind in entry.followers.keys() & before.followers.keys():
+                    vars(entry.followers[kind])["_used"] = before.followers[kind]._used
                 if self.limits:
                     self.limits.carry_over(before, entry)
 
@@ -142,7 +144,7 @@ class Sandbox:
 
     def budget_spent(self) -> float:
         chain = self._gate.chain
-        return chain[-1].spent if chain else self._gate.ledger.total_spent
+        return chain.active().spent if chain else self._gate.ledger.total_spent
 
     def info(self, *, trail_always_on: bool) -> dict[str, Value]:
         from pipe_lang.core.policy.profile import in_force
@@ -156,6 +158,7 @@ class Sandbox:
             "audit_log": trail_always_on or chain.audited,
             "locked": locked,
             "memory_left": memory_left,
+            "profile": chain.active_name,
             "seconds_left": seconds_left,
         }
         return dict(sorted((in_force(chain) | state).items()))

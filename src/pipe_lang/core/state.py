@@ -11,6 +11,7 @@ from pipe_lang.core.clock import Clock
 from pipe_lang.core.console import Console
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
+from pipe_lang.core.marks import Marks
 from pipe_lang.core.masking import Masker
 from pipe_lang.core.sandbox import Sandbox
 from pipe_lang.core.spans import Spans
@@ -64,6 +65,7 @@ class Core:
         self.spans = make_spans(options.script, self.masker, self._warn)
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
         self.sandbox = Sandbox(self.gate, self.threads, self.environment, self._warn_once)
+        self.marks = Marks(self.gate, self.threads, self.masker, self.sandbox.on_narrowed)
         self._parts: dict[object, Any] = {}
         self._making_part = threading.RLock()
         self._closed = False

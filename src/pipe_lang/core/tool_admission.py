@@ -170,6 +170,9 @@ class ToolAdmission:
                 gate.check(EVENT, call)
             with ExitStack() as running:
                 self._count_and_record(held.tool, call, running)
+                if gate.chain.markable:
+                    names = (name, *held.callee.aliases)
+                    running.enter_context(self._core.marks.running_tool(names))
                 with gate.recording_end("tool_end", name):
                     return self._run(held, dict(call.arguments), ask)
 

@@ -17,20 +17,22 @@ import os
 import shlex
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pipe_lang.core.failures import reported
+from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.keys.files import granted_roots
+from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.core.threads import Job
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
-from pipe_lang.errors import Fault, PipeError, Stop
+from pipe_lang.errors import Fault, PipeError, Refusal, Stop
 from pipe_lang.jail.launch import needs, packages
 from pipe_lang.jail.launch.child import Child, Launch
 from pipe_lang.jail.launch.child_limits import ChildLimits
@@ -89,7 +91,7 @@ class Processes:
     def run(self, command: str) -> Outcome:
         """Run a command with empty input and wait. Its two outputs are interleaved."""
         launch, chain = self._admit_command("exec", command)
-        with self._core.gate.recording_end("exec_end", command) as end:
+        with self._receiving(command), self._core.gate.recording_end("exec_end", command) as end:
             if chain:
                 running = Command(self._launch("exec", launch, chain, one_output=True), chain)
                 return _collected(running, end)
@@ -114,7 +116,7 @@ class Processes:
         launch, chain = self._admit_command("exec", command, folder)
         launch = replace(launch, folder=folder, takes_input=data is not None)
         line = command if isinstance(command, str) else shlex.join(command)
-        with self._core.gate.recording_end("exec_end", line) as end:
+        with self._receiving(line), self._core.gate.recording_end("exec_end", line) as end:
             running = Command(child := self._launch("exec", launch, chain), chain, seconds)
             if data is not None:
                 feeding = os.dup(child.stdin), data
@@ -142,6 +144,17 @@ class Processes:
         return handle
 
     def wait(self, handle: int) -> Outcome:
+        with self._receiving(f"process {handle}"):
+            return self._wait(handle)
+
+    @contextmanager
+    def _receiving(self, command: str) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._core.marks.receive(Source(f"the output of '{command}'"))
+
+    def _wait(self, handle: int) -> Outcome:
         if not (command := self._started.get(handle)):
             return self._waited_for.get(handle)
         scope = command.child.declared_in
@@ -157,7 +170,7 @@ class Processes:
             raise Fault("process already finished")
         self._core.gate.record("proc_kill", str(handle))
         command.child.end()
-        self.wait(handle)
+        self._wait(handle)
 
     def is_running(self, handle: int) -> bool:
         return (command := self._started.get(handle)) is not None and command.running
@@ -271,6 +284,14 @@ class Processes:
         self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False
     ) -> Child:
         name = needs.shell_line(launch.argv) or launch.argv[0]
+        if (
+            any(each.paths or each.hosts for each in chain.sensitive)
+            or (launch.streams and chain.markable)
+            or rights_of(chain) != rights_of(chain.with_followers(all_marked=True))
+        ):
+            why = f"'{name}' cannot be held to the marks of profile '{chain.markable[0].name}'"
+            cure = "a child runs only where they concern tools alone"
+            self._core.gate.refuse(event, name, Refusal(why, cure))
         self._limits.check(event, name, chain)
         child = self.launcher.start(event, launch, chain, one_output=one_output)
         try:

@@ -30,6 +30,7 @@ def answer(task: Task, settings: Settings, method: str, params: Json, *, attribu
         return {"roots": settings.supervisor.roots()}
     if method == wire.ROOTS:
         return {"roots": [{"uri": uri} for uri in settings.roots or ()]}
+    task.marks.from_server("a request", f"{settings.name}_")
     if method == wire.SAMPLE:
         if settings.sample:
             return settings.sample(params)

@@ -92,7 +92,10 @@ class Connection:
         with self._under_both_scopes():
             facts = {"server": self.prefix, "method": method, "target": subject}
             with self._task.gate.recording(event, f"{subject} from {self.prefix}", **facts):
-                return self._request(method, params)[0]
+                try:
+                    return self._request(method, params)[0]
+                finally:
+                    self._task.marks.from_server(f"'{subject}'", self.prefix, self.settings.name)
 
     def completes(self) -> bool:
         """Only a server that has run has said so."""

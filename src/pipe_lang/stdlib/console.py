@@ -52,13 +52,22 @@ def input_(task: Task, prompt: Value = None) -> str:
     """Show a string prompt, then read one line and trim it. Gives `""` at the end of input."""
     if isinstance(prompt, str):
         task.console.write(prompt)
-    return task.console.read_line().removeprefix(BYTE_ORDER_MARK).strip(WHITE_SPACE)
+    return (
+        _received(task, task.console.read_line()).removeprefix(BYTE_ORDER_MARK).strip(WHITE_SPACE)
+    )
 
 
 @builtin(Effect.CONSOLE, bare=True)
 def read_stdin(task: Task) -> str:
     """All the input that has not been read yet."""
-    return task.console.read_all()
+    return _received(task, task.console.read_all())
+
+
+def _received(task: Task, text: str) -> str:
+    """What the person types is theirs. What is piped in is outside data."""
+    if text and task.gate.chain.markable and not task.console.input_is_terminal:
+        task.marks.from_input()
+    return text
 
 
 @builtin(Effect.ENV, bare=True)

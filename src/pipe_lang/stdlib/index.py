@@ -226,6 +226,8 @@ FAMILY_OF = MappingProxyType(
         "set_sandbox": "sandbox",
         "with_sandbox": "sandbox",
         "sandbox_lock": "sandbox",
+        "mark_untrusted": "sandbox",
+        "mark_sensitive": "sandbox",
         "budget_spent": "sandbox",
         "audit_log": "sandbox",
         "sandbox_info": "sandbox",

@@ -121,11 +121,14 @@ def mcp_prompt_get(catalog: Catalog, name: str, arguments: dict[str, Value] | No
 
 
 def _rows(catalog: Catalog, kind: str, *fields: str) -> list[Value]:
+    entries = list(catalog.entries(kind))
+    for prefix in dict.fromkeys(entry.source for entry in entries if entry.source != LOCAL):
+        catalog.task.marks.from_server(f"the {kind}", prefix)
     return [
         from_plain(
             {key: entry.definition.get(key) or "" for key in fields} | {"source": entry.source}
         )
-        for entry in catalog.entries(kind)
+        for entry in entries
     ]
 
 

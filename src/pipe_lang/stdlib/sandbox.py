@@ -37,6 +37,20 @@ def sandbox_lock(task: Task, name: str | None = None) -> bool:
     return True
 
 
+@builtin(Effect.SANDBOX, bare=True)
+def mark_untrusted(task: Task, cause: str = "mark_untrusted") -> bool:
+    """Enter each `after_untrusted` profile of the current scope, as outside data would."""
+    task.marks.mark("untrusted", cause)
+    return True
+
+
+@builtin(Effect.SANDBOX, bare=True)
+def mark_sensitive(task: Task, cause: str = "mark_sensitive") -> bool:
+    """Enter each `after_sensitive` profile of the current scope, as sensitive data would."""
+    task.marks.mark("sensitive", cause)
+    return True
+
+
 @builtin(Effect.SANDBOX, bare=True, lenient=True)
 def budget_spent(task: Task) -> float:
     """Dollars charged since the active profile was entered, or in the whole run under `none`."""
@@ -55,7 +69,7 @@ def sandbox_info(task: Task) -> dict[str, Value]:
     return task.sandbox.info(trail_always_on=task.trail.always_on)
 
 
-def _awaited(value: Value, depth: int = 4) -> Value:
+def _awaited(value: Value, depth: int = 6) -> Value:
     """A copy without futures, as deep as any profile key goes."""
     value = settled(value)
     if depth and isinstance(value, list):

@@ -1,6 +1,7 @@
 """A profile: all groups of keys in one record, and the loops over them."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -9,6 +10,7 @@ from pipe_lang.core.policy.keys.environment import EnvironmentKeys
 from pipe_lang.core.policy.keys.files import FileKeys
 from pipe_lang.core.policy.keys.fragments import FragmentKeys
 from pipe_lang.core.policy.keys.limits import LimitKeys
+from pipe_lang.core.policy.keys.marks import MarkKeys
 from pipe_lang.core.policy.keys.network import NetworkKeys, withholding
 from pipe_lang.core.policy.keys.programs import ProgramKeys
 from pipe_lang.core.policy.keys.spend import SpendKeys
@@ -25,6 +27,7 @@ class Profile(  # type: ignore[misc]
     EnvironmentKeys,
     SpendKeys,
     ToolKeys,
+    MarkKeys,
     LimitKeys,
     FragmentKeys,
 ):
@@ -78,10 +81,12 @@ def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> 
     for key, value in config.items():
         if key not in Profile.KEYS:
             raise BadKey(key, f"unknown config key '{key}'{suggestion(key, list(Profile.KEYS))}")
+        inner_profile = partial(parse_profile, f"{name}.{key}", where=where)
         try:
-            stated[key] = Profile.KEYS[key].read(value, where)
-        except ValueError as problem:
-            raise BadKey(key, f"config key '{key}': {problem}") from None
+            stated[key] = Profile.KEYS[key].read(value, replace(where, inner_profile=inner_profile))
+        except (ValueError, BadKey) as problem:
+            text = problem.text if isinstance(problem, BadKey) else problem
+            raise BadKey(key, f"config key '{key}': {text}") from None
     return Profile(name, **stated)
 
 

@@ -46,7 +46,7 @@ class Ratchet:
         if self.is_locked(chain):
             raise Refusal(f"profile '{chain.active_name}' is locked; {builtin} is disabled")
         # Entering the active profile again must not hand out fresh counters.
-        if profile is (chain[-1].profile if chain else NONE):
+        if profile is (chain.active().profile if chain else NONE):
             return None
         return self._checked_entry(profile, chain)
 
@@ -58,15 +58,12 @@ class Ratchet:
             return ProfileEntry(
                 profile, order, work_dir, profile.env or {}, grants, profile.secrets or {}
             )
-        last = chain[-1]
-        variables = last.variables if profile.env is None else profile.env
-        secrets = last.secrets if profile.secrets is None else profile.secrets
-        work_dir = profile.work_dir or last.work_dir
-        return ProfileEntry(profile, order, work_dir, variables, last.first_grants, secrets)
+        return chain.active().next_entry(profile, order)
 
     def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
         entry = self.entry_for(profile, chain)
-        if key_at_fault := widening(entry, chain):
+        # A mark must not make a profile fail that could be entered before. The chain narrows it.
+        if key_at_fault := widening(entry, [each for each in chain if not each.follows]):
             raise Refusal(
                 f"profile '{profile.name}' is not a subset of active profile "
                 f"'{chain.active_name}'; the sandbox can only ratchet down",

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import posixpath
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import PipeError
 from pipe_lang.records import Record, fresh
 
 if TYPE_CHECKING:
+    from pipe_lang.core.policy.keys.marks import Sources
     from pipe_lang.core.policy.keys.spend import Price
     from pipe_lang.core.policy.profile import Profile
     from pipe_lang.core.policy.secrets import Secret, Secrets
 
+UNTRUSTED, SENSITIVE = "untrusted", "sensitive"
 SANDBOX_FOLDER = ".pipe_sandbox"
 # Every decision walks the chain and every trail entry lists it, so its length is bounded.
 MAX_CHAIN_LENGTH = 1000
@@ -27,6 +30,8 @@ class Used(Record, frozen=False, eq=False):
 
     dollars: float = 0.0
     tool_calls: int = 0
+    # What caused each mark, by UNTRUSTED or SENSITIVE.
+    marks: dict[str, str] = fresh(dict)
 
 
 class ProfileEntry(Record, eq=False):
@@ -34,7 +39,7 @@ class ProfileEntry(Record, eq=False):
 
     profile: Profile
     # Counts entries across the runtime, so that a chain has one order however it was joined.
-    order: int
+    order: float
     work_dir: str
     variables: Mapping[str, str | None]
     # The `write` grants that may lift a path's protection: those of the chain's first profile.
@@ -45,6 +50,49 @@ class ProfileEntry(Record, eq=False):
     # What `dotenv` loaded while this was the active profile.
     loaded_variables: dict[str, str] = fresh(dict)
     _used: Used = fresh(Used)
+    # For an `after_untrusted` or `after_sensitive` profile: the entry of the one that states it.
+    follows: ProfileEntry | None = None
+
+    @property
+    def origin(self) -> ProfileEntry:
+        """The entry whose `known`, `vouch` and marks this one's rules go by."""
+        return self.follows or self
+
+    @property
+    def marks(self) -> Mapping[str, str]:
+        """What caused each mark that it has, by UNTRUSTED or SENSITIVE."""
+        return self.origin._used.marks
+
+    def awaits(self, kind: str) -> bool:
+        """Whether its profile has a use for this mark, and has not got it."""
+        lists = kind == SENSITIVE and self.profile.sensitive.lists_any
+        return kind not in self.marks and (kind in self.followers or lists)
+
+    @property
+    def followers(self) -> Mapping[str, ProfileEntry]:
+        """The entry that each mark adds, straight after this one."""
+        if (made := vars(self).get("_followers")) is None:
+            profiles = (self.profile.after_untrusted, self.profile.after_sensitive)
+            made = {
+                kind: self.next_entry(profile, self.order + step, follows=self)
+                for kind, profile, step in zip(
+                    (UNTRUSTED, SENSITIVE), profiles, (0.25, 0.5), strict=True
+                )
+                if profile
+            }
+            made = vars(self).setdefault("_followers", made)
+        return made  # type: ignore[no-any-return]
+
+    def next_entry(
+        self, profile: Profile, order: float, *, follows: ProfileEntry | None = None
+    ) -> ProfileEntry:
+        """An entry that inherits from this one what `profile` does not state."""
+        variables = self.variables if profile.env is None else profile.env
+        secrets = self.secrets if profile.secrets is None else profile.secrets
+        work_dir = profile.work_dir or self.work_dir
+        return ProfileEntry(
+            profile, order, work_dir, variables, self.first_grants, secrets, follows=follows
+        )
 
     @property
     def spent(self) -> float:
@@ -76,7 +124,29 @@ class Chain(tuple[ProfileEntry, ...]):
 
     @property
     def active_name(self) -> str:
-        return self[-1].name if self else "none"
+        return self.active().name if self else "none"
+
+    def active(self) -> ProfileEntry:
+        """The last entry that was made by a switch, and not by a mark."""
+        return self[-1].origin
+
+    @cached_property
+    def markable(self) -> list[ProfileEntry]:
+        return [e for e in self if e.followers or e.profile.sensitive.lists_any]
+
+    @cached_property
+    def sensitive(self) -> list[Sources]:
+        return [entry.profile.sensitive for entry in self if entry.profile.sensitive.lists_any]
+
+    def with_followers(self, *, all_marked: bool = False) -> Chain:
+        """With the entries that its marks have added, or with all that marks could add."""
+        added = Chain(
+            follower
+            for entry in self
+            for kind, follower in entry.followers.items()
+            if (all_marked or kind in entry.marks) and follower not in self
+        )
+        return self.joined(added) if added else self
 
     @property
     def audited(self) -> bool:
@@ -207,7 +277,8 @@ class Scope:
                 if missing := [parent for parent in scope._parents if parent not in found]:
                     stale += missing
                     continue
-                chain = own = scope._own
+                own = scope._own
+                chain = own.with_followers()
                 for parent in scope._parents:
                     chain = chain.joined(found[parent]) if chain else found[parent]
                 scope._cached = (epoch, own, chain)
@@ -260,6 +331,14 @@ def replace_scopes(root: Scope, draft: Scope, successors: Mapping[Scope, Scope])
         for scope, successor in successors.items():
             successor._has_children = True
             scope._own, scope._parents, scope._known_ancestor = Chain(), (successor,), None
+
+
+def set_mark(entries: Iterable[ProfileEntry], kind: str, cause: str) -> None:
+    """Narrow every scope that holds one of these entries."""
+    with _WORKING_OUT:
+        for entry in entries:
+            entry._used.marks[kind] = cause
+        Scope._epoch = object()
 
 
 def root_scope(chain: Chain) -> Scope:

@@ -88,6 +88,7 @@ class HardLinks:
         """Those that a rule applies to."""
         globs = [glob for entry in chain for glob in entry.profile.deny]
         globs += [glob for entry in chain for glob in entry.profile.protect if write]
+        globs += [glob for each in chain.sensitive for glob in each.paths]
         whole_trees, hidden = tuple(globs), [entry.profile.hide for entry in chain]
         globs += [glob for each in hidden for glob in each.hiding]
         if not globs:

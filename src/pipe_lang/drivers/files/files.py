@@ -13,9 +13,10 @@ from pipe_lang.cancellation import checked
 from pipe_lang.core.deadlines import deadline_in, wait_slice
 from pipe_lang.core.failures import os_error, reported
 from pipe_lang.core.locations import holding_folder, is_stream_link, names_a_folder, status_of
+from pipe_lang.core.marks import BOTH, Source
 from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.policy.paths import within
-from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.scope import SENSITIVE, Chain
 from pipe_lang.core.state import Core
 from pipe_lang.core.streams import blocks, read_whole, write_whole
 from pipe_lang.drivers.files import drafts, trees
@@ -36,6 +37,7 @@ class Files:
         self.requests = core.part(FileRequests)
         self._console = core.console
         self._gate = core.gate
+        self._marks = core.marks
         self._threads = core.threads
         # No task may create a file in a folder between the check of its contents and its move.
         self._reshaping = threading.RLock()
@@ -88,6 +90,7 @@ class Files:
     def names(self, event: str, path: str) -> list[str]:
         """What a folder holds, with a final slash on each real folder."""
         access = self.admit(event, path, write=False)
+        self.receive(access)
         with reported("open", path), holding_folder(access.real) as (folder, name):
             descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             try:
@@ -145,6 +148,9 @@ class Files:
                 self._gate.check(event, inner)
             self._admit(event, old, new)
             self.alerts.admitted(*inside)
+            # Under its new name it would no longer count.
+            for moved in (old, *self.requests.below(old, chain)) if chain.sensitive else ():
+                self.receive(moved, SENSITIVE)
             # Or each file that is moved to a missing `archive/` would replace the one before.
             if names_a_folder(source) or names_a_folder(target):
                 _require_folder(old.real)
@@ -211,10 +217,19 @@ class Files:
                     os.dup2(2, descriptor, inheritable=False)
                 elif flags & os.O_TRUNC and stat.S_ISREG(status.st_mode):
                     os.ftruncate(descriptor, 0)
+                elif not access.write:
+                    self.receive(opened)
             return open(descriptor, "wb" if flags & os.O_WRONLY else "rb", buffering=0)
         except BaseException:
             os.close(descriptor)
             raise
+
+    def receive(self, access: FileAccess, *kinds: str) -> None:
+        """What this file or folder holds is about to be handed over."""
+        # The program's own modules are no outside data.
+        kinds = kinds or ((SENSITIVE,) if access.is_module else BOTH)
+        cause = f"{'folder' if access.is_folder else 'file'} '{access.given}'"
+        self._marks.receive(Source(cause, paths=(access.real, *access.aliases)), kinds)
 
     def hides(self, access: FileAccess) -> bool:
         """Whether the file that is about to be read must read as empty."""

@@ -63,8 +63,10 @@ class OpenFiles:
 
     def read(self, handle: int, offset: int, count: int) -> bytes:
         file, access = self._known(handle)
-        if self._files.hides(self._files.admit_again("file_read", replace(access, write=False))):
+        access = self._files.admit_again("file_read", replace(access, write=False))
+        if self._files.hides(access):
             return b""
+        self._files.receive(access)
         with reported("read", access.given):
             status = os.fstat(file.fileno())
             # Devices and /proc report no size.

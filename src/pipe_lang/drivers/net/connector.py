@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from pipe_lang.core.policy.hosts import ListenRule, address_of, is_loopback
+from pipe_lang.core.marks import Source
+from pipe_lang.core.policy.hosts import ListenRule, address_of, is_loopback, join_authority
 from pipe_lang.core.policy.network_access import (
     Connection,
     Listening,
@@ -137,6 +138,14 @@ class Connector:
         except OSError:
             raise OSError(f"cannot load CA certificates from {file}; check SSL_CERT_FILE") from None
         return context
+
+
+def source_of(right: object) -> Source:
+    """Where the data comes from on what the gate admitted as `right`."""
+    if isinstance(right, Connection):
+        target = right.target
+        return Source(f"a reply from {join_authority(target.host, target.port)}", target=target)
+    return Source(f"a connection at {getattr(right, 'detail', '')}")
 
 
 def _machines(addresses: Sequence[str]) -> set[str]:

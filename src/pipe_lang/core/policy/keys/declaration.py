@@ -28,6 +28,8 @@ class Surroundings(Record):
     placeholder: Callable[[str], str | None] = lambda _: None
     # A profile's map with the fragments that it includes merged in. Raises ValueError.
     with_fragments: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    # Reads a profile that is the value of a key. `parse_profile` sets it.
+    inner_profile: Callable[[Mapping[str, Any]], Any] = lambda _: None
 
 
 class ForChild(NamedTuple):
@@ -93,6 +95,9 @@ class Entry(Protocol[Group]):
 
     @property
     def tool_calls(self) -> int: ...
+
+    @property
+    def marks(self) -> Mapping[str, str]: ...
 
     @property
     def profile(self) -> Group: ...

@@ -42,7 +42,7 @@ def _grants(value: Any, where: Surroundings) -> tuple[str, ...]:
     return read_list(value, grant)
 
 
-def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
+def read_globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     def globs(text: str) -> list[PathGlob]:
         if text.startswith("!") or text != text.strip():
             raise ValueError("a glob cannot be negated, nor start or end with a space")
@@ -54,7 +54,7 @@ def _globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
 def _protect_list(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     globs: list[PathGlob] = []
     for text in read_list(value, str):
-        found = _globs([text.removeprefix("!")], where)
+        found = read_globs([text.removeprefix("!")], where)
         if text.startswith("!"):
             globs = [replace(glob, unless=glob.unless + found) for glob in globs]
         else:
@@ -95,7 +95,7 @@ class FileKeys(KeyGroup):
         left_out_with=_GRANTS,
     )
     deny: tuple[PathGlob, ...] = key(
-        _globs,
+        read_globs,
         'Path globs that beat every grant, such as `"**/.env"`.',
         child=ForChild("jail", "The same. The supervisor judges each open."),
         default=(),

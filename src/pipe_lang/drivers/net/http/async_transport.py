@@ -10,6 +10,7 @@ from typing import TypeVar
 import httpx2
 
 from pipe_lang.core.loop import ACTING_FOR, Loop
+from pipe_lang.core.policy.scope import SENSITIVE
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.headers import without
 from pipe_lang.drivers.net.http.sending import is_event_stream
@@ -26,7 +27,8 @@ class AsyncGatedTransport(httpx2.AsyncBaseTransport):
         self._core = core
         self._event = event
         self._limit = limit
-        self._transport = GatedTransport(core, event, endless=True)
+        # What an MCP server sends is untrusted by its tool, resource or prompt, not by its host.
+        self._transport = GatedTransport(core, event, endless=True, marks=(SENSITIVE,))
         self._loop = core.part(Loop)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import httpx2
 
 from pipe_lang.core.deadlines import holding
+from pipe_lang.core.marks import BOTH
 from pipe_lang.core.state import Core
+from pipe_lang.drivers.net.connector import source_of
 from pipe_lang.drivers.net.http.headers import FRAMING, TOKEN, checked_header, header_map, without
 from pipe_lang.drivers.net.http.sending import MAX_RESPONSE_BYTES, too_large
 from pipe_lang.drivers.net.http.transport import GatedTransport
@@ -64,7 +66,7 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
     ) -> Reply:
-        transport = GatedTransport(self._core, event, seconds=seconds)
+        transport = GatedTransport(self._core, event, seconds=seconds, marks=BOTH)
         with self._reported(f"{method} {url}"):
             request = _request(method, url, headers or {}, body)
             with closing(transport.handle_request(request)) as response:
@@ -75,7 +77,7 @@ class HttpClient:
         return Reply(response.status_code, header_map(response.headers.raw), bytes(received.unread))
 
     def open_stream(self, url: str, headers: Mapping[str, str]) -> int:
-        transport = GatedTransport(self._core, "http_stream_open", endless=True)
+        transport = GatedTransport(self._core, "http_stream_open", endless=True, marks=BOTH)
         with self._reported(f"GET {url}"):
             stream = _OpenStream(transport.handle_request(_request("GET", url, headers, None)))
             if stream.response.status_code != 200:
@@ -118,7 +120,8 @@ class HttpClient:
     @contextmanager
     def _reading(self, event: str, handle: int) -> Iterator[_OpenStream]:
         stream = self._known(handle)
-        self._core.gate.admit(event, stream.response.extensions["pipe_connection"])
+        self._core.gate.admit(event, connection := stream.response.extensions["pipe_connection"])
+        self._core.marks.receive(source_of(connection))
         with holding(stream.reading), self._reported(f"read {stream.response.url}"):
             yield stream
 

@@ -14,6 +14,7 @@ import h11
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.core.deadlines import deadline_in, holding, seconds_until, wait_slice
 from pipe_lang.core.failures import reported
+from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.hosts import ListenRule
 from pipe_lang.core.policy.network_access import Listening
 from pipe_lang.core.state import Core
@@ -132,6 +133,7 @@ class HttpServer(Handle):
             with holding(self._one_at_a_time):
                 detail = f"{request.method} {request.target} on {self._right.detail}"
                 self._core.gate.admit("http_server", self._right, detail=detail)
+                self._core.marks.receive(Source(f"a request to {self._right.detail}"))
                 response = self._handler(request)
             _send(client, protocol, response, request.method)
         except TrailUnwritable as refusal:

@@ -15,7 +15,7 @@ from pipe_lang.core.policy.hosts import Target, normal_host, path_segments
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
-from pipe_lang.drivers.net.connector import Connector
+from pipe_lang.drivers.net.connector import Connector, source_of
 from pipe_lang.drivers.net.http.headers import Headers
 from pipe_lang.drivers.net.http.pools import Pools, Route
 from pipe_lang.drivers.net.http.sending import Admitted, Body, as_httpx_errors, capped, send
@@ -43,7 +43,7 @@ class GatedTransport(httpx2.BaseTransport):
     `seconds` bounds a whole exchange, as the profile's `timeout` does. For an `endless` one, such
     as an event stream, both bound only the wait for the headers, and `timeout` each read.
     `origin` marks a builtin's model request, which is sent that origin's key. With `keeps_tls`,
-    no redirect may lead from `https` to `http`.
+    no redirect may lead from `https` to `http`. `marks` are those that a reply can cause.
     """
 
     def __init__(
@@ -55,6 +55,7 @@ class GatedTransport(httpx2.BaseTransport):
         endless: bool = False,
         origin: Origin | None = None,
         keeps_tls: bool = False,
+        marks: tuple[str, ...] = (),
     ) -> None:
         self._core = core
         self._pools = core.part(Pools)
@@ -63,17 +64,27 @@ class GatedTransport(httpx2.BaseTransport):
         self._endless = endless
         self._origin = origin
         self._keeps_tls = keeps_tls
+        self._marks = marks
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         """The response's `pipe_connection` extension is what to judge a later use by.
 
         `pipe_waited` is the seconds spent waiting for money or a turn, which no limit counts.
         """
+        reached: list[Connection] = []
+        try:
+            return self._follow(request, reached)
+        finally:
+            # An error may quote a reply too. Only now, so that a redirect is still followed.
+            for connection in reached:
+                self._core.marks.receive(source_of(connection), self._marks)
+
+    def _follow(self, request: httpx2.Request, reached: list[Connection]) -> httpx2.Response:
         deadline = deadline_in(self._core.gate.chain.limited(self._seconds))
         set_under = self._origin.set_under if self._origin else None
         request.read()
         for _ in range(MAX_REDIRECTS + 1):
-            response = self._exchange(request, set_under, deadline)
+            response = self._exchange(request, set_under, deadline, reached)
             deadline = deadline and deadline + response.extensions["pipe_waited"]
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
@@ -89,7 +100,11 @@ class GatedTransport(httpx2.BaseTransport):
         raise httpx2.TooManyRedirects(f"stopped after {MAX_REDIRECTS} redirects")
 
     def _exchange(
-        self, request: httpx2.Request, set_under: Chain | None, deadline: float | None
+        self,
+        request: httpx2.Request,
+        set_under: Chain | None,
+        deadline: float | None,
+        reached: list[Connection],
     ) -> httpx2.Response:
         core, url, detail = self._core, request.url, f"{request.method} {request.url}"
         connection = connection_to(url, request.headers.get_list("host"), set_under)
@@ -106,6 +121,7 @@ class GatedTransport(httpx2.BaseTransport):
             with as_httpx_errors():
                 connection, route = self._admit(connection, url.scheme, detail)
             self._pools.set_deadline(deadline)
+            reached.append(connection)
             return send(
                 core, Admitted(connection, route, request.method, address, headers, body, timeouts)
             )

@@ -1,0 +1,122 @@
+"""Data turns the ratchet before its reader gets it."""
+
+import io
+import json
+import os
+
+import pytest
+
+CELL = {
+    "trusted": {"tools": ["contacts_*"], "paths": ["prompts"]},
+    "sensitive": {"tools": ["vault_*"], "paths": ["private"]},
+    "after_untrusted": {"tools": {"deny": ["send"]}},
+    "after_sensitive": {"network": False},
+}
+TOOLS = """
+ai_tool "send" "" {} (fn: "sent")
+ai_tool "inbox" "" {} (fn: "planted")
+ai_tool "broken" "" {} (fn: read_file "absent")
+ai_tool "vault_get" "" {} (fn: "canary")
+ai_tool "contacts_list" "" {} (fn: read_file "issue.txt")
+ai_tool "contacts_private" "" {} (fn: read_file "private/key")
+"""
+SHOW = "\nprint sandbox_info.untrusted\nprint sandbox_info.sensitive\n"
+
+
+@pytest.fixture(autouse=True)
+def files(pipe):
+    for name in ("prompts/system", "private/key", "issue.txt", "lib.pipe"):
+        (pipe.folder / name).parent.mkdir(exist_ok=True)
+        (pipe.folder / name).write_text("1\n")
+    (pipe.folder / "prompts/link").symlink_to("../issue.txt")
+    (pipe.folder / "soft").symlink_to("private/key")
+    os.link(pipe.folder / "private/key", pipe.folder / "hard")
+
+
+def attempt(step):
+    return f'try\n  {step}\ncatch e\n  print (at (split (to_str e) "\\n") 0)\n'
+
+
+@pytest.mark.parametrize(
+    ("step", "untrusted", "sensitive"),
+    [
+        ('read_file "prompts/system"', "nil", "nil"),
+        ('write_file "new" "x"', "nil", "nil"),
+        ('file_exists "private/key"', "nil", "nil"),
+        ('tool_call "contacts_list" {}', "nil", "nil"),
+        ('read_file "issue.txt"', "file 'issue.txt'", "nil"),
+        ('read_file "prompts/link"', "file 'prompts/link'", "nil"),
+        ('file_read (file_open "issue.txt" "rw") 0 1', "file 'issue.txt'", "nil"),
+        ('list_dir "."', "folder '.'", "nil"),
+        ("read_stdin", "standard input", "nil"),
+        ('tool_call "inbox" {}', "tool 'inbox'", "nil"),
+        ('tool_call "broken" {}', "tool 'broken'", "nil"),
+        ('tool_call "vault_get" {}', "tool 'vault_get'", "tool 'vault_get'"),
+        ('tool_call "contacts_private" {}', "nil", "file 'private/key'"),
+        ('read_file "soft"', "file 'soft'", "file 'soft'"),
+        ('read_file "hard"', "file 'hard'", "file 'hard'"),
+        ('file_move "private" "public"', "nil", "folder 'private'"),
+        ("mark_untrusted", "mark_untrusted", "nil"),
+        ('mark_sensitive "payroll"', "nil", "payroll"),
+    ],
+)
+def test_what_counts(run, step, untrusted, sensitive):
+    step = attempt(step) if "broken" in step else step
+    lines = run(TOOLS + step + SHOW, profile=CELL, stdin=io.BytesIO(b"piped"))
+    assert lines[-2:] == [untrusted, sensitive]
+
+
+def test_a_turn_passes_the_lock_and_is_recorded(run, pipe):
+    source = TOOLS + 'sandbox_lock\nprint (tool_call "send" {})\n'
+    source += attempt('tool_call "send" {}') + attempt('set_sandbox "isolated"')
+    sent, refused, locked = run(source, profile=CELL, audit_file="trail")
+    assert sent == "sent"
+    assert "blocked by profile 'operator.after_untrusted'" in refused
+    assert "is locked" in locked
+    entries = map(json.loads, (pipe.folder / "trail").read_text().splitlines())
+    turns = [(e["detail"], e["marked"]) for e in entries if e["event"] == "mark_untrusted"]
+    assert turns == [("tool 'send'", "operator")]
+
+
+def test_a_fresh_scope_starts_clean_and_the_outer_one_is_marked(run):
+    source = """
+sandbox_profile "job" {network: true, after_untrusted: {ai: false}}
+fn job
+  print sandbox_info.ai
+  read_file "issue.txt"
+  print sandbox_info.ai
+with_sandbox "job" job
+with_sandbox "job" job
+print sandbox_info.network
+"""
+    lines = run(source, profile={"after_untrusted": {"network": False}})
+    assert lines == ["true", "false", "true", "false", "false"]
+
+
+def test_a_reply_counts_unless_its_host_is_trusted(run, web):
+    source = f'http_get "{web.url}/"\n' + attempt(f'http_get "{web.url}/"')
+    profile = {"after_untrusted": {"network": False}}
+    assert "blocked by profile 'operator.after_untrusted'" in run(source, profile=profile)[0]
+    assert len(web.requests) == 1
+    assert run(source, profile=profile | {"trusted": {"hosts": ["127.0.0.1"]}}) == []
+
+
+def test_the_output_of_a_command_counts(run):
+    profile = {"after_untrusted": {"exec": False}}
+    lines = run('exec "true"\n' + attempt('exec "true"') + SHOW, profile=profile)
+    assert "exec blocked by profile 'operator.after_untrusted'" in lines[0]
+    assert lines[1] == "the output of 'true'"
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ("{after_untrusted: {netwrk: false}}", "did you mean 'network'"),
+        ('{after_untrusted: "strict"}', "must be a map of profile keys"),
+        ("{after_sensitive: {max_seconds: 1}}", "state it in the profile itself"),
+        ('{sensitive: ["private"]}', "tools, paths and hosts"),
+        ('{trusted: {hosts: ["*.a.test"]}}', "no wildcards"),
+    ],
+)
+def test_a_key_that_is_unclear_is_an_error(run, config, complaint):
+    assert complaint in run(attempt(f'sandbox_profile "p" {config}'))[0]
