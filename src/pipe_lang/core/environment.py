@@ -17,9 +17,6 @@ from pipe_lang.core.vault import Vault
 if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.declaration import Surroundings
 
-# macOS file systems ignore case unless formatted otherwise.
-FOLDS_CASE = sys.platform == "darwin"
-
 
 class Environment:
     def __init__(
@@ -110,7 +107,7 @@ class Environment:
         return None
 
     def surroundings(self, chain: Chain) -> Surroundings:
-        from pipe_lang.core.locations import stated_path
+        from pipe_lang.core.locations import FOLDS_CASE, stated_path
         from pipe_lang.core.policy.keys.declaration import Surroundings
 
         merge = self.fragments

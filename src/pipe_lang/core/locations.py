@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeAlias
@@ -10,6 +11,8 @@ from typing import TypeAlias
 from pipe_lang.core.failures import os_error
 from pipe_lang.records import NamedTuple
 
+# macOS file systems ignore case unless formatted otherwise.
+FOLDS_CASE = sys.platform == "darwin"
 MAX_LINKS = 40
 MAX_PATH_LENGTH = 4096
 # O_PATH needs no read permission on a folder, just as walking through it needs none.

@@ -1,15 +1,12 @@
 """The package registries of `NAME-install`, from the user's own tools. None is named here."""
 
-import configparser
 import glob
 import json
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from pipe_lang.config.registries import npm_registries, uv_index, without_credentials
 from pipe_lang.fragments.user import Keys, User
@@ -40,6 +37,8 @@ def pip(user: User) -> Keys:
         *("~/Library/Application Support/pip/pip.conf", f"{user.config_folder}/pip/pip.conf"),
         user.variables.get("PIP_CONFIG_FILE", os.devnull),
     ]
+    import configparser
+
     saved = configparser.RawConfigParser(strict=False)
     saved.optionxform = lambda optionstr: optionstr.lower().lstrip("-").replace("_", "-")  # type: ignore[method-assign]
     for path in files:
@@ -110,6 +109,8 @@ def _keys(user: User, urls: Iterable[str], settings: Mapping[str, str], cure: st
 
 
 def host_of(url: str) -> str | None:
+    from urllib.parse import urlsplit
+
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and (host := parts.hostname) and "$" not in host:
@@ -128,6 +129,8 @@ def _pip_sources(user: User) -> Iterator[str]:
     prefixes = [*user.prefixes("python3"), sys.prefix, sys.base_prefix]
     for prefix in map(glob.escape, prefixes):
         yield from map(user.text, glob.glob(f"{prefix}/lib/python*/*-packages/{member}"))
+    import sysconfig
+
     folders = (f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled", "/usr/share/python-wheels")
     yield from _members(user, (f"{glob.escape(each)}/pip-*.whl" for each in folders), member)
 

@@ -32,9 +32,8 @@ class User:
 
     def owns(self, path: str) -> bool:
         """Whether it exists, and neither it nor a link on the way is a stranger's."""
-        names = names_of(self.path(path))
-        return os.path.exists(self.path(path)) and not any(
-            within_any(name, self._foreign) for name in names
+        return os.path.exists(path := self.path(path)) and not any(
+            within_any(name, self._foreign) for name in names_of(path)
         )
 
     def text(self, path: str) -> str:

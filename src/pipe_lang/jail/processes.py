@@ -19,7 +19,6 @@ import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pipe_lang.core.failures import reported
@@ -45,6 +44,7 @@ from pipe_lang.jail.launch.commands import (
     run_plainly,
 )
 from pipe_lang.jail.launch.server_code import ServerCode
+from pipe_lang.records import replace
 from pipe_lang.values import encode
 
 if TYPE_CHECKING:

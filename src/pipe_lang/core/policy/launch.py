@@ -1,7 +1,6 @@
 """From a chain of profiles to what a child may do."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
@@ -12,10 +11,10 @@ from pipe_lang.core.policy.paths import HideList, PathGlob, outermost, within, w
 from pipe_lang.core.policy.protected import GitUser
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
+from pipe_lang.records import Record, replace
 
 
-@dataclass(frozen=True)
-class Rights:
+class Rights(Record):
     """The part of a chain that binds a child. Chains with equal rights make the same jail."""
 
     read: frozenset[str]

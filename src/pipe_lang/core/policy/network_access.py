@@ -1,7 +1,6 @@
 """The decisions on connecting, listening and calling a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from pipe_lang.core.policy.hosts import (
     HostRule,
@@ -15,13 +14,13 @@ from pipe_lang.core.policy.hosts import (
 from pipe_lang.core.policy.keys.network import granted_sockets, withholding
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Refusal
+from pipe_lang.records import Record, replace
 
 # Of SSH, MySQL, PostgreSQL, Redis and MongoDB, for which `sockets` is the grant to suggest.
 _NOT_HTTP = (22, 3306, 5432, 6379, 27017)
 
 
-@dataclass(frozen=True)
-class Connection:
+class Connection(Record):
     """An outgoing request or connection."""
 
     # The URL or `host:port`, for people.
@@ -105,8 +104,7 @@ class Connection:
         return None
 
 
-@dataclass(frozen=True)
-class UnixConnection:
+class UnixConnection(Record):
     # The socket's real path.
     detail: str
 
@@ -140,8 +138,7 @@ def _is_listed(whitelist: tuple[HostRule, ...], spellings: tuple[Target, ...]) -
     return any(r.host == each.host and r.matches(each) for r in whitelist for each in spellings)
 
 
-@dataclass(frozen=True)
-class SecretUse:
+class SecretUse(Record):
     """A request whose headers hold a secret's placeholder. If refused, it goes out as it is."""
 
     name: str
@@ -180,8 +177,7 @@ class SecretUse:
         return None
 
 
-@dataclass(frozen=True)
-class Listening:
+class Listening(Record):
     address: ListenRule
 
     @property
@@ -199,8 +195,7 @@ class Listening:
         return None
 
 
-@dataclass(frozen=True)
-class ModelCall:
+class ModelCall(Record):
     detail: str
 
     def refusal(self, chain: Chain) -> Refusal | None:

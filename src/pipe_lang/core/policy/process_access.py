@@ -1,9 +1,8 @@
 """The decision on starting a program."""
 
-from dataclasses import dataclass
-
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Refusal
+from pipe_lang.records import Record
 
 
 def forbids_shell(chain: Chain) -> bool:
@@ -11,8 +10,7 @@ def forbids_shell(chain: Chain) -> bool:
     return any(entry.profile.exec_whitelist for entry in chain)
 
 
-@dataclass(frozen=True)
-class ProcessStart:
+class ProcessStart(Record):
     # The command line, for people.
     detail: str
     # Its first word, and the program that this resolved to.

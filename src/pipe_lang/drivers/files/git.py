@@ -13,8 +13,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from pipe_lang.core.environment import FOLDS_CASE
-from pipe_lang.core.locations import names_of, status_of
+from pipe_lang.core.locations import FOLDS_CASE, names_of, status_of
 from pipe_lang.core.policy.git_config import Setting, parse_config
 from pipe_lang.core.policy.paths import folded, within
 from pipe_lang.core.policy.protected import GIT_MARKERS, GitUser

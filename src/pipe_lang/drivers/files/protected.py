@@ -8,8 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pipe_lang.core.environment import FOLDS_CASE
-from pipe_lang.core.locations import names_of, status_of
+from pipe_lang.core.locations import FOLDS_CASE, names_of, status_of
 from pipe_lang.core.state import Core
 
 if TYPE_CHECKING:

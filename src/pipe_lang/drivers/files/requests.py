@@ -5,9 +5,8 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from pipe_lang.core.environment import FOLDS_CASE
 from pipe_lang.core.failures import os_error
-from pipe_lang.core.locations import descendants, is_standard_stream, resolve, status_of
+from pipe_lang.core.locations import FOLDS_CASE, descendants, is_standard_stream, resolve, status_of
 from pipe_lang.core.policy.file_access import FileAccess, mapped_path
 from pipe_lang.core.policy.paths import folded, normalised, within, within_any
 from pipe_lang.core.policy.scope import Chain

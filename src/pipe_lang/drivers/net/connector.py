@@ -2,12 +2,11 @@
 
 import os
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.hosts import ListenRule, address_of, is_loopback, join_authority
@@ -18,6 +17,10 @@ from pipe_lang.core.policy.network_access import (
     secret_hosts_at,
 )
 from pipe_lang.core.state import Core
+from pipe_lang.records import replace
+
+if TYPE_CHECKING:
+    import ssl
 
 # From an address and a port to a listening socket. The empty address is every interface.
 Bind = Callable[[str, int], socket.socket]
@@ -114,7 +117,7 @@ class Connector:
         own_ports.add(listener.getsockname()[1])
         return listener
 
-    def tls_context(self) -> ssl.SSLContext:
+    def tls_context(self) -> "ssl.SSLContext":
         """Verifies against the operator's CA variables, or else the system's store."""
         variables = self._environment.of_host
         names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -125,7 +128,9 @@ class Connector:
                 self._tls_contexts[file, folder] = self._new_tls_context(file, folder)
             return self._tls_contexts[file, folder]
 
-    def _new_tls_context(self, file: str | None, folder: str | None) -> ssl.SSLContext:
+    def _new_tls_context(self, file: str | None, folder: str | None) -> "ssl.SSLContext":
+        import ssl
+
         if not file and not folder:
             import truststore
 

@@ -6,13 +6,13 @@ import socket
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pipe_lang.core.policy.keys.limits import least_memory, least_seconds
 from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.scope import Chain, Scope, root_scope
 from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, Stopped, TimedOut
+from pipe_lang.records import Record, fresh
 
 if TYPE_CHECKING:
     from pipe_lang.jail.launch.child_broker import ChildBroker
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 _ENDING_SECONDS = 5.0
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
+class Launch(Record, eq=False):
     """A program that the gate has admitted."""
 
     argv: tuple[str, ...]
@@ -31,7 +30,7 @@ class Launch:
     # It is held to this scope as well as to that of whoever starts it.
     scope: Scope
     is_server: bool = False
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = fresh(dict)
     # Its name in the operator's configuration, if it comes from there.
     name: str | None = None
     # A server's code, and what could be read when it was declared. Every instance may read the

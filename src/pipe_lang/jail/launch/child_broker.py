@@ -5,7 +5,6 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.gate import Request
@@ -23,6 +22,7 @@ from pipe_lang.drivers.net.destinations import Destinations
 from pipe_lang.errors import PipeError, Refusal, Stop
 from pipe_lang.jail.launch import complaints
 from pipe_lang.jail.launch.tampering import MadeRepositories, Tampering
+from pipe_lang.records import Record, fresh, replace
 
 if TYPE_CHECKING:
     from pipe_lang.drivers.net.relay.relay import Relay
@@ -31,14 +31,13 @@ _MAX_REMEMBERED = 200
 _MAX_EXPLAINED = 3
 
 
-@dataclass
-class Shared:
+class Shared(Record, frozen=False):
     """What the children of one run have in common."""
 
-    hard_links: HardLinks = field(default_factory=HardLinks)
-    made: MadeRepositories = field(default_factory=MadeRepositories)
+    hard_links: HardLinks = fresh(HardLinks)
+    made: MadeRepositories = fresh(MadeRepositories)
     # The Unix sockets that children have bound, by the private folders that those share.
-    own_sockets: dict[tuple[str, ...], set[tuple[int, ...]]] = field(default_factory=dict)
+    own_sockets: dict[tuple[str, ...], set[tuple[int, ...]]] = fresh(dict)
 
 
 class ChildBroker:

@@ -15,8 +15,8 @@ from pipe_lang.jail.monitor.wire import Channel, SpawnRequest
 _PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
 # A program may be able to write beside Pipe's package, so nothing else is looked for there.
 _START = (
-    f"import sys; sys.path.append({_PACKAGES!r}); import pipe_lang; sys.path.pop(); "
-    "import pipe_lang.jail.monitor.fork_server as w; w.main()"
+    f"import gc, sys; gc.disable(); sys.path.append({_PACKAGES!r}); import pipe_lang; "
+    "sys.path.pop(); import pipe_lang.jail.monitor.fork_server as w; w.main()"
 )
 _CLOSING_SECONDS = 5.0
 RUN_FOLDER_START = "pipe-jail-"

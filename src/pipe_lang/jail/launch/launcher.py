@@ -5,7 +5,6 @@ import shlex
 import sys
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 from pipe_lang.core.failures import reported
 from pipe_lang.core.policy.file_access import FileAccess
@@ -26,6 +25,7 @@ from pipe_lang.jail.launch.fork_client import ForkClient
 from pipe_lang.jail.launch.history import History
 from pipe_lang.jail.launch.preparation import Preparation
 from pipe_lang.jail.monitor.wire import Refused, SpawnRequest, Started, Unenforceable
+from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
 DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "seatbelt"

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.locations import resolve
@@ -137,6 +136,8 @@ class Needs:
 
 def may_be_installed(path: str, home: str) -> bool:
     """Whether running some program could make `path` readable, as part of its installation."""
+    from pathlib import PurePath
+
     folders = (prefix / name for prefix in PurePath(path).parents for name in _PROGRAM_FOLDERS)
     return "/node_modules/" in path or any(
         within_any(path, _parts(f"{folder}/any", home)) for folder in filter(os.path.isdir, folders)

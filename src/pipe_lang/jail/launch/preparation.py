@@ -5,7 +5,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from pipe_lang.core.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.core.policy.paths import within, within_any
@@ -20,6 +19,7 @@ from pipe_lang.jail.launch.child_broker import Shared
 from pipe_lang.jail.launch.fork_client import RUN_FOLDER_START
 from pipe_lang.jail.launch.watching import watched
 from pipe_lang.jail.monitor.wire import SpawnRequest
+from pipe_lang.records import replace
 
 _CERTIFICATE = "pipe-ca.pem"
 # A wget that is built with GnuTLS takes its CAs from no variable.

@@ -12,7 +12,6 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from pathlib import PurePath
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.policy.launch_plan import SOURCE_SUFFIXES
@@ -298,4 +297,6 @@ def _libraries(python: str) -> Iterator[str]:
 
 
 def upwards(folder: str) -> list[str]:
+    from pathlib import PurePath
+
     return [folder, *(str(each).rstrip("/") for each in PurePath(folder).parents)]

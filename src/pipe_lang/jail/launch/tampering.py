@@ -8,7 +8,6 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 
 from pipe_lang.core.locations import status_of
@@ -22,6 +21,7 @@ from pipe_lang.core.state import Core
 from pipe_lang.drivers.files import git
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.jail.launch import repositories
+from pipe_lang.records import Record, fresh
 
 # Enough for a hooks folder. Going through a whole Python installation would cost every command.
 _MAX_ENTRIES = 64
@@ -30,16 +30,15 @@ _MAX_NAMED = 3
 _Marks = dict[str, tuple[int, ...]]
 
 
-@dataclass
-class MadeRepositories:
+class MadeRepositories(Record, frozen=False):
     """The git folders and `.git` files that the children of one run have made."""
 
-    identities: set[tuple[int, int]] = field(default_factory=set)
+    identities: set[tuple[int, int]] = fresh(set)
     # Each one's path, and the hooks and settings in it that have been reported.
-    reported: dict[str, set[str]] = field(default_factory=dict)
+    reported: dict[str, set[str]] = fresh(dict)
     # Of the user's config files: what children may put there, and the remotes that they added.
-    configs: dict[str, bytes] = field(default_factory=dict)
-    remotes: dict[str, set[str]] = field(default_factory=dict)
+    configs: dict[str, bytes] = fresh(dict)
+    remotes: dict[str, set[str]] = fresh(dict)
 
 
 class Tampering:

@@ -25,7 +25,9 @@ def main() -> None:
     with suppress(Unenforceable):
         if sys.platform == "linux":
             back_ends.features()
+    # Loading makes no garbage, so the collector was off until now.
     gc.freeze()
+    gc.enable()
     while _offer_monitor(requests):
         pass
     # If it was the waiting monitor that died, Pipe must not wait for another.

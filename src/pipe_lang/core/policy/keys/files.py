@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,6 +54,8 @@ def read_globs(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
 
 def _protect_list(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     globs: list[PathGlob] = []
+    # A long list has the same root in nearly every entry.
+    where = replace(where, real_path=functools.cache(where.real_path))
     for text in read_list(value, str):
         found = read_globs([text.removeprefix("!")], where)
         if text.startswith("!"):
