@@ -77,3 +77,13 @@ def test_scripted_replies_are_free_and_tools_run_under_the_profile(new_session, 
 )
 def test_bad_options_are_named(new_session, source, expected):
     assert expected in new_session().fails(source)
+
+
+def test_the_ci_agent_passes_its_own_test_and_exits_with_3_out_of_budget(pipe, provider):
+    assert pipe.run("new", "--example", "fix-tests").status == 0
+    tested = pipe.run("test", "fix-tests")
+    assert tested.status == 0 and tested.stdout.count("  PASS") == 2, tested
+    pipe.write("poor.json", '{"budget": 0.5, "prices": {"m": {"input": 1000, "output": 1000}}}')
+    source = provider.setup(config='model: "m"') + 'import "fix-tests/fix_tests.pipe"'
+    poor = pipe(source, "true", flags=["--sandbox-profile", "poor.json"])
+    assert (poor.status, json.loads(poor.stdout)["stop"]) == (3, "budget"), poor

@@ -21,7 +21,7 @@ TRUSTED = {"core", "drivers", "jail", "handles"}
 # These act for the operator, with an `Operator` in hand and on the operator's own files.
 WITH_OPERATOR = {
     *("api", "cli", "audit", "bundle", "config", "gateway", "learn", "local_model", "packages"),
-    *("telemetry", "fragments"),
+    *("telemetry", "fragments", "journal"),
 }
 
 # Libraries that reach nothing outside the process.
@@ -59,6 +59,7 @@ EXTRA = {
     "gateway": "fnmatch",
     "gateway/copies.py": "open os stat",
     "gateway/takeover.py": "sys.platform",
+    "journal": "open os stat zlib",
     "learn": "os",
     "local_model": "importlib.util open os safetensors tokenizers torch transformers",
     "mcp": """

@@ -248,12 +248,12 @@ mcp_resource "a://b" "n" "text/plain" (fn uri: uri)
 mcp_prompt "p" "A prompt" {n: "A number"} (fn given: given.n ++ "!")
 print (mcp_read_resource "a://b") (mcp_prompt_get "p" {n: 1}) (mcp_progress 1) (tool_call "t")
 mcp_server "s" "1"
-print mcp_tools mcp_resources mcp_prompts
+print (map mcp_tools (fn t: [t.description, t.schema.type, t.source])) mcp_resources mcp_prompts
 """) == [
         "[] [] []",
         "a://b 1! nil ab",
         "[resource_link a://b]",
-        "[{description: A tool, name: t, source: local}] "
+        "[[A tool, object, local]] "
         "[{description: , mimeType: text/plain, name: n, source: local, uri: a://b}] "
         "[{description: A prompt, name: p, source: local}]",
     ]

@@ -2,13 +2,25 @@
 
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from pipe_lang.ai.cache import ReplyCache
 from pipe_lang.ai.json_replies import holds_json
+from pipe_lang.ai.script import ScriptWire
 from pipe_lang.ai.scrubbing import ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings
-from pipe_lang.ai.wire import Endpoint, Moderation, ProviderFailure, Reply, Request, Wire, wire_of
+from pipe_lang.ai.wire import (
+    Endpoint,
+    Message,
+    Moderation,
+    ProviderFailure,
+    Reply,
+    Request,
+    ToolCall,
+    Wire,
+    wire_of,
+)
 from pipe_lang.core.policy.network_access import Connection, ModelCall
 from pipe_lang.drivers.spend.keys import Origin
 from pipe_lang.drivers.spend.providers import EVENT, describe
@@ -44,8 +56,49 @@ class Models(Service):
         self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         """Like `chat`, for a caller that reports each way of stopping itself."""
+        request = chosen.applied_to(request)
+        if not self.context.journalled:
+            return self._turn(chosen, request, on_text)
+        sent: list[Reply] = []
+
+        def send() -> dict[str, Any]:
+            sent.append(self._turn(chosen, request, on_text))
+            return _stated(sent[0]._replace(tokens=None))
+
+        head = _stated(request._replace(cache_prompt=False))
+        del head["messages"]
+        head["tools"] = [tool[:3] for tool in request.tools]
+        data = self._journalled(chosen, chosen.model, head, request.messages, send)
+        if sent:
+            return sent[0]
+        if chosen.provider.wire == "script":
+            self.context.service(ScriptWire).skip()
+        calls = tuple(ToolCall(*call) for call in data.get("tool_calls", ()))
+        reply = Reply(**data)._replace(tool_calls=calls)
+        if on_text and reply.text:
+            on_text(reply.text)
+        return reply
+
+    def _journalled(
+        self,
+        chosen: Selection,
+        model: str,
+        head: dict[str, Any],
+        messages: tuple[Message, ...],
+        send: Callable[[], Any],
+    ) -> Any:
+        """What `send` gives, as JSON. A recorded answer needs the `ai` right, but no key."""
+        if not self.context.journalled:
+            return send()
+        self.task.gate.check(EVENT, ModelCall(describe(chosen.provider, model)))
+        head = {"provider": chosen.provider.name, "model": model, **head}
+        return self.context.journalled(head, messages, _stated, send)
+
+    def _turn(
+        self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
+    ) -> Reply:
         endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
-        request = scrubbed(chosen.applied_to(request), self.task.masker)
+        request = scrubbed(request, self.task.masker)
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
         cache = self.context.service(ReplyCache)
@@ -61,11 +114,19 @@ class Models(Service):
         return reply
 
     def embed(self, chosen: Selection, text: str) -> list[float]:
+        model, send = chosen.embed_model or chosen.model, partial(self._embed, chosen, text)
+        return list(self._journalled(chosen, model, {"embed": text}, (), send))
+
+    def moderate(self, chosen: Selection, text: str) -> Moderation:
+        model, send = chosen.provider.moderation_model, partial(self._moderate, chosen, text)
+        return Moderation(*self._journalled(chosen, model, {"moderate": text}, (), send))
+
+    def _embed(self, chosen: Selection, text: str) -> list[float]:
         endpoint = self._endpoint(chosen, chosen.embed_model or chosen.model, "/v1/embeddings")
         text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         return self._with_retries(endpoint, lambda to: wire.embed(to, text))
 
-    def moderate(self, chosen: Selection, text: str) -> Moderation:
+    def _moderate(self, chosen: Selection, text: str) -> Moderation:
         endpoint = self._endpoint(chosen, chosen.provider.moderation_model, "/v1/moderations")
         text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         verdict = self._with_retries(endpoint, lambda to: wire.moderate(to, text))
@@ -123,6 +184,12 @@ class Models(Service):
             wire = wire_of(endpoint.origin.provider, self.context)
         wire.prepare(endpoint)
         return wire
+
+
+def _stated(record: Request | Reply | Message) -> dict[str, Any]:
+    """Its fields, less those at their defaults, so that a new field changes no old journal."""
+    usual = record._field_defaults
+    return {k: v for k, v in record._asdict().items() if k not in usual or v != usual[k]}
 
 
 def _connection(origin: Origin, path: str) -> Connection:

@@ -124,9 +124,6 @@ class Wire(Service, ABC):
     def choose(self, model: str) -> None:
         """A model that runs in this process is being selected, under the selecting scope."""
 
-    def skip(self) -> None:
-        """A journal has answered a request in this wire's place."""
-
     def prepare(self, endpoint: Endpoint) -> None:
         """Slow work, such as loading a model, done before the call's time starts to run."""
 

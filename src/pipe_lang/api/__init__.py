@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from pipe_lang.errors import ParseError, PipeError, Refusal
+from pipe_lang.errors import Exited, ParseError, PipeError, Refusal
 
 if TYPE_CHECKING:
     from pipe_lang.api.runtime import AuditEntry, Runtime
 
-__all__ = ["AuditEntry", "ParseError", "PipeError", "Refusal", "Runtime"]
+__all__ = ["AuditEntry", "Exited", "ParseError", "PipeError", "Refusal", "Runtime"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,8 +1,8 @@
 """What a `Runtime` runs on. Pipe's own commands use it too, but it is no part of the stable API."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
-from typing import BinaryIO, TypeVar
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from pipe_lang import stdlib
 from pipe_lang.core.console import OutputClosed
@@ -13,6 +13,9 @@ from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Value
 
+if TYPE_CHECKING:
+    from pipe_lang.journal.recording import Recording
+
 T = TypeVar("T")
 
 
@@ -22,7 +25,15 @@ class Engine:
         self.context = Context(operator.task, stdlib.declarations())
         self.context.open_model = self._open_model
         operator.modules.downloads = True
+        self.journal: Recording | None = None
         self._closed = False
+
+    def open_journal(self, path: str, mode: str) -> None:
+        """`mode` is record, replay or resume."""
+        from pipe_lang.journal.recording import Recording
+
+        self.journal = Recording(self.operator, path, mode)
+        self.context.journalled = self.journal.request
 
     @property
     def interpreter(self) -> Interpreter:
@@ -54,12 +65,13 @@ class Engine:
         except OutputClosed:
             raise BrokenPipeError("the program's standard output is closed") from None
         except Stop:
-            raise PipeError("the run was stopped") from None
+            halted = self.journal and self.journal.halted
+            raise halted or PipeError("the run was stopped") from None
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            with closing(self.operator):
+            with closing(self.journal) if self.journal else nullcontext(), closing(self.operator):
                 self.context.close()
 
     def _open_model(self, model: str) -> Mapping[str, BinaryIO] | None:

@@ -9,6 +9,7 @@ from pipe_lang.cli.flags import WITH_VALUE, UsageError, parse_flags
 
 MODULES: Mapping[str, str] = {
     "allow": "allow",
+    "approve": "approve",
     "ast": "ast",
     "audit": "audit",
     "build": "build",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pipe_lang.errors import PipeError
 from pipe_lang.records import Record, fresh
 
+JOURNAL_FLAGS = ("--record", "--replay", "--resume")
 # These grant something or name a file to write, so a script's arguments must not supply them.
 _ONLY_BEFORE_SCRIPT = (
     "--allow-ai",
@@ -13,6 +14,7 @@ _ONLY_BEFORE_SCRIPT = (
     "--approve",
     "--unconfined-children",
     "--audit-file",
+    *JOURNAL_FLAGS,
     "-c",
 )
 WITH_VALUE = (
@@ -22,6 +24,7 @@ WITH_VALUE = (
     "--ai-host",
     "--approve",
     "--audit-file",
+    *JOURNAL_FLAGS,
     "-c",
 )
 _SWITCHES = (
@@ -53,6 +56,8 @@ class Flags(Record, frozen=False):
     ai_provider: str | None = None
     ai_host: str | None = None
     audit_file: str | None = None
+    # Its path, and record, replay or resume.
+    journal: tuple[str, str] | None = None
     switches: set[str] = fresh(set)
 
     @property
@@ -142,6 +147,10 @@ def _take_value(flags: Flags, name: str, value: str) -> None:
             flags.ai_provider = value
     elif name == "--ai-host":
         flags.ai_host = value
+    elif name in JOURNAL_FLAGS:
+        if flags.journal:
+            raise UsageError(f"give only one of {', '.join(JOURNAL_FLAGS)}")
+        flags.journal = value, name.removeprefix("--")
     else:
         flags.audit_file = value
 

@@ -12,7 +12,7 @@ from pipe_lang.cli.output import say, write
 from pipe_lang.config.whole_files import create_files
 
 HELP = """\
-Usage: pipe new [NAME] [--example starter | cell]
+Usage: pipe new [NAME] [--example starter | cell | fix-tests]
 
 Writes a program to start from into the folder NAME. If NAME ends in .pipe, it writes just that
 file. Nothing is ever overwritten.
@@ -21,6 +21,8 @@ file. Nothing is ever overwritten.
             NAME defaults to agent
   cell      five tools under one profile, for a model or an MCP client;
             NAME defaults to the working directory
+  fix-tests an agent for CI that fixes a repository's failing tests, and its own test;
+            NAME defaults to fix-tests
 """
 
 
@@ -35,6 +37,7 @@ class _Example(NamedTuple):
 _EXAMPLES: Mapping[str, _Example] = {
     "starter": _Example("agent.pipe", "agent", ""),
     "cell": _Example("mcp_sandbox_agent.pipe", "", " serve"),
+    "fix-tests": _Example("fix_tests.pipe", "fix-tests", " TEST_COMMAND..."),
 }
 
 

@@ -46,6 +46,8 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
     )
     try:
         with runtime:
+            if flags.journal:
+                runtime.engine.open_journal(*flags.journal)
             yield runtime
     finally:
         if report := runtime.engine.operator.part(Usage).report():
@@ -62,6 +64,8 @@ def run_script(runtime: Runtime, flags: Flags) -> int:
                 runtime.execute(flags.source or "", filename="-c")
             else:
                 runtime.run_file(flags.file)
+            if journal := runtime.engine.journal:
+                journal.check_complete()
     except Exited as end:
         if end.is_explained:
             write_error(f"pipe: {printable(end.text)}")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Protocol
 
 from pipe_lang.core.masking import Masker
 from pipe_lang.core.policy.ledger import Ledger
-from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.scope import Chain, Scope
 from pipe_lang.core.spans import Spans
 from pipe_lang.core.threads import Threads
 from pipe_lang.core.trail import Trail
@@ -23,6 +23,16 @@ class Request(Protocol):
     def refusal(self, chain: Chain) -> Refusal | None: ...
 
 
+class Journal(Protocol):
+    """Writes down what a run does, and may answer from what an earlier run did."""
+
+    def note(self, kind: str, marks: tuple[object, ...], facts: dict[str, Any]) -> None: ...
+    def approval(self, call: str, ask: Callable[[], bool | None]) -> bool | None: ...
+    def tool_call(
+        self, name: str, call: str, own_scope: Scope, run: Callable[[], Any], end: dict[str, object]
+    ) -> Any: ...
+
+
 class Gate:
     """Judges requests against the calling thread's chain, and records each verdict."""
 
@@ -30,6 +40,7 @@ class Gate:
         self.ledger = Ledger()
         # Sees each request that passes, and each fact that is shown. It decides nothing.
         self.observer: Callable[[str, object, Chain], None] | None = None
+        self.journal: Journal | None = None
         self._threads = threads
         self._trail = trail
         self._spans = spans
@@ -63,6 +74,15 @@ class Gate:
         """Tell the observer, if there is one, of something that a profile would have to allow."""
         if self.observer:
             self.observer(event, fact, self.chain)
+
+    def tell_journal(
+        self, kind: str, marks: tuple[object, ...] | None = None, **facts: Any
+    ) -> None:
+        """Of money or a change to the sandbox. `marks` are the calling thread's, unless given."""
+        if self.journal:
+            self.journal.note(
+                kind, self._threads.state.job.marks if marks is None else marks, facts
+            )
 
     def refuse(self, event: str, detail: str, refusal: Refusal) -> NoReturn:
         refusal.text = self._masker.masked(refusal.text)

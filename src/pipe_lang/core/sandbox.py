@@ -69,6 +69,7 @@ class Sandbox:
             chain = self._gate.chain
             self._ratchet.register(profile, chain, for_good=chain == self.root.chain)
             self._gate.show("sandbox_profile", profile)
+        self._gate.tell_journal("declared", profile=name, config=config)
 
     def impose(self, profile: Profile) -> None:
         """Add an operator's profile to the root scope. The chain narrows whatever it states."""
@@ -118,6 +119,7 @@ class Sandbox:
     def enter(self, name: str) -> None:
         """Narrow the current scope for good."""
         self._switch("set_sandbox", name, self._threads.scope)
+        self._gate.tell_journal("narrowed", profile=name)
         for notify in self.on_narrowed:
             notify()
 
@@ -141,6 +143,7 @@ class Sandbox:
     def lock(self, name: str | None) -> None:
         with self._switching, self._gate.recording_refusal("sandbox_lock", name or ""):
             self._ratchet.lock(name, self._gate.chain)
+        self._gate.tell_journal("locked", profile=name)
 
     def budget_spent(self) -> float:
         chain = self._gate.chain

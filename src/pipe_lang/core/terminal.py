@@ -14,19 +14,24 @@ class Terminal:
     def __init__(self, core: Core) -> None:
         self._one_question_at_a_time = threading.Lock()
 
-    def confirm(self, question: str) -> bool:
-        """Whether someone answered yes. With nobody to ask, the answer is no at once."""
+    def confirm(self, question: str) -> bool | None:
         with holding(self._one_question_at_a_time):
-            try:
-                terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
-            except OSError:
-                return False
-            try:
-                return _ask(terminal, question).strip().lower() in (b"y", b"yes")
-            except (OSError, termios.error):
-                return False
-            finally:
-                os.close(terminal)
+            return confirm(question)
+
+
+def confirm(question: str) -> bool | None:
+    """Whether someone answered yes. With nobody to ask, it is None at once."""
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    try:
+        answer = _ask(terminal, question)
+    except (OSError, termios.error):
+        return None
+    finally:
+        os.close(terminal)
+    return answer.strip().lower() in (b"y", b"yes") if answer else None
 
 
 def _ask(terminal: int, question: str) -> bytes:

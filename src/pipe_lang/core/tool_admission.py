@@ -35,7 +35,7 @@ _NOT_EXTRAS = ("name", "description", "inputSchema", "execution")
 Json = dict[str, Any]
 Function = Callable[[dict[str, Value]], Value]
 # Puts a question to the MCP client that is being served, and gives whether it agreed.
-Ask = Callable[[str], bool]
+Ask = Callable[[str], bool | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +130,9 @@ class ToolAdmission:
     def find(self, name: str) -> Tool | None:
         return held.tool if (held := self._tools.get(name)) else None
 
+    def scope_of(self, name: str) -> Scope | None:
+        return held.scope if (held := self._tools.get(name)) else None
+
     def registered(self) -> list[Tool]:
         return [held.tool for held in list(self._tools.values())]
 
@@ -173,8 +176,11 @@ class ToolAdmission:
                 if gate.chain.markable:
                     names = (name, *held.callee.aliases)
                     running.enter_context(self._core.marks.running_tool(names))
-                with gate.recording_end("tool_end", name):
-                    return self._run(held, dict(call.arguments), ask)
+                end = running.enter_context(gate.recording_end("tool_end", name))
+                run = partial(self._run, held, dict(call.arguments), ask)
+                if gate.journal:
+                    return gate.journal.tool_call(name, call.detail, held.scope, run, end)
+                return run()
 
     def close(self) -> None:
         """A program that only calls tools may register more until its end, so this is the time."""
@@ -188,7 +194,10 @@ class ToolAdmission:
                 from pipe_lang.core.terminal import Terminal
 
                 ask = core.part(Terminal).confirm
-            if not ask(f"Allow the tool call {visible(core.masker.without_keys(call.detail))}?"):
+            shown = visible(core.masker.without_keys(call.detail))
+            put, journal = partial(ask, f"Allow the tool call {shown}?"), core.gate.journal
+            approver += ", or in the journal" if journal else ""
+            if not (journal.approval(call.detail, put) if journal else put()):
                 refusal = Refusal(
                     f"tool '{name}' needs approval under profile '{profile}' and got none",
                     f"answer yes when asked, or start Pipe with --approve {name}",

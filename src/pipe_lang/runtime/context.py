@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from pipe_lang.handles import Task
 from pipe_lang.runtime.declaration import Declaration
@@ -30,6 +30,8 @@ class Context:
         self.declarations = declarations
         # Opens the files of an embedded model. The operator's side supplies it.
         self.open_model: Callable[[str], Mapping[str, BinaryIO] | None]
+        # With a journal, what a model request goes through. See `Recording.request`.
+        self.journalled: Callable[..., Any] | None = None
         self._services: dict[type[Service], Service] = {}
         self._lock = threading.RLock()
 

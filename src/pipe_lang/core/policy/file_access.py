@@ -57,7 +57,8 @@ class FileAccess(Record):
 
     def refusal(self, chain: Chain) -> Refusal | None:
         if self.write and self.is_trail:
-            return Refusal(f"write of '{self.given}' blocked", "the audit trail is never writable")
+            never = "the audit trail is never writable, nor is a journal"
+            return Refusal(f"write of '{self.given}' blocked", never)
         for entry in reversed(chain):
             if cure := self._objection(entry):
                 kind, profile = "write" if self.write else "read", entry.profile

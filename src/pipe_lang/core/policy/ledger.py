@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Iterable
 
 from pipe_lang.cancellation import WAIT_SLICE_SECONDS, checkpoint
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
@@ -70,6 +71,17 @@ class Ledger:
                     entry._used.dollars += charge
                 self.total_spent += charge
                 self._settled.notify_all()
+
+    def restore(
+        self, entries: Iterable[ProfileEntry], dollars: float, tool_calls: int, *, to_total: bool
+    ) -> None:
+        """Add what an earlier run used. Nothing is ever given back."""
+        dollars, tool_calls = max(0.0, dollars), max(0, tool_calls)
+        with self._lock:
+            for entry in entries:
+                entry._used.dollars += dollars
+                entry._used.tool_calls += tool_calls
+            self.total_spent += dollars * to_total
 
     def _tied_up(self, entry: ProfileEntry) -> float:
         held = (each for each in self._in_flight if any(e._used is entry._used for e in each.chain))

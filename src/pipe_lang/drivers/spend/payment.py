@@ -62,6 +62,7 @@ class Payment:
         while True:
             chain = self._gate.chain
             self._gate.check(EVENT, ModelCall(self._subject))
+            self._gate.tell_journal("paying")
             with self._gate.recording_refusal(EVENT, self._subject):
                 ceiling, why = self._ceiling(chain)
                 most = ceiling.with_output(wanted)
@@ -74,6 +75,7 @@ class Payment:
             # Another task entered a profile meanwhile, which may have a budget of its own.
             self.settle()
         self._gate.record("ai_reserve", f"{self._subject} reserved={dollars:.6f}")
+        self._tell_journal("reserved", chain, dollars)
         self._started = self._core.clock.monotonic()
         self._gate.show(EVENT, Reserving(request.model, dollars if self._tariff else None))
         if chain.budgeted and not request.provider.free:
@@ -133,6 +135,15 @@ class Payment:
             count = tokens.input + tokens.output if tokens else 0
             detail = f"{self._subject} tokens={count} cost={dollars or 0.0:.6f} cached=false"
             self._gate.record_outcome(EVENT, detail, reservation.chain, **self._facts(dollars))
+            facts = {"reserved": reservation.dollars, "billed": self.may_be_billed}
+            self._tell_journal("charged", reservation.chain, dollars, tokens=tokens, **facts)
+
+    def _tell_journal(
+        self, kind: str, chain: Chain, dollars: float | None, **facts: object
+    ) -> None:
+        facts |= {"provider": self.request.provider.name, "model": self.request.model}
+        profiles = [entry.name for entry in chain]
+        self._gate.tell_journal(kind, self._marks, dollars=dollars or 0, profiles=profiles, **facts)
 
     def _facts(self, dollars: float | None) -> dict[str, object]:
         """What `pipe audit` adds up, and spans carry."""

@@ -1,0 +1,181 @@
+import io
+import json
+import signal
+import stat
+import threading
+
+import pytest
+from support.command import ROOT
+from support.provider import KEY, calls, error
+
+from pipe_lang.api import Runtime
+from pipe_lang.cli.approve import main as approve
+from pipe_lang.errors import Exited, PipeError
+
+MODEL = 'model: "gpt-4o-mini"'
+JOB = """
+sandbox_profile "job" {write: ["."], ai: true, budget: 1, max_tool_calls: 9}
+set_sandbox "job"
+fn mail to
+    append_file "mails" (to ++ "\\n")
+    {sent: to, size: 1.0}
+fn seal
+    sandbox_profile "sealed" {write: ["mails"], ai: true}
+    await (spawn (fn: set_sandbox "sealed"))
+    ask "inner"
+ai_tool "mail" "Send a mail" {to: "Whom"} mail
+ai_tool "seal" "Narrow" {} seal
+run: ai_run {prompt: "go"}
+info: sandbox_info
+texts: map run.messages (fn message: message.text)
+[run.output, texts, info.profile, info.tool_calls_left, 1 - (info.budget_left)]
+"""
+
+
+def model(seen):
+    if seen.user == "inner":
+        return "sealed"
+    turns = [calls(("mail", {"to": "ann"})), calls(("seal", {}), ("mail", {"to": "bob"}))]
+    return [*turns, None, "done"][len(seen.tool_results)]
+
+
+@pytest.fixture
+def job(pipe, provider):
+    """Runs a program in this process, with the journal `j`."""
+    provider.default = model
+
+    def start(mode, source=JOB, setup=None):
+        streams = {"stdout": io.BytesIO(), "stderr": io.BytesIO(), "resolver": lambda *_: []}
+        with Runtime(cwd=pipe.folder, environ=pipe.env, **streams) as runtime:
+            runtime.engine.open_journal("j", mode)
+            value = runtime.run((provider.setup(config=MODEL) if setup is None else setup) + source)
+            runtime.engine.journal.check_complete()
+            return value
+
+    return start
+
+
+def test_a_run_cut_at_any_entry_ends_the_same_and_repeats_nothing_unasked(job, pipe, provider):
+    """Entries are only ever appended, so a kill leaves the first few, and perhaps half of one."""
+    *expected, left, spent = job("resume")
+    journal, mails = pipe.folder / "j", pipe.folder / "mails"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    assert expected[0] == "done" and expected[2] == "sealed" and left == 6 and spent > 0
+    assert stat.S_IMODE(journal.stat().st_mode) == 0o600 and KEY not in journal.read_text()
+    for kept in range(len(lines) + 1):
+        torn = b"".join(lines[kept : kept + 1])[:20] * (kept % 2)
+        journal.write_bytes(b"".join(lines[:kept]) + torn)
+        entries = [json.loads(line) for line in lines[:kept]]
+        ended = {e["of"] for e in entries if e["type"] in ("result", "reply")}
+        open_calls = [e["n"] for e in entries if e["type"] == "call" and e["n"] not in ended]
+        unsettled = [e for e in entries if e["type"] == "reserved" and e["of"] not in ended]
+        mails.write_text("")
+        provider.requests.clear()
+        if open_calls:
+            with pytest.raises(Exited, match=f"entry {open_calls[0]}: .* began") as stopped:
+                job("resume")
+            assert (stopped.value.status, mails.read_text(), provider.requests) == (75, "", [])
+            assert approve([str(journal), "--yes"]) == 0
+        lost = sum(entry["dollars"] for entry in unsettled)
+        assert job("resume") == [*expected, left - len(open_calls), pytest.approx(spent + lost)]
+        assert len(provider.requests) == 4 - sum(e["type"] == "reply" for e in entries)
+        sent = sum(e.get("tool") == "mail" and e["n"] in ended for e in entries)
+        assert mails.read_text().split() == ["ann", "bob"][sent:]
+        before = journal.read_bytes()
+        assert job("resume")[:3] == expected and journal.read_bytes() == before
+
+
+def test_the_command_survives_sigkill_and_waits_for_approval(pipe, provider):
+    asked, released = threading.Event(), threading.Event()
+    provider.script(
+        calls(("mail", {"to": "ann"})),
+        lambda _: (asked.set(), released.wait(60), "lost")[2],
+        calls(("mail", {"to": "boss"})),
+        "done",
+    )
+    rule = 'tools: {ask: [{name: "mail", args: {to: "boss"}}]}'
+    source = JOB.replace("max_tool_calls: 9", rule) + "print run.output"
+    pipe.write("main.pipe", provider.setup() + source)
+
+    def resume():
+        with pipe.start("--resume", "j", "main.pipe", start_new_session=True) as running:
+            if not released.is_set():
+                assert asked.wait(60)
+                assert "in use by another run" in pipe.run("approve", "j", "--yes").stderr
+                running.kill()
+                released.set()
+            output = b"".join(running.communicate(timeout=120)).decode()
+            return running.returncode, output
+
+    assert resume()[0] == -signal.SIGKILL
+    status, said = resume()
+    assert status == 75 and 'mail {"to": "boss"} needs approval' in said
+    assert 'mail {"to": "boss"}? Yes.' in pipe.run("approve", "j", "--yes").stdout
+    status, said = resume()
+    assert status == 0 and said.startswith("done")
+    assert (pipe.folder / "mails").read_text() == "ann\nboss\n" and len(provider.requests) == 4
+
+
+def test_a_replay_needs_no_key_runs_the_tools_and_shows_a_difference(job, pipe, provider):
+    recorded = job("record")
+    with pytest.raises(PipeError, match="j exists"):
+        job("record")
+    provider.requests.clear()
+    assert (
+        job("replay", setup='ai_model "gpt-4o-mini"') == [*recorded[:-1], 0]
+        and provider.requests == []
+    )
+    assert (pipe.folder / "mails").read_text().split() == ["ann", "bob"] * 2
+    with pytest.raises(Exited, match=r"entry 7 differs: message 3 was .*1}.* now .*2}"):
+        job("replay", JOB.replace("1.0", "2"))
+
+
+def test_the_first_version_still_opens(job, pipe, provider):
+    pipe.write("j", (ROOT / "tests/samples/journal-v1.jsonl").read_bytes())
+    assert job("resume")[0] == "done" and provider.requests == []
+    assert not (pipe.folder / "mails").exists()
+
+
+def test_a_bad_journal_or_a_changed_program_is_named_and_left_alone(job, pipe):
+    job("record")
+    good = (pipe.folder / "j").read_bytes()
+    lines = good.splitlines(keepends=True)
+    for content, source, expected in [
+        (good.replace(b"ann", b"eve"), JOB, "entry 4 is damaged"),
+        (b"".join(lines[:5] + lines[6:]), JOB, "entry 6 is damaged or missing"),
+        (good + b"junk", JOB, f"entry {len(lines) + 1} is damaged"),
+        (good.replace(b'"v":1', b'"v":2'), JOB, "entry 1 is of another version"),
+        ((ROOT / "tests/samples/trail-v1.jsonl").read_bytes(), JOB, "entry 1 is not the start"),
+        (b"my notes", JOB, "entry 1 is not the start"),
+        (good[:-9], JOB.replace('"go"', '"stop"'), "entry 2 differs: message 1 was .*go.*stop"),
+        (good, JOB.replace("Send a", "Post a"), "entry 2 differs: tools was .*Send a.*Post a"),
+        (good, 'try\n    ask "x"\ncatch e\n    1', "entry 2 differs"),
+        (good, "1", "entry 2 was not reached"),
+        (good, 'write_file "j" ""', "nor is a journal"),
+    ]:
+        pipe.write("j", content)
+        with pytest.raises(PipeError, match=expected):
+            job("resume", source)
+        assert (pipe.folder / "j").read_bytes() == content
+
+
+def test_a_failed_request_is_sent_again_and_finished_ones_of_a_batch_are_not(job, provider):
+    source = 'answers: ai_parallel 3 "" ["a", "b", "c"]\nask (to_str answers)'
+    provider.default = lambda seen: error(400) if seen.user == "b" else seen.user
+    assert "API error 400" in job("resume", source)
+    provider.requests.clear()
+    provider.default = lambda seen: seen.user
+    assert job("resume", source) == job("resume", source) == "[a, b, c]"
+    assert [seen.user for seen in provider.requests] == ["b", "[a, b, c]"]
+
+
+def test_the_size_grows_with_the_rounds_and_not_their_square(job, pipe):
+    def size(rounds):
+        replies = ", ".join(['{tool: "t"}'] * rounds)
+        source = 'ai_tool "t" "" {} (fn: repeat "x" 200)\nai_run {prompt: "go", max_rounds: 300}'
+        setup = f'ai_provider "script" {{replies: [{replies}, "done"]}}\n'
+        (pipe.folder / "j").unlink(missing_ok=True)
+        assert job("record", source, setup)["rounds"] == rounds + 1
+        return (pipe.folder / "j").stat().st_size
+
+    assert size(200) < 10.5 * size(20)
