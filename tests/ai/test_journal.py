@@ -169,6 +169,20 @@ def test_a_failed_request_is_sent_again_and_finished_ones_of_a_batch_are_not(job
     assert [seen.user for seen in provider.requests] == ["b", "[a, b, c]"]
 
 
+def test_a_skipped_tool_leaves_its_mark(job, pipe):
+    source = """
+sandbox_profile "p" {write: ["."], after_untrusted: {fs: "none"}}
+set_sandbox "p"
+write_file "before" ""
+ai_tool "t" "" {} (fn: mark_untrusted "a page")
+tool_call "t"
+write_file "after" ""
+"""
+    for _ in range(2):
+        with pytest.raises(PipeError, match="write of 'after' blocked"):
+            job("resume", source)
+
+
 def test_the_size_grows_with_the_rounds_and_not_their_square(job, pipe):
     def size(rounds):
         replies = ", ".join(['{tool: "t"}'] * rounds)

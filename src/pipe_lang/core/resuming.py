@@ -26,6 +26,17 @@ class Restorer:
     def count(self, tool_calls: int) -> None:
         self._core.gate.ledger.restore(self._core.gate.chain, 0, tool_calls, to_total=False)
 
+    def marks(self) -> dict[str, Any]:
+        """The untrusted and sensitive marks in force, by profile, as `mark` takes them."""
+        marked = [[e.name, *mark] for e in self._core.gate.chain for mark in e.marks.items()]
+        return {"marks": marked} if marked else {}
+
+    def mark(self, ending: Mapping[str, Any]) -> None:
+        """Recorded data is as untrusted, or as sensitive, as it was when it first arrived."""
+        for name, kind, cause in ending.get("marks", ()):
+            named = [entry for entry in self._core.gate.chain if entry.name == name]
+            self._core.marks.mark(kind, cause, named)
+
     def as_tool(self, name: str) -> AbstractContextManager[None]:
         """A block under the scope that a call of this tool would have."""
         threads, own = self._core.threads, self._core.part(ToolAdmission).scope_of(name)

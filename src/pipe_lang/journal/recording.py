@@ -117,6 +117,7 @@ class Recording:
         if self._mode != "replay":
             self._restore_spend(step)
         if step.ended and "reply" in step.ended:
+            self._restorer.mark(step.ended)
             return step.ended["reply"]
         if self._mode == "replay":
             if not step.ended:
@@ -137,7 +138,8 @@ class Recording:
                 self._queues[self._place(step.parent, step.begun["key"])].appendleft(step)
             raise
         with self._lock:
-            self._write("reply", step, reply=self._masked(reply), charges=running.charges)
+            facts = {"reply": self._masked(reply), **self._restorer.marks()}
+            self._write("reply", step, **facts, charges=running.charges)
             self._steps.supersede(step)
         return reply
 
@@ -207,7 +209,7 @@ class Recording:
         for each in step.inner:
             if isinstance(each, Step) and not each.is_taken:
                 self._restore_unreached(each)
-        self._write("result", step, **self._masked(facts))
+        self._write("result", step, **self._masked(facts), **self._restorer.marks())
 
     def _call_step(self, kind: str, call: str, **facts: str) -> tuple[Step, bool]:
         """Also whether it is new."""
@@ -266,6 +268,7 @@ class Recording:
                 self._restorer.repeat(each)
             except PipeError as error:
                 self._halt(self._file.flaw(each["n"], f"cannot be restored: {error.text}").text)
+        self._restorer.mark(step.ended or {})
 
     def _restore_unreached(self, step: Step) -> None:
         step.is_taken = True
