@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from support.command import PIPE
@@ -85,3 +86,26 @@ def test_a_budget_turns_inspection_on_and_no_interpreter_is_loaded(pipe):
     done = pipe.run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert os.path.basename(done.stdout) == "pipe-ca.pem\n"
     assert "pipe_lang.jail.processes" in done.stderr and "pipe_lang.compiler" not in done.stderr
+
+
+_WILDCARD_SERVER = """
+import socket, sys
+sys.tracebacklimit = 0
+server = socket.create_server(("", 0))
+try:
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"")
+except PermissionError:
+    pass
+socket.create_connection(("127.0.0.1", server.getsockname()[1]))
+print(server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16))
+"""
+
+
+@pytest.mark.parametrize(
+    ("listen", "device"), [("localhost", [r"b'lo\x00'"]), ("0.0.0.0", ["b''"]), ("localhost:1", [])]
+)
+def test_a_listener_on_every_interface_is_kept_to_loopback_for_good(pipe, listen, device):
+    pipe.write("p.toml", f'read = ["."]\nnetwork = false\nlisten = ["{listen}"]')
+    done = pipe.run("exec", "--sandbox-profile", "p.toml", sys.executable, "-c", _WILDCARD_SERVER)
+    assert done.lines == device, done.stderr
+    assert ("to listen to allow it" in done.stderr) == (not device)

@@ -53,6 +53,8 @@ class Plan(NamedTuple):
     terminal: tuple[str, ...] = ()
     # Whether each refused file must be known. Landlock alone does not say what it refuses.
     reports_refusals: bool = False
+    # Whether a listener on every interface is kept to loopback, where only that is allowed.
+    narrows_listeners: bool = False
 
     @property
     def limits_nothing(self) -> bool:

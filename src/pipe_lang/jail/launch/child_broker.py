@@ -247,11 +247,18 @@ class ChildBroker:
         with self._remembering:
             _remember(self._refused_sockets, text, text)
 
-    def _may_listen(self, spelt: str, port: int) -> bool:
+    def _may_listen(self, spelt: str, port: int, can_narrow: bool) -> str:
+        """Gives "loopback" if the socket must be kept to that interface."""
         address = ListenRule(str(address_of(spelt.partition("%")[0])), port)
+        if can_narrow and address.host in ("0.0.0.0", "::"):
+            narrowed = ListenRule("localhost", port)
+            if Listening(address).refusal(self.chain) and not Listening(narrowed).refusal(
+                self.chain
+            ):
+                address = narrowed
         self._admit_socket("child_listen", Listening(address))
         self._core.environment.vault.own_ports.add(port)
-        return True
+        return "loopback" if address.host == "localhost" else "as asked"
 
     def _may_use_link(self, write: bool, real: str, device: int, inode: int) -> list[str]:
         """A file with several hard links is judged by its other names too. Gives those names."""

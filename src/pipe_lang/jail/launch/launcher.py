@@ -221,7 +221,7 @@ def _lacks_its_repository(request: SpawnRequest, plan: Plan) -> bool:
 
 def _for_operator(request: SpawnRequest, streams: tuple[int, ...]) -> SpawnRequest:
     plan, terminal = request.plan, tuple(map(os.ttyname, streams[3:]))
-    plan = plan and plan._replace(terminal=terminal, reports_refusals=True)
+    plan = plan and plan._replace(terminal=terminal, reports_refusals=True, narrows_listeners=True)
     return request._replace(plan=plan, has_terminal=bool(terminal), ends_as_one=True)
 
 

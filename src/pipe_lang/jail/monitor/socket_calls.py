@@ -26,6 +26,7 @@ from pipe_lang.jail.monitor.wire import Channel
 _INTERNET = (sockets.AF_INET, sockets.AF_INET6)
 _MAX_ADDRESS_BYTES, _MAX_PATH_BYTES = 128, 107
 _IP_BIND_ADDRESS_NO_PORT, _TCP_FASTOPEN_CONNECT, _TCP_CLOSE = 24, 30, 7
+_SO_BINDTODEVICE, _LOOPBACK = 25, b"lo\0"
 _TYPE_MASK = 0xF
 _ACCEPT_SECONDS = 5.0
 _DNS_PORT, _DNS_REPLY, _DNS_NO_SUCH_NAME, _DNS_TTL = 53, 0x8180, 3, 30
@@ -162,7 +163,7 @@ class SocketCalls:
             return self._bind_path(caller, copied, _path(address))
         # Port 0 may be a client choosing its side of a connection; `listen` will tell.
         if copied.family in _INTERNET and (endpoint := _endpoint(address))[1]:
-            self._check_listening(*endpoint)
+            self._check_listening(copied, *endpoint)
         linux.call("bind", copied.fileno(), address, len(address))
         if family == sockets.AF_UNIX:
             self._own_sockets.add((copied.type, address))
@@ -182,15 +183,18 @@ class SocketCalls:
                 return caller.succeed()
             if _inode(copied) in self._connecting:
                 raise failure(errno.EINVAL)
-            self._check_listening(*_reserve_listening_address(copied))
+            self._check_listening(copied, *_reserve_listening_address(copied))
             self._listeners.add(copied)
         linux.call("listen", copied.fileno(), signed(backlog))
         self._let_go(copied)
         return caller.succeed()
 
-    def _check_listening(self, host: str, port: int) -> None:
-        if not self._channel.ask("may_listen", host, port):
+    def _check_listening(self, copied: sockets.socket, host: str, port: int) -> None:
+        can_narrow = self._plan.narrows_listeners and copied.proto == sockets.IPPROTO_TCP
+        if not (answer := self._channel.ask("may_listen", host, port, can_narrow)):
             raise failure(errno.EACCES)
+        if answer == "loopback":
+            _keep_to_loopback(copied)
 
     def _bind_path(self, caller: Caller, copied: sockets.socket, path: str) -> None:
         place = caller.locate(AT_FDCWD, path, follow=False)
@@ -341,6 +345,16 @@ def _reserve_listening_address(idle: sockets.socket) -> tuple[str, int]:
     if not port:
         raise failure(errno.EINVAL)
     return host, port
+
+
+def _keep_to_loopback(listener: sockets.socket) -> None:
+    """By device, since no one address serves both 127.0.0.1 and ::1.
+
+    To change a socket's device again takes CAP_NET_RAW, which no child has.
+    """
+    option = sockets.SOL_SOCKET, _SO_BINDTODEVICE
+    if listener.getsockopt(*option, 16) != _LOOPBACK:
+        listener.setsockopt(*option, _LOOPBACK)
 
 
 def _has_no_listener(path: str, kind: int) -> bool:
