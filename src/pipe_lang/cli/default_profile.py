@@ -15,6 +15,7 @@ from pipe_lang.config.operator_profiles import (
     profile_in,
     read_profile_file,
 )
+from pipe_lang.config.profile_text import as_toml
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.policy.paths import within
 from pipe_lang.core.policy.profile import NONE, Profile
@@ -39,8 +40,6 @@ def printed(
     operator: Operator, names: Sequence[str], includes: Sequence[str], budget: float = 0
 ) -> str:
     """The first profile as a file that gives the same run."""
-    from pipe_lang.config.profile_text import as_toml
-
     if names[1:]:
         raise UsageError("--print-profile prints one profile, so give --sandbox-profile once")
     profile_in(operator, first := first_profile(operator, names, includes, budget))

@@ -59,12 +59,6 @@ def edited(name: str, data: bytes, changes: Mapping[Keys, Any], earlier: bytes =
     return mark + text.replace("\n", newline).encode(encoding)
 
 
-def toml_text(content: Mapping[str, Any]) -> str:
-    import tomlkit
-
-    return tomlkit.dumps(content)
-
-
 def _decoded(data: bytes) -> tuple[bytes, str, str, str]:
     mark = next((each for each in _MARKS if data.startswith(each)), b"")
     encoding = _MARKS.get(mark, "utf-8")
@@ -203,7 +197,7 @@ def _toml_with(text: str, keys: Keys, value: Any, source: str) -> str:
     # At the end: tomlkit would put it between another table and the comment above that.
     for key in reversed(keys):
         value = {key: value}
-    return text.removesuffix("\n") + "\n\n" + toml_text(value)
+    return text.removesuffix("\n") + "\n\n" + tomlkit.dumps(value)
 
 
 def _toml_appended(text: str, keys: Keys, entry: str) -> str:

@@ -1,14 +1,19 @@
-"""A profile's keys as TOML, each on a line of its own so that any can be added after them."""
+"""Writing new TOML. `editing` changes a file that exists."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import tomlkit
-
 _LINE_LENGTH = 100
 
 
+def as_tables(content: Mapping[str, Any]) -> str:
+    import tomlkit
+
+    return tomlkit.dumps(content)
+
+
 def as_toml(keys: Mapping[str, Any]) -> str:
+    """Each key on a line of its own, so that any can be added after them."""
     lines = []
     for name, value in keys.items():
         item = _inline(value)
@@ -19,6 +24,8 @@ def as_toml(keys: Mapping[str, Any]) -> str:
 
 
 def _inline(value: Any) -> Any:
+    import tomlkit
+
     if isinstance(value, Mapping):
         table = tomlkit.inline_table()
         table.update({name: _inline(each) for name, each in value.items()})

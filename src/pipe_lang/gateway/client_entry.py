@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from pipe_lang.config.editing import toml_text
+from pipe_lang.config.profile_text import as_tables
 from pipe_lang.gateway.clients import CLINE, CODEX, CURSOR, GEMINI, OPENCODE, VS_CODE, WINDSURF, at
 from pipe_lang.gateway.config import Config
 from pipe_lang.gateway.references import input_variable, inputs_in, variables_in
@@ -71,7 +71,7 @@ def as_file(config: Config, entry: Json) -> str:
     for key in reversed(keys):
         content = {key: content}
     if config.client is CODEX:
-        return toml_text(content)
+        return as_tables(content)
     if "command" in entry and (asked := _asked(config)):
         blank = {"type": "promptString", "password": True}
         content["inputs"] = [config.inputs.get(name) or {"id": name, **blank} for name in asked]

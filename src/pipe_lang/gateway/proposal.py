@@ -19,9 +19,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pipe_lang.config.editing import toml_text
 from pipe_lang.config.operator_profiles import FORMAT_VERSION
-from pipe_lang.config.profile_text import as_toml
+from pipe_lang.config.profile_text import as_tables, as_toml
 from pipe_lang.core.locations import is_folder, real_path
 from pipe_lang.core.policy.hosts import join_authority
 from pipe_lang.core.policy.paths import within
@@ -46,7 +45,7 @@ class Proposal(NamedTuple):
         about = "Pipe does not know this server."
         if self.fragment:
             about = f"{self.fragment.about['summary']}\n{self.fragment.trial}"
-        table = toml_text({"servers": {self.entry.written.pinned_as: self.keys}})
+        table = as_tables({"servers": {self.entry.written.pinned_as: self.keys}})
         return f"\n{_commented(about)}{table}{_commented(as_toml(self.optional))}"
 
 
