@@ -3,10 +3,12 @@
 import re
 import subprocess
 import tomllib
+from contextlib import closing
 
 import pytest
 from support.command import ROOT
 
+from pipe_lang.api.inspector import Inspector
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.masking import Masker
 from pipe_lang.errors import PipeError
@@ -144,3 +146,10 @@ def test_fragments_are_listed_and_printed(pipe):
     listed = pipe.run("fragments").lines
     assert [line.split()[0] for line in listed] == [each.name for each in all_fragments()]
     assert "Not tried" in pipe.run("fragments", "version-managers").lines[0]
+
+
+def test_a_fragment_adds_no_env_to_a_later_profile_that_is_read_ahead():
+    keys = {"include": ["node"]}
+    with closing(Inspector()) as inspector:
+        _, first, later = inspector.profiles(["none", keys, keys])
+    assert first.env and later.env is None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pipe_lang.api.operator import new_operator
-from pipe_lang.config.operator_profiles import ProfileSource, load_profile
+from pipe_lang.config.operator_profiles import ProfileSource, any_restricts, load_profile
 from pipe_lang.core.policy.file_access import FileAccess
 from pipe_lang.core.policy.keys.declaration import Surroundings
 from pipe_lang.core.policy.network_access import Connection
@@ -26,8 +26,11 @@ class Inspector:
         self._requests = operator.part(FileRequests)
 
     def profiles(self, sources: Sequence[ProfileSource]) -> list[Profile]:
+        loaded: list[Profile] = []
         with self._operator.threads.under(self._operator.sandbox.root):
-            return [load_profile(self._operator, source) for source in sources]
+            for source in sources:
+                loaded.append(load_profile(self._operator, source, is_later=any_restricts(loaded)))
+        return loaded
 
     def read_entry(self, path: str) -> str:
         return self._operator.modules.read_entry(path)

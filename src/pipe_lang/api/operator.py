@@ -10,7 +10,6 @@ from pipe_lang.telemetry.setup import operators_spans
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from pipe_lang.core.policy.scope import Chain
     from pipe_lang.packages.library import InstalledModules
 
 
@@ -25,10 +24,10 @@ def new_operator(options: Options) -> Operator:
 
         return operator.part(InstalledModules)
 
-    def with_fragments(config: Mapping[str, Any], chain: Chain) -> Mapping[str, Any]:
+    def with_fragments(config: Mapping[str, Any], is_first: bool) -> Mapping[str, Any]:
         from pipe_lang.fragments.merging import merged
 
-        return merged(config, operator.environment, is_first=not chain)
+        return merged(config, operator.environment, is_first=is_first)
 
     operator.modules.library = library
     operator.environment.fragments = with_fragments

@@ -28,7 +28,7 @@ class Environment:
         self.vault = Vault(masker)
         self._variables = dict(os.environ if variables is None else variables)
         # Merges a profile's fragments into its map. The result is parsed like any other map.
-        self.fragments: Callable[[Mapping[str, Any], Chain], Mapping[str, Any]] | None = None
+        self.fragments: Callable[[Mapping[str, Any], bool], Mapping[str, Any]] | None = None
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
         for name, value in self._variables.items():
             masker.notice_variable(name, value)
@@ -106,11 +106,12 @@ class Environment:
                 return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         return None
 
-    def surroundings(self, chain: Chain) -> Surroundings:
+    def surroundings(self, chain: Chain, *, is_later: bool = False) -> Surroundings:
+        """`is_later` is for a profile that is read before those that it will follow are entered."""
         from pipe_lang.core.locations import FOLDS_CASE, stated_path
         from pipe_lang.core.policy.keys.declaration import Surroundings
 
-        merge = self.fragments
+        merge, is_first = self.fragments, not (chain or is_later)
         return Surroundings(
             cwd=self.cwd,
             home=self.home,
@@ -119,7 +120,7 @@ class Environment:
             variable=(chain.variables if chain else self._variables).get,
             fold_case=FOLDS_CASE,
             placeholder=lambda name: self._placeholder(name, chain),
-            with_fragments=None if merge is None else lambda config: merge(config, chain),
+            with_fragments=None if merge is None else lambda config: merge(config, is_first),
         )
 
     def _placeholder(self, name: str, chain: Chain) -> str | None:

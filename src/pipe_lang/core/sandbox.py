@@ -54,10 +54,11 @@ class Sandbox:
 
         return Ratchet(self._environment.cwd)
 
-    def parse(self, name: str, config: Mapping[str, Any]) -> Profile:
+    def parse(self, name: str, config: Mapping[str, Any], *, is_later: bool = False) -> Profile:
         from pipe_lang.core.policy.profile import parse_profile
 
-        profile = parse_profile(name, config, self._environment.surroundings(self._gate.chain))
+        where = self._environment.surroundings(self._gate.chain, is_later=is_later)
+        profile = parse_profile(name, config, where)
         for variable, value in (profile.env or {}).items():
             self._environment.notice(variable, value or "")
         return profile

@@ -73,12 +73,19 @@ class Entries(NamedTuple):
     env_files: list[str]
 
 
-def read_entries(operator: Operator, config: Config, secrets: Mapping[str, Secrets]) -> Entries:
-    """`secrets` are those that the operator's profile states for single servers."""
+def read_entries(
+    operator: Operator, config: Config, secrets: Mapping[str, Secrets], *, confined: bool = True
+) -> Entries:
+    """`secrets` are those that the operator's profile states for single servers.
+
+    If `confined`, an entry's own profile follows the operator's, or the default one.
+    """
     entries = Entries([], {}, [], [])
     for written in config.servers:
         try:
-            _Reader(operator, config, written, entries).read(secrets.get(written.name, {}))
+            _Reader(operator, config, written, entries, confined).read(
+                secrets.get(written.name, {})
+            )
         except PipeError as error:
             entries.faults[written.name] = error.text
     return entries
@@ -86,8 +93,9 @@ def read_entries(operator: Operator, config: Config, secrets: Mapping[str, Secre
 
 class _Reader:
     def __init__(
-        self, operator: Operator, config: Config, written: Written, entries: Entries
+        self, operator: Operator, config: Config, written: Written, entries: Entries, confined: bool
     ) -> None:
+        self._confined = confined
         self._operator = operator
         self._config = config
         self._written = written
@@ -267,7 +275,9 @@ class _Reader:
         source = self._fields[keys[0]]
         if isinstance(source, dict):
             try:
-                return self._operator.sandbox.parse(self._written.name, source)
+                return self._operator.sandbox.parse(
+                    self._written.name, source, is_later=self._confined
+                )
             except BadKey as bad:
                 raise self._fault(bad.text, keys[0], bad.key) from None
         with self._reading(keys[0]):
@@ -275,7 +285,7 @@ class _Reader:
                 raise ValueError("it must be a preset, a .json or .toml file, or a map of keys")
             if is_profile_file(source):
                 source = self._path(source, posixpath.dirname(self._config.real_path))
-            return load_profile(self._operator, source)
+            return load_profile(self._operator, source, is_later=self._confined)
 
     def _names_a_profile(self, key: str) -> bool:
         """Other keys belong to the clients. A misspelt one of ours must not pass for such a key."""

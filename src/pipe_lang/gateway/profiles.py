@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pipe_lang.config.config_files import ConfigFile
 from pipe_lang.config.operator_profiles import (
+    any_restricts,
     is_profile_file,
     load_profile,
     profile_in,
@@ -31,7 +32,8 @@ def load_profiles(operator: Operator, sources: Sequence[str], config: Config) ->
     profiles = Profiles([], {}, {}, set(), [])
     for source in sources:
         if profiles.given or not is_profile_file(source):
-            profiles.given.append(load_profile(operator, source))
+            is_later = any_restricts(profiles.given)
+            profiles.given.append(load_profile(operator, source, is_later=is_later))
         else:
             _read_first(operator, read_profile_file(operator, source), config, profiles)
     return profiles

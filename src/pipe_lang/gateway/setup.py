@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipe_lang.config.operator_profiles import any_restricts
 from pipe_lang.config.registries import registry_settings, without_credentials
 from pipe_lang.core.locations import real_path
 from pipe_lang.core.policy.profile import NONE, widening
@@ -91,7 +92,8 @@ class Setup:
         if config.real_path in self._serving:
             raise Fault(f"a server of {path} has started its own gateway; remove that entry")
         self.profiles = loaded = load_profiles(operator, profiles, config)
-        self.entries = read_entries(operator, config, loaded.secrets)
+        confined = not loaded.given or any_restricts(loaded.given)
+        self.entries = read_entries(operator, config, loaded.secrets, confined=confined)
         self._resolve_commands(programs)
         named = posixpath.join(operator.environment.cwd, path)
         private = [config.real_path, real_path(named), *self.entries.env_files]
