@@ -83,3 +83,10 @@ def test_a_servers_grant_goes_into_its_table(pipe):
 )
 def test_all_else_in_a_file_stays_as_it_was(name, before, after):
     assert edited(name, before.encode(), {("read",): Appended("é")}).decode() == after
+
+
+def test_it_finds_a_run_with_its_own_trail_and_does_not_rely_on_that_file(pipe):
+    (pipe.home / "note").touch()
+    pipe.run("exec", "--audit-file", "t.jsonl", "cat", pipe.home / "note")
+    pipe.write("t.jsonl", "")
+    assert f"pipe allow --read {pipe.home}/note" in pipe.run("allow").stdout

@@ -109,3 +109,14 @@ def test_a_listener_on_every_interface_is_kept_to_loopback_for_good(pipe, listen
     done = pipe.run("exec", "--sandbox-profile", "p.toml", sys.executable, "-c", _WILDCARD_SERVER)
     assert done.lines == device, done.stderr
     assert ("to listen to allow it" in done.stderr) == (not device)
+
+
+def test_the_summary_leaves_out_what_git_and_shells_do_without(pipe):
+    git = "git -c user.name=a -c user.email=a@b.test"
+    script = "git init -q; echo >a; git add a"
+    subprocess.run(
+        f"{script}; {git} commit -qm a; echo >>a", shell=True, cwd=pipe.folder, check=True
+    )
+    done = pipe.run("exec", "bash", "-lc", f"{git} stash -q && echo >.git/hooks/x")
+    assert (pipe.folder / "a").read_text() == "\n"
+    assert done.stderr.count("pipe allow") == 1 and "/.git/hooks\n" in done.stderr, done.stderr

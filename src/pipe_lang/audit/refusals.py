@@ -1,13 +1,17 @@
 """What a run of `pipe exec` was refused, read from its trail. No field of a trail is trusted."""
 
+import os
+import re
 import shlex
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from pipe_lang.audit.entries import Entry, parse_entry, text_of
-from pipe_lang.audit.trail_files import past_trails, read_lines
+from pipe_lang.audit.trail_files import SUFFIX, past_trails, read_lines
+from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.errors import Fault
 
 # In the order shown: programs look at many files that they can do without.
@@ -18,6 +22,13 @@ _MOST_HIDDEN_SHOWN = 3
 _WANTED = (b'"decision":"deny"', b'"event":"exec_run"', b'"event":"child_read_hidden"')
 # The profiles of a run are entered first, and its own entry follows.
 _LINES_TO_START = 50
+# Beside the trails: the wanted lines of a run whose trail lies elsewhere.
+_EXCERPT = ".refused"
+# Shells and runtimes try these at every start, and do without them. Only the trail lists them.
+_NEEDLESS = {
+    "read": r"/etc/(profile|bash\.bashrc|bashrc|bash\.bash_logout|(zsh/)?z(shenv|profile|shrc))",
+    "write": r"/proc/[^/]+/(coredump_filter|oom_score_adj|(task/[^/]+/)?comm)",
+}
 
 
 class Grant(NamedTuple):
@@ -66,15 +77,14 @@ def last_run_in(trail: str) -> Run | None:
             is_current, refusals, hidden = True, {}, {}
         elif is_current and entry.event == "child_read_hidden":
             hidden[entry.detail] = None
-        elif is_current and entry.refused:
-            refused = _refused(entry)
+        elif is_current and entry.refused and not _is_needless(refused := _refused(entry)):
             refusals.setdefault(refused.grant or refused.reason, refused)
     return run and run._replace(refusals=list(refusals.values()), hidden=list(hidden))
 
 
 def last_run_for(project: str, folder: str) -> Run | None:
     """The latest run of `pipe exec` in a project, among the trails in `folder`."""
-    for trail in past_trails(folder):
+    for trail in past_trails(folder, (SUFFIX, _EXCERPT)):
         with suppress(Fault):
             start = zip(range(_LINES_TO_START), read_lines(trail), strict=False)
             is_exec = any(b'"event":"exec_run"' in line for _, line in start)
@@ -83,11 +93,27 @@ def last_run_for(project: str, folder: str) -> Run | None:
     return None
 
 
+def keep_excerpt(trail: str, folder: str) -> None:
+    """For `last_run_for`. A copy, since a later command may be able to write that trail."""
+    lines: list[bytes] = []
+    for line in read_lines(trail):
+        if b'"event":"exec_run"' in line:
+            lines.clear()
+        if any(mark in line for mark in _WANTED):
+            lines.append(line)
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{milliseconds:03}Z{_EXCERPT}"
+    os.makedirs(folder, 0o700, exist_ok=True)
+    replace_file(os.path.join(folder, name), lines)
+
+
 def grants_wanted(trail: str, last: int) -> list[Grant]:
     """Those that would have lifted the refusals among the `last` entries."""
     entries = (parse_entry(line, 0, 0) for line in deque(read_lines(trail), last))
     refusals = sorted((_refused(each) for each in entries if each and each.refused), key=_rank)
-    return list(dict.fromkeys(each.grant for each in refusals if each.grant))
+    return list(
+        dict.fromkeys(each.grant for each in refusals if each.grant and not _is_needless(each))
+    )
 
 
 def closing_summary(run: Run) -> Iterator[str]:
@@ -108,6 +134,11 @@ def closing_summary(run: Run) -> Iterator[str]:
         more = len(run.hidden[_MOST_HIDDEN_SHOWN:])
         names = ", ".join(run.hidden[:_MOST_HIDDEN_SHOWN]) + (f" and {more} more" if more else "")
         yield f"pipe: hidden, so read as empty (a copy is empty too): {names}"
+
+
+def _is_needless(refused: Refused) -> bool:
+    kind, value = refused.grant or ("", "")
+    return kind in _NEEDLESS and re.fullmatch(_NEEDLESS[kind], value) is not None
 
 
 def _rank(refused: Refused) -> int:

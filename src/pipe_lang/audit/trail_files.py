@@ -23,11 +23,11 @@ def usual_folder() -> str:
     return trail_folder(Environment(None, None, Masker()).state_folder)
 
 
-def past_trails(folder: str) -> list[str]:
+def past_trails(folder: str, suffixes: tuple[str, ...] = (SUFFIX,)) -> list[str]:
     """The newest first: a trail's name starts with the time at which its run began."""
     with reported("open", folder):
         names = os.listdir(folder) if os.path.lexists(folder) else []
-    return [os.path.join(folder, n) for n in sorted(names, reverse=True) if n.endswith(SUFFIX)]
+    return [os.path.join(folder, n) for n in sorted(names, reverse=True) if n.endswith(suffixes)]
 
 
 def overflow_note(path: str) -> str:

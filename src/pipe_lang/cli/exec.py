@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from pipe_lang.api.operator import new_operator
-from pipe_lang.audit.refusals import closing_summary, last_run_in
+from pipe_lang.audit.refusals import closing_summary, keep_excerpt, last_run_in
 from pipe_lang.cli.default_profile import exec_profiles, printed
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
 from pipe_lang.cli.exec_terminal import TerminalRelay, relay_for_our_terminal
@@ -159,6 +159,8 @@ def _run(request: Request) -> int:
         for line in closing_summary(run) if run else ():
             write_error(line)
     if flags.audit_file:
+        with suppress(Fault, OSError):
+            keep_excerpt(operator.trail.path or flags.audit_file, operator.trail.folder)
         report_last_hash(operator)
     return status
 

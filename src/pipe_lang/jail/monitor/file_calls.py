@@ -8,6 +8,7 @@ import os
 import stat
 
 from pipe_lang.core.policy.launch_plan import DEVICES
+from pipe_lang.drivers.files import git
 from pipe_lang.jail.monitor import linux
 from pipe_lang.jail.monitor.caller import Caller, Place, reopened, signed, through
 from pipe_lang.jail.monitor.file_guard import FileGuard
@@ -157,6 +158,9 @@ class FileCalls:
 
     def unlinkat(self, caller: Caller, at: int, path: int, flags: int) -> None:
         place = existing(_entry(caller, at, path))
+        if flags & _AT_REMOVEDIR and place.is_folder and git.is_git_folder(place.real):
+            # Git tries this as it tidies up. It fails outside the jail too, so no rule is to blame.
+            raise failure(errno.ENOTEMPTY)
         if place.is_folder or flags & _AT_REMOVEDIR or not self._work_trees.releases(place.real):
             self._guard.check_replacing(place)
         folder, name = caller.folder_of(place)
