@@ -146,6 +146,7 @@ def test_a_bad_journal_or_a_changed_program_is_named_and_left_alone(job, pipe):
         (good + b"junk", JOB, f"entry {len(lines) + 1} is damaged"),
         (good.replace(b'"v":1', b'"v":2'), JOB, "entry 1 is of another version"),
         ((ROOT / "tests/samples/trail-v1.jsonl").read_bytes(), JOB, "entry 1 is not the start"),
+        (good.replace(b"\n", b"\r"), JOB, "entry 1 is not the start"),
         (b"my notes", JOB, "entry 1 is not the start"),
         (good[:-9], JOB.replace('"go"', '"stop"'), "entry 2 differs: message 1 was .*go.*stop"),
         (good, JOB.replace("Send a", "Post a"), "entry 2 differs: tools was .*Send a.*Post a"),

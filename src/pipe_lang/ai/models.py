@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pipe_lang.ai.cache import ReplyCache
 from pipe_lang.ai.json_replies import holds_json
 from pipe_lang.ai.script import ScriptWire
-from pipe_lang.ai.scrubbing import ScrubbedStream, scrubbed
+from pipe_lang.ai.scrubbing import RequestScrubber, ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings
 from pipe_lang.ai.wire import (
     Endpoint,
@@ -38,6 +38,7 @@ class Models(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.settings = context.service(Settings)
+        self._scrubber = RequestScrubber(self.task.masker)
         self._loading = threading.Lock()
 
     def check_allowed(self) -> None:
@@ -98,7 +99,7 @@ class Models(Service):
         self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
-        request = scrubbed(request, self.task.masker)
+        request = self._scrubber.scrubbed(request)
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
         cache = self.context.service(ReplyCache)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+from pipe_lang.ai.wire import Message, Request
 from pipe_lang.core.masking import Masker, map_texts
 from pipe_lang.values import decode, encode
 
@@ -13,6 +14,21 @@ T = TypeVar("T")
 def scrubbed(data: T, masker: Masker) -> T:
     """A copy of a text, or of a request or reply with every text in it."""
     return cast(T, map_texts(lambda text: masker.without_keys(_valid(text)), data))
+
+
+class RequestScrubber:
+    """Remembers the last conversation, so that a loop's round scrubs only its new messages."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._last: tuple[int, tuple[Message, ...], tuple[Message, ...]] = (0, (), ())
+
+    def scrubbed(self, request: Request) -> Request:
+        (old_count, raw, clean), count = self._last, self._masker.key_count
+        same = len(raw) if old_count == count and request.messages[: len(raw)] == raw else 0
+        rest = scrubbed(request._replace(messages=request.messages[same:]), self._masker)
+        self._last = count, request.messages, (messages := clean[:same] + rest.messages)
+        return rest._replace(messages=messages)
 
 
 def _valid(text: str) -> str:

@@ -110,6 +110,11 @@ class Masker:
     def without_variables(self, text: str) -> str:
         return self._variables.applied(text)
 
+    @property
+    def key_count(self) -> int:
+        """While it stays the same, so does what `without_keys` gives."""
+        return len(self._keys.values)
+
     def key_alphabet(self) -> bytes:
         """What a stream must hold back at its end, so that `without_keys` sees a key whole."""
         spelled = [encode(each) for key in self._keys.values for each in spellings(key)]

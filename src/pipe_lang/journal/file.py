@@ -91,7 +91,9 @@ class JournalFile:
     def _take(self, line: bytes) -> None:
         entry, is_ended, number = json_object(line), line.endswith(b"\n"), self.count + 1
         start = b'{"n":%d,' % number if self.count else _line(self._sealed(_HEADER)[0])
-        if entry is None and not is_ended and start.startswith(line[: len(start)]):
+        # Only the start of one entry is dropped, never several whose line ends were changed.
+        is_start = start.startswith(line[: len(start)] if self.count else line)
+        if entry is None and not is_ended and is_start and b"\r" not in line:
             self._is_torn = True
             return
         if not self.count:
