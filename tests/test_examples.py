@@ -47,7 +47,7 @@ def test_a_model_works_in_the_cell(pipe, provider, words):
     assert not (pipe.folder.parent / "hello.txt").exists()
     events = [entry["event"] for entry in trail_of(pipe)]
     assert (events.count("tool_call"), events.count("ai_call")) == (6, 4)
-    assert len(outcome.lines[3:]) == len(events)
+    assert len(outcome.lines[3:]) == len(events) - events.count("tool_end")
     assert (KEY in str(provider.requests[0].headers)) == (not words)
     assert KEY not in outcome.stdout + outcome.stderr + str(provider.requests[-1].body)
 

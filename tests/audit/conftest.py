@@ -1,10 +1,12 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 from support.command import Outcome
 
 from pipe_lang.cli import audit as command
 from pipe_lang.core import trail_format
+from pipe_lang.core.gate import Gate
 from pipe_lang.errors import PipeError
 
 SMALL_RUN = """
@@ -42,8 +44,12 @@ def audit(pipe, monkeypatch, capsys):
 
 
 @pytest.fixture
-def add_run(run, pipe):
-    """Append a real run of seven entries to t.jsonl, and give its last hash."""
+def add_run(run, pipe, monkeypatch):
+    """Append a real run of seven entries to t.jsonl, and give its last hash.
+
+    It has no line for how its tool call ended, like the trail of an earlier release.
+    """
+    monkeypatch.setattr(Gate, "recording_end", lambda *_: nullcontext({}))
 
     def append(script="job.pipe"):
         run(SMALL_RUN, audit_file="t.jsonl", script=script)
