@@ -65,6 +65,8 @@ catch e
         assert exported(provider.setup() + source, audit_file="t.jsonl", script="job.pipe") == ""
     spans = received(web)
     entries = [json.loads(line) for line in (pipe.folder / "t.jsonl").read_text().splitlines()]
+    # A span has an end of its own.
+    entries = [entry for entry in entries if "outcome" not in entry]
     (whole,) = named(spans, "pipe job.pipe")
     assert sorted(
         (s.attributes["pipe.event"], s.attributes["pipe.detail"]) for s in spans if s is not whole
