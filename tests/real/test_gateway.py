@@ -15,7 +15,8 @@ AGENTS = (FIXTURES / "real/agents/npm/bin").resolve()
 # With several workers, each would fetch all twelve.
 pytestmark = pytest.mark.xdist_group("gateway")
 CALLED = "filesystem git memory time fetch thinking everything markitdown postgres"
-_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+Z")
+# Playwright names a snapshot for the time, and the gateway has it saved in another folder.
+_SNAPSHOT = re.compile(r"\[Snapshot\]\(.*\)")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def test_a_call_gives_what_the_server_gives_directly(real, client, name):
         assert served and {f"{name}_{each}" for each in direct.tools()} <= set(served)
         if tool:
             assert part in through
-            assert _STAMP.sub("", through) == _STAMP.sub("", direct.ok(tool, **arguments))
+            assert _SNAPSHOT.sub("", through) == _SNAPSHOT.sub("", direct.ok(tool, **arguments))
 
 
 def test_no_server_reads_a_canary_or_reaches_anothers_host(real, client):
