@@ -170,6 +170,7 @@ BINDING = {
     "inspect_tls": (True, {}),
     "budget": (1, {"inspect_tls": True}),
     "audit_log": (True, {}),
+    "sensitive": ({"paths": ["a"]}, {}),
 }
 
 

@@ -21,6 +21,7 @@ from pipe_lang.errors import Fault
 from pipe_lang.gateway import client_entry
 from pipe_lang.gateway.accepting import accept, log_in
 from pipe_lang.gateway.fetching import fetch
+from pipe_lang.gateway.marks import GatewayMarks
 from pipe_lang.gateway.serving import TOKEN_VARIABLE, Http, serve
 from pipe_lang.gateway.setup import Setup
 
@@ -51,9 +52,10 @@ Instead of serving:
   --fetch                  download what npx and uvx servers need, so that they start offline
   --login NAME             log in to a remote server, in the browser
   --accept                 show the tools that have changed or appeared, and accept them
+  --reset-marks            forget that sensitive data has been read
 """
 
-_JOBS = ("--print-config", "--fetch", "--accept", "--setup", "--undo")
+_JOBS = ("--print-config", "--fetch", "--accept", "--reset-marks", "--setup", "--undo")
 _WITH_VALUE = ("--login", "--http", "--http-host", "--cwd")
 _SHARED_SWITCHES = {"--unconfined-children", "-h", "--help"}
 
@@ -197,6 +199,8 @@ def _do(engine: Engine, request: Request, path: str) -> bool:
         return accept(setup, lambda: _confirms(engine))
     if request.job == "--login":
         log_in(setup, request.values["--login"][-1], _open_browser)
+    elif request.job == "--reset-marks":
+        GatewayMarks(setup).reset()
     elif request.job == "--print-config":
         _print_config(setup, request, words)
     else:

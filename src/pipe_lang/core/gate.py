@@ -87,6 +87,9 @@ class Gate:
     def refuse(self, event: str, detail: str, refusal: Refusal) -> NoReturn:
         refusal.text = self._masker.masked(refusal.text)
         detail = f"{detail} ({refusal.reason})"
+        if any(each.follows and f"'{each.name}'" in refusal.reason for each in self.chain):
+            # `pipe allow` adds to the profile itself, which would not lift what a mark has dropped.
+            refusal.allow = None
         allow = {"kind": refusal.allow[0], "value": refusal.allow[1]} if refusal.allow else ""
         self.record_denial(event, detail, rule=refusal.reason, cure=refusal.cure, allow=allow)
         raise refusal

@@ -61,7 +61,7 @@ class Limits:
         self._gate = gate
         self._on_spent = on_spent
         self._meter = MemoryMeter()
-        self._allowances: dict[int, Allowance] = {}
+        self._allowances: dict[float, Allowance] = {}
         self._lock = threading.RLock()
         self._watching = False
         self._closed = False

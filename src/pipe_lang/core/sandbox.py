@@ -111,6 +111,8 @@ class Sandbox:
         for entry in reversed(new):
             if before := next((each for each in reversed(old) if each.name == entry.name), None):
                 old.remove(before)
+                for kind, cause in entry.marks.items():
+                    before.origin._used.marks.setdefault(kind, cause)
                 vars(entry)["_used"] = before._used
                 for kind in entry.followers.keys() & before.followers.keys():
                     vars(entry.followers[kind])["_used"] = before.followers[kind]._used

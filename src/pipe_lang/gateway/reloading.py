@@ -1,10 +1,12 @@
 """Taking up a changed profile file while serving."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from pipe_lang.core.locations import real_path, stamp_of, status_of
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Entry
+from pipe_lang.gateway.marks import GatewayMarks
 from pipe_lang.gateway.setup import Declared, Setup
 from pipe_lang.gateway.upstream import Upstream
 from pipe_lang.mcp.connections import Connections
@@ -16,8 +18,13 @@ class Reloader:
     """Keeps `upstreams` in step with the files. `chosen` gives the entries to serve."""
 
     def __init__(
-        self, setup: Setup, upstreams: list[Upstream], chosen: Callable[[Setup], list[Entry]]
+        self,
+        setup: Setup,
+        upstreams: list[Upstream],
+        chosen: Callable[[Setup], list[Entry]],
+        marks: GatewayMarks,
     ) -> None:
+        self._marks = marks
         self._setup = setup
         self._operator = setup.operator
         self._connections = setup.context.service(Connections)
@@ -37,6 +44,8 @@ class Reloader:
                 known.update(now)
                 self._reload(changed)
             before = now
+            with suppress(PipeError):
+                self._marks.note_use()
             for upstream in self._upstreams:
                 upstream.connection.instances.end_retired()
             self._leaving = [e for e in self._leaving if e.connection.instances.end_retired()]
@@ -48,6 +57,7 @@ class Reloader:
             with self._operator.sandbox.replacing(names) as successors:
                 new = self._read(changed)
                 declared = {_identity(e): e for e in new.declare_servers(self._chosen(new))}
+                self._marks.apply(server.scope for server in declared.values())
                 for identity, upstream in running.items():
                     if identity in declared:
                         successors[upstream.server.scope] = declared[identity].scope

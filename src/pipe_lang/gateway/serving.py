@@ -10,6 +10,7 @@ from pipe_lang.core.policy.hosts import is_loopback
 from pipe_lang.errors import Fault
 from pipe_lang.gateway.catalog import GatewayCatalog
 from pipe_lang.gateway.entries import Entry, Remote
+from pipe_lang.gateway.marks import GatewayMarks
 from pipe_lang.gateway.reloading import Reloader
 from pipe_lang.gateway.setup import Setup
 from pipe_lang.gateway.upstream import Upstream
@@ -66,8 +67,10 @@ def _serve_http(setup: Setup, http: Http) -> None:
 @contextmanager
 def _running(setup: Setup, chosen: Callable[[Setup], list[Entry]]) -> Iterator[GatewayCatalog]:
     setup.context.service(Toolbox).leaves_validation_to_servers = True
-    upstreams = [Upstream(setup, server) for server in setup.declare_servers(chosen(setup))]
-    reloader = setup.operator.threads.worker(Reloader(setup, upstreams, chosen).watch)
+    servers, marks = setup.declare_servers(chosen(setup)), GatewayMarks(setup)
+    marks.start(server.scope for server in servers)
+    upstreams = [Upstream(setup, server) for server in servers]
+    reloader = setup.operator.threads.worker(Reloader(setup, upstreams, chosen, marks).watch)
     try:
         yield GatewayCatalog(setup, upstreams)
     finally:

@@ -24,14 +24,13 @@ from typing import TYPE_CHECKING
 from pipe_lang.core.failures import reported
 from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.keys.files import granted_roots
-from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.process_access import ProcessStart, command_words, forbids_shell
-from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.scope import UNTRUSTED, Chain
 from pipe_lang.core.state import Core
 from pipe_lang.core.threads import Job
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
-from pipe_lang.errors import Fault, PipeError, Refusal, Stop
+from pipe_lang.errors import Fault, PipeError, Stop
 from pipe_lang.jail.launch import needs, packages
 from pipe_lang.jail.launch.child import Child, Launch
 from pipe_lang.jail.launch.child_limits import ChildLimits
@@ -180,6 +179,8 @@ class Processes:
     ) -> Child:
         """The command of `pipe exec`, which needs no `exec`. `streams` are as in `Launch`."""
         program = self._admit("exec", shlex.join(argv), argv[0], exempt=True)
+        # We cannot see which of its data the command obeys.
+        self._core.marks.mark(UNTRUSTED, "whatever the command of pipe exec reads")
         scope = self._core.threads.scope
         launch = Launch(tuple(argv), program, scope, variables=variables, streams=tuple(streams))
         return self._launch("exec", launch, scope.chain)
@@ -284,14 +285,6 @@ class Processes:
         self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False
     ) -> Child:
         name = needs.shell_line(launch.argv) or launch.argv[0]
-        if (
-            any(each.paths or each.hosts for each in chain.sensitive)
-            or (launch.streams and chain.markable)
-            or rights_of(chain) != rights_of(chain.with_followers(all_marked=True))
-        ):
-            why = f"'{name}' cannot be held to the marks of profile '{chain.markable[0].name}'"
-            cure = "a child runs only where they concern tools alone"
-            self._core.gate.refuse(event, name, Refusal(why, cure))
         self._limits.check(event, name, chain)
         child = self.launcher.start(event, launch, chain, one_output=one_output)
         try:

@@ -36,6 +36,8 @@ class Rights(Record):
     # The name of its lasting home.
     home: str | None = None
     sockets: frozenset[str] = frozenset()
+    # The paths and hosts whose use turns the ratchet.
+    sensitive: frozenset[PathGlob | HostRule] = frozenset()
 
 
 class Inspection(NamedTuple):
@@ -79,7 +81,30 @@ def rights_of(chain: Chain) -> Rights | None:
         return None
     rights, home = _rights(chain), chain[0].profile.home
     # A narrower child must not plant code in the home of a wider one.
-    return replace(rights, home=home) if home and rights == _rights(Chain(chain[:1])) else rights
+    is_widest = home and rights == _rights(Chain(chain[:1]).with_followers())
+    return replace(rights, home=home) if is_widest else rights
+
+
+def network_rights(rights: Rights) -> object:
+    return rights.hosts, rights.listen, rights.sockets
+
+
+def is_carried(chain: Chain) -> bool:
+    """Whether a turn may take network rights from a child, so that we must hold its connections."""
+    now = network_rights(_rights(chain))
+    return any(network_rights(_rights(each)) != now for each in chain.after_each_turn())
+
+
+def lost_in_jail(old: Rights, new: Rights) -> str | None:
+    """What `new` drops that cannot be taken from a running child, if anything."""
+    if (old.read, old.deny, old.hide) != (new.read, new.deny, new.hide):
+        return "reading some files"
+    if (old.write, old.protect, old.sandbox_folder) != (new.write, new.protect, new.sandbox_folder):
+        return "writing some files"
+    # A secret's placeholder is worth nothing once the gate withholds the value.
+    if any(isinstance(value, str) for _, value in old.variables - new.variables):
+        return "some variables"
+    return "uninspected traffic" if new.inspection and not old.inspection else None
 
 
 def _rights(chain: Chain) -> Rights:
@@ -91,7 +116,10 @@ def _rights(chain: Chain) -> Rights:
         # Any address, but the gate must hear of it: a wider scope could send the value there.
         listen = [ListenRule("")]
     hidden = {name: name in chain.secrets for name, _ in chain.stated_secrets}
+    # Inspection cannot begin later: by then the child has chosen whose certificates it trusts.
+    is_inspected = any(each.is_inspected for each in (chain, *chain.after_each_turn()))
     return Rights(
+        sensitive=frozenset(rule for each in chain.sensitive for rule in each.paths + each.hosts),
         read=frozenset(granted_roots(chain, write=False)),
         write=frozenset(granted_roots(chain, write=True)),
         deny=frozenset(glob for entry in chain for glob in entry.profile.deny),
@@ -102,7 +130,7 @@ def _rights(chain: Chain) -> Rights:
         first_grants=frozenset(grant for entry in chain for grant in entry.first_grants),
         audited=chain.audited,
         sockets=frozenset(map(str, granted_sockets(chain))),
-        inspection=_inspection(chain) if hosts != [] and chain.is_inspected else None,
+        inspection=_inspection(chain) if hosts != [] and is_inspected else None,
         hide=frozenset(entry.profile.hide for entry in chain if entry.profile.hide.hiding),
         protect=frozenset(glob for entry in chain for glob in entry.profile.protect),
     )
@@ -131,7 +159,10 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
     if connect == "all" and any(isinstance(value, bool) for _, value in rights.variables):
         # A secret was dropped. The gate must hear of each connection, to refuse that one's hosts.
         connect = "listed"
+    if connect == "all" and any(isinstance(each, HostRule) for each in rights.sensitive):
+        connect = "listed"
     return Plan(
+        sensitive=tuple(sorted((g for g in rights.sensitive if isinstance(g, PathGlob)), key=str)),
         read=readable,
         write=writable,
         private=tuple(facts.private),

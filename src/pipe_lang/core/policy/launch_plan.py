@@ -55,10 +55,14 @@ class Plan(NamedTuple):
     reports_refusals: bool = False
     # Whether a listener on every interface is kept to loopback, where only that is allowed.
     narrows_listeners: bool = False
+    # Pipe must hear of the use of such a file before the child has it.
+    sensitive: tuple[PathGlob, ...] = ()
+    # Whether Pipe carries each connection, in order to be able to cut it.
+    carried: bool = False
 
     @property
     def limits_nothing(self) -> bool:
-        has_globs = self.deny or self.hide or self.protect
+        has_globs = self.deny or self.hide or self.protect or self.sensitive
         return "/" in self.write and not has_globs and self.connect == self.listen == "all"
 
     @property
@@ -71,7 +75,7 @@ class Plan(NamedTuple):
         unreadable = any(not within_any(path, self.read) for path in self.awaited)
         if self.reports_refusals and "/" not in self.read:
             return True
-        has_globs = self.deny or self.hide
+        has_globs = self.deny or self.hide or self.sensitive
         return bool(has_globs or self.sealed or self.sources or unreadable or self.watched_beyond)
 
     @property

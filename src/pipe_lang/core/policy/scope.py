@@ -138,15 +138,17 @@ class Chain(tuple[ProfileEntry, ...]):
     def sensitive(self) -> list[Sources]:
         return [entry.profile.sensitive for entry in self if entry.profile.sensitive.lists_any]
 
-    def with_followers(self, *, all_marked: bool = False) -> Chain:
-        """With the entries that its marks have added, or with all that marks could add."""
-        added = Chain(
-            follower
-            for entry in self
-            for kind, follower in entry.followers.items()
-            if (all_marked or kind in entry.marks) and follower not in self
-        )
+    def with_followers(self) -> Chain:
+        """With the entries that its marks have added."""
+        added = Chain(each for kind, each in self._absent_followers() if kind in each.marks)
         return self.joined(added) if added else self
+
+    def after_each_turn(self) -> list[Chain]:
+        """What it would be with each one of the entries that a mark can still add."""
+        return [self.joined(Chain([each])) for _, each in self._absent_followers()]
+
+    def _absent_followers(self) -> list[tuple[str, ProfileEntry]]:
+        return [each for e in self for each in e.followers.items() if each[1] not in self]
 
     @property
     def audited(self) -> bool:

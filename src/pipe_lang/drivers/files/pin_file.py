@@ -1,4 +1,4 @@
-"""The file that holds the pinned tools of one MCP configuration."""
+"""The file that holds the pinned tools of one MCP configuration, or its marks."""
 
 import hashlib
 import os
@@ -21,8 +21,8 @@ def pin_folder(core: Core) -> str:
 
 
 class PinFile:
-    def __init__(self, core: Core, config_path: str) -> None:
-        self._folder = pin_folder(core)
+    def __init__(self, core: Core, config_path: str, folder: str | None = None) -> None:
+        self._folder = folder or pin_folder(core)
         name = hashlib.sha256(os.fsencode(config_path)).hexdigest()[:24]
         self.path = os.path.join(self._folder, f"{name}.json")
         self._threads = core.threads

@@ -19,15 +19,25 @@ _LOCALHOST = ("127.0.0.1", "::1")
 
 class Destinations:
     def __init__(self, core: Core, chain: Chain, *, inspected: bool) -> None:
-        self._core, self._chain, self._inspected = core, chain, inspected
-        self._rules = granted_hosts(chain) or []
-        # An inspected child may connect for any path that is listed: each request is judged later.
-        self._paths = [None, *({rule.path for rule in self._rules} if inspected else ())]
-        self._sockets = [rule for rule in granted_sockets(chain) if isinstance(rule, HostRule)]
+        self._core, self._inspected = core, inspected
+        self.judge_by(chain)
         self._names: dict[str, set[str]] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}
         # For names that only the operator's proxy can resolve.
         self._stand_ins: dict[str, str] = {}
+
+    def judge_by(self, chain: Chain) -> None:
+        self._chain = chain
+        self._rules = granted_hosts(chain) or []
+        # An inspected child may connect for any path that is listed: each request is judged later.
+        self._paths = [None, *({rule.path for rule in self._rules} if self._inspected else ())]
+        self._sockets = [rule for rule in granted_sockets(chain) if isinstance(rule, HostRule)]
+
+    def targets_at(self, address: str, port: int) -> list[Target]:
+        """An address under each name that it is known by, or that `sensitive` lists."""
+        listed = (rule.host for each in self._chain.sensitive for rule in each.hosts)
+        names = [name for name in listed if self._leads_to(name, port, address)]
+        return [Target(name, port) for name in (*self._names.get(address, ()), *names, address)]
 
     def lookup_of(self, name: str) -> Connection:
         """Which port it wants is not known yet: any that a rule for this name allows will do."""

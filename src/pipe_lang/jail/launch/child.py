@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pipe_lang.core.policy.keys.limits import least_memory, least_seconds
 from pipe_lang.core.policy.launch import rights_of
 from pipe_lang.core.policy.scope import Chain, Scope, root_scope
+from pipe_lang.errors import Fault
 from pipe_lang.jail.monitor.wire import Channel, Exited, MemoryUsed, Question, Stopped, TimedOut
 from pipe_lang.records import Record, fresh
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from pipe_lang.jail.launch.packages import Package
     from pipe_lang.jail.launch.server_code import ServerCode
 
-_ENDING_SECONDS = 5.0
+_ENDING_SECONDS, _LOOKING_SECONDS = 5.0, 0.1
 
 
 class Launch(Record, eq=False):
@@ -70,7 +71,7 @@ class Child:
         self.stopped = False
         # Called on another thread when it has stopped or exited.
         self.on_change: Callable[[], None] = lambda: None
-        # The refusal of `max_seconds` or `max_memory`, if one of them ended it.
+        # The refusal of `max_seconds` or `max_memory`, if one of them or a mark ended it.
         self.ended_by = ""
         # The bytes that its tree holds, once it is being measured.
         self.memory = 0
@@ -86,6 +87,7 @@ class Child:
         self._exited = threading.Event()
         self._gone = threading.Event()
         self._lifeline: socket.socket | None = None
+        self._channel: Channel | None = None
         self._broker: ChildBroker | None = None
         self._on_memory: Callable[[], None] = lambda: None
 
@@ -104,7 +106,7 @@ class Child:
         broker: "ChildBroker",
         gone: Callable[[], None],
     ) -> None:
-        self._lifeline, self._broker = lifeline, broker
+        self._channel, self._lifeline, self._broker = channel, lifeline, broker
         threading.Thread(target=self._listen, args=(channel, broker, gone), daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> int | None:
@@ -143,6 +145,20 @@ class Child:
         self.kill()
         if self._lifeline:
             self._gone.wait(_ENDING_SECONDS)
+
+    def narrow(self) -> None:
+        """After a turn of the ratchet. On return it has lost what was dropped, or has gone."""
+        why = self._broker.narrow() if self._broker else ""
+        self._fitted = None
+        if not (why and self._channel):
+            return
+        self.ended_by = self.ended_by or why
+        self.kill()
+        # Not `end`, which waits for our listener: that may be the thread that caused the turn.
+        for _ in range(int(_ENDING_SECONDS / _LOOKING_SECONDS)):
+            if self._channel.has_hung_up(_LOOKING_SECONDS):
+                return
+        raise Fault("the data is withheld, since a process that must lose its rights has not ended")
 
     def close(self) -> None:
         """End it and close the descriptors. It may be called again."""
@@ -184,6 +200,7 @@ class Child:
                 if self._lifeline:
                     self._lifeline.close()
             broker.compare_protected()
+            broker.close()
             self._settle(-signal.SIGKILL)
             gone()
             self._gone.set()
@@ -212,8 +229,14 @@ class Child:
 
 
 def _terms(chain: Chain) -> object:
-    return rights_of(chain), least_seconds(chain), least_memory(chain)
+    rights, watched = rights_of(chain), None
+    if rights and rights.sensitive:
+        # What a server reads marks the entries that it was started under, so it serves no others.
+        # Their marks stand for them, since those outlast a change of the profile's file.
+        marked = {id(entry.marks) for entry in chain.markable}
+        watched = marked, set(map(rights_of, chain.after_each_turn()))
+    return rights, watched, least_seconds(chain), least_memory(chain)
 
 
-def _timed_entries(chain: Chain) -> list[int]:
+def _timed_entries(chain: Chain) -> list[float]:
     return [entry.order for entry in chain if entry.profile.max_seconds]

@@ -4,20 +4,23 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.gate import Request
 from pipe_lang.core.locations import status_of
+from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.file_access import ChildFile, FileAccess
 from pipe_lang.core.policy.hosts import ListenRule, address_of, join_authority, normal_host
+from pipe_lang.core.policy.launch import lost_in_jail, network_rights, rights_of
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.network_access import Listening, UnixConnection
-from pipe_lang.core.policy.scope import Chain, root_scope
+from pipe_lang.core.policy.scope import SENSITIVE, Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
+from pipe_lang.drivers.net.carrier import Carried, Carrier
 from pipe_lang.drivers.net.destinations import Destinations
 from pipe_lang.errors import PipeError, Refusal, Stop
 from pipe_lang.jail.launch import complaints
@@ -68,12 +71,65 @@ class ChildBroker:
         self._refused_files: dict[str, str] = {}
         self._refused_sockets: dict[str, str] = {}
         self._remembering = threading.Lock()
+        self._carrier = Carrier()
+        self._dialled: dict[int, socket.socket] = {}
+        # What it has been allowed and we cannot take back: its listeners and Unix connections.
+        self._irrevocable: set[Request] = set()
+        # Makes one step of a turn, and of the check and the keeping of a connection.
+        self._narrowing = threading.Lock()
+        # Why a turn has ended it.
+        self._ended_by = ""
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """Under the chain as it was at the start: a child keeps the jail that it started in."""
+        """Under the chain that it started in, which only its marks can narrow."""
         with self._core.threads.under(root_scope(self.chain)):
             yield
+
+    def narrow(self) -> str:
+        """Take away what a turn has dropped. Gives why the child must be ended, if it must."""
+        with self._narrowing, self.acting():
+            chain = self._core.gate.chain
+            if chain != self.chain and not self._ended_by:
+                if self.confined and (lost := self._cut_down_to(chain)):
+                    entry = next(each for each in chain if each not in self.chain)
+                    marks = " and ".join(entry.marks.values())
+                    self._ended_by = Refusal(
+                        f"ended by profile '{entry.name}', entered because of {marks}",
+                        f"that drops {lost}, which cannot be taken from a running process; "
+                        "start it again",
+                    ).text
+                    self._carrier.cut(lambda *_: True)
+                else:
+                    self.chain = chain
+            return self._ended_by
+
+    def _cut_down_to(self, chain: Chain) -> str | None:
+        """Gives what it would have to lose and cannot."""
+        old, new = rights_of(self.chain), rights_of(chain)
+        assert old and new and self._plan
+        if lost := lost_in_jail(old, new):
+            return lost
+        if network_rights(old) != network_rights(new) and not self._plan.carried:
+            return "network access"
+        if held := next((each for each in self._irrevocable if each.refusal(chain)), None):
+            return f"its socket at {held.detail}"
+        self._destinations.judge_by(chain)
+
+        def is_dropped(address: str, port: int) -> bool:
+            connection = self._destinations.connection_to(address, port)
+            if not connection.raw_to and old.inspection != new.inspection:
+                return True
+            # A request may be under way, to a path that we do not know here.
+            return bool(connection.target.path or connection.refusal(chain))
+
+        if (network_rights(old), old.inspection) != (network_rights(new), new.inspection):
+            self._carrier.cut(is_dropped)
+        return None
+
+    def _uses_sensitive(self, real: str, is_folder: bool) -> bool:
+        self._core.marks.mark(SENSITIVE, f"{'folder' if is_folder else 'file'} '{real}'")
+        return not self.narrow()
 
     def answer(self, question: str, *details: Any) -> object:
         """An empty list is no."""
@@ -87,9 +143,12 @@ class ChildBroker:
             "socket_refused": self._socket_refused,
             "terminal_refused": self._terminal_refused,
             "may_connect": self._may_connect,
-            "may_use_socket": lambda real: self._admit_socket(
+            "may_use_socket": lambda real: self._admit_for_good(
                 "child_connect", UnixConnection(real)
             ),
+            "uses_sensitive": self._uses_sensitive,
+            "dialled": self._keep_dialled,
+            "carry": self._carry,
             "relay": self._take_connection,
             "may_listen": self._may_listen,
             "may_use_link": self._may_use_link,
@@ -105,6 +164,9 @@ class ChildBroker:
             return answers[question](*details)
         except (PipeError, Stop, OSError, ValueError):
             return []
+
+    def close(self) -> None:
+        self._carrier.close()
 
     def compare_protected(self) -> None:
         if self._tampering:
@@ -199,6 +261,12 @@ class ChildBroker:
             raise
         return True
 
+    def _admit_for_good(self, event: str, request: Request) -> bool:
+        with self._narrowing:
+            self._admit_socket(event, request)
+            self._irrevocable.add(request)
+        return True
+
     def _socket_refused(self, target: str) -> None:
         refusal = Refusal(
             f"{target} blocked by profile '{self.chain.active_name}'",
@@ -221,7 +289,7 @@ class ChildBroker:
         return list(self._destinations.resolve(lookup.target))
 
     def _may_connect(self, spelt: str, port: int, holder: str) -> str:
-        """The route: "direct", "relay" or none. `holder` is who listens there, if known."""
+        """The route: "direct", "carry", "relay" or none. `holder` is who listens there."""
         address = str(address_of(spelt))
         if holder == "jail":
             self._core.gate.record("child_connect", f"{join_authority(address, port)} (its own)")
@@ -231,7 +299,40 @@ class ChildBroker:
             # No rule is to blame, and the child may be waiting for its own server to start.
             return ""
         self._admit_socket("child_connect", connection)
-        return "direct" if connection.raw_to else "relay"
+        if self.chain.sensitive:
+            for target in self._destinations.targets_at(address, port):
+                source = Source(f"a connection to {connection.detail}", target=target)
+                self._core.marks.receive(source, (SENSITIVE,))
+            # The turn may have dropped this very connection.
+            if self.narrow() or not self._still_allows(address, port):
+                return ""
+        if not connection.raw_to:
+            return "relay"
+        return "carry" if self._plan and self._plan.carried else "direct"
+
+    def _still_allows(self, address: str, port: int) -> bool:
+        connection = self._destinations.connection_to(address, port)
+        if self._ended_by or not connection.refusal(self._core.gate.chain):
+            return not self._ended_by
+        with suppress(Refusal):
+            self._admit_socket("child_connect", connection)
+        return False
+
+    def _keep_dialled(self, real: socket.socket | None = None) -> int:
+        """A message holds one descriptor, so the real end of a connection comes ahead."""
+        if not real:
+            return 0
+        self._dialled[id(real)] = real
+        return id(real)
+
+    def _carry(self, number: int, spelt: str, port: int, ours: socket.socket | None = None) -> bool:
+        real, address = self._dialled.pop(number), str(address_of(spelt))
+        carried = Carried(address, port, (ours, real) if ours else (real,))
+        with self._narrowing:
+            if ours and self._still_allows(address, port):
+                return self._carrier.carry(carried)
+        self._carrier.release(carried)
+        return False
 
     def _take_connection(
         self, spelt: str, port: int, connection: socket.socket | None = None
@@ -241,7 +342,12 @@ class ChildBroker:
 
         if self._relay is None:
             self._relay = Relay(self._core, self._destinations, self._remember_trouble)
-        return bool(connection and self._relay.take(connection, str(address_of(spelt)), port))
+        if not connection:
+            return False
+        # A copy, since TLS takes the socket over.
+        copies = (connection.dup(),) if self.chain.markable else ()
+        self._carrier.hold(held := Carried(str(address_of(spelt)), port, copies))
+        return self._relay.take(connection, held.address, port, lambda: self._carrier.release(held))
 
     def _remember_trouble(self, text: str) -> None:
         with self._remembering:
@@ -256,7 +362,7 @@ class ChildBroker:
                 self.chain
             ):
                 address = narrowed
-        self._admit_socket("child_listen", Listening(address))
+        self._admit_for_good("child_listen", Listening(address))
         self._core.environment.vault.own_ports.add(port)
         return "loopback" if address.host == "localhost" else "as asked"
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 from pipe_lang.core.failures import reported
 from pipe_lang.core.policy.file_access import FileAccess
-from pipe_lang.core.policy.launch import Rights, rights_of
+from pipe_lang.core.policy.launch import Rights, is_carried, rights_of
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import within_any
 from pipe_lang.core.policy.scope import Chain
@@ -46,6 +46,9 @@ class Launcher:
         self._history = History(self._warn)
         self._has_confined = False
         self._closed = threading.Event()
+        # Held while a child that a turn would concern is running and not yet among `_children`.
+        self._starting = threading.Lock()
+        core.marks.enforcers.append(self._narrow_children)
 
     def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
         rights = rights_of(chain)
@@ -57,7 +60,10 @@ class Launcher:
                 request = _for_operator(request, launch.streams)
             elif request.plan and _lacks_its_repository(request, request.plan):
                 request = request._replace(plan=request.plan._replace(reports_refusals=True))
-            if request.plan and (chain.audited or self._core.trail.always_on):
+            if request.plan and self.back_end == "supervised" and is_carried(chain):
+                request = request._replace(plan=_carried(request.plan))
+            is_audited = any(each.audited for each in (chain, *chain.after_each_turn()))
+            if request.plan and (is_audited or self._core.trail.always_on):
                 request = request._replace(plan=request.plan._replace(logged=True))
             if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
                 self._warn(
@@ -95,6 +101,12 @@ class Launcher:
         server = replace(server, variables={**plain, **server.variables})
         request = self._preparation.spawn_request(server, Chain(), self.back_end)
         return self._spawn(request, server, chain, False, confined=False)
+
+    def _narrow_children(self) -> None:
+        with self._starting:
+            children = list(self._children)
+        for child in children:
+            child.narrow()
 
     def _forget(self, child: Child) -> None:
         self._children.pop(child, None)
@@ -135,6 +147,10 @@ class Launcher:
         )
         broker.confined &= confined
         with ExitStack() as always, ExitStack() as on_failure:
+            if chain.markable:
+                always.enter_context(self._starting)
+                if why := broker.narrow():
+                    raise Fault(why)
             child, streams = _make_streams(launch, one_output=one_output)
             for stream in set(streams):
                 always.callback(os.close, stream)
@@ -189,7 +205,7 @@ class Launcher:
             request = self._preparation.spawn_request(listing, chain, self.back_end)
             # It may run beside other children, and must not be blamed for what they write.
             request = request._replace(
-                plan=request.plan and request.plan._replace(write=(), protected=())
+                plan=request.plan and request.plan._replace(write=(), protected=(), sensitive=())
             )
             self._core.gate.record("exec", f"{shlex.join(argv)} (for denied files in history)")
             child = self._spawn(request, listing, chain, False, confined=True)
@@ -205,6 +221,12 @@ class Launcher:
             self._warnings.add(text)
             with suppress(PipeError):
                 self._core.console.write_error(printable(f"pipe: warning: {text}") + "\n")
+
+
+def _carried(plan: Plan) -> Plan:
+    """With a list, each look-up and address comes to the gate, whose answer a turn can change."""
+    connect, listen = ("listed" if each == "all" else each for each in (plan.connect, plan.listen))
+    return plan._replace(connect=connect, listen=listen, carried=True)
 
 
 def _name(request: SpawnRequest) -> str:

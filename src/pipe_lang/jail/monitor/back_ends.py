@@ -31,6 +31,8 @@ class Seatbelt(Unconfined):
     """The back end of macOS."""
 
     def __init__(self, plan: Plan) -> None:
+        if plan.sensitive:
+            raise Unenforceable("on macOS Pipe cannot see a child open a sensitive path")
         is_on_or_off = plan.connect == "none" or plan.connect == plan.listen == "all"
         if not is_on_or_off or (
             plan.connect == "none" and len(plan.unix_sockets) < len(plan.sockets)

@@ -59,6 +59,8 @@ class FileCalls:
                 return None
         if write:
             self._guard.check(place, write=True, granted=place.real in DEVICES)
+            if flags & os.O_ACCMODE != os.O_WRONLY and not place.is_folder:
+                self._guard.note_use(place)
         elif self._guard.check_read(place, granted=place.real in DEVICES):
             return _open_copy(caller, b"", place.status, flags)
         elif index := self._indexes.view(place):
@@ -144,6 +146,7 @@ class FileCalls:
         target = _new_entry(caller, at, new)
         self._guard.check_replacing(source)
         self._guard.check_replacing(target, is_link=source.is_link)
+        self._guard.note_use(source)
         folder, name = caller.folder_of(target)
         paths = os.fsencode(through(source.handle)), os.fsencode(name)
         linux.call("linkat", AT_FDCWD, paths[0], folder, paths[1], _AT_SYMLINK_FOLLOW)
@@ -179,6 +182,8 @@ class FileCalls:
         source, target = existing(_entry(caller, old_at, old)), _entry(caller, at, new)
         if flags & _RENAME_NOREPLACE and target.status:
             raise failure(errno.EEXIST)
+        for moved in (source, target) if flags & _RENAME_EXCHANGE else (source,):
+            self._guard.note_use(moved)
         if not flags and self._configs.land(caller, source, target):
             return caller.succeed()
         self._guard.check_moving(source, target)

@@ -13,7 +13,7 @@ from typing import NoReturn
 from pipe_lang.core.locations import descendants, status_of
 from pipe_lang.core.policy.autorun import is_autorun
 from pipe_lang.core.policy.launch_plan import Plan
-from pipe_lang.core.policy.paths import clues_to, within, within_any
+from pipe_lang.core.policy.paths import clues_to, first_match, within, within_any
 from pipe_lang.drivers.files import git
 from pipe_lang.jail.monitor.caller import Place, through
 from pipe_lang.jail.monitor.linux import failure
@@ -32,6 +32,8 @@ class FileGuard:
         self._concealing = [*plan.deny, *(glob for each in plan.hide for glob in each.hiding)]
         self._reported: set[tuple[bool, str]] = set()
         self._read_hidden: set[str] = set()
+        # Empty once the ratchet has turned.
+        self._sensitive = plan.sensitive
         # The change time of each file that a child has linked. A link from outside would move it.
         self._linked: dict[tuple[int, int], int] = {}
 
@@ -46,14 +48,32 @@ class FileGuard:
     def check_read(self, place: Place, *, granted: bool = False) -> bool:
         """Like `check`. Gives whether the file is hidden, and so must read as empty."""
         names = self._judge(place, write=False, granted=granted)
-        if not self._may_match(names, write=False) or place.is_folder:
-            return False
-        if not self.plan.hides(*names):
+        if (
+            not self._may_match(names, write=False)
+            or place.is_folder
+            or not self.plan.hides(*names)
+        ):
+            self._note_names(names, place.is_folder)
             return False
         if place.real not in self._read_hidden:
             self._read_hidden.add(place.real)
             self._line.ask("read_hidden", place.real)
         return True
+
+    def note_use(self, place: Place) -> None:
+        """The child is about to get at what a file or folder holds, or to give it another name."""
+        if self._sensitive:
+            names = (place.real, *place.aliases)
+            self._note_names((*names, *self._check_other_names(place, False)), place.is_folder)
+            for inner, _ in descendants(place.real) if place.is_folder else ():
+                self._note_names(tuple(name + inner for name in names), False)
+
+    def _note_names(self, names: tuple[str, ...], is_folder: bool) -> None:
+        """If the file is sensitive, wait until the ratchet has turned."""
+        if self._sensitive and first_match(self._sensitive, self.plan.with_twins(*names)):
+            if not self._line.ask("uses_sensitive", names[0], is_folder):
+                raise failure(errno.EACCES)
+            self._sensitive = ()
 
     def _judge(
         self,
@@ -272,7 +292,7 @@ class FileGuard:
         status = place.status
         if not (status and stat.S_ISREG(status.st_mode) and self._has_unknown_names(place)):
             return ()
-        if not (write or self.plan.deny or self.plan.hide):
+        if not (write or self.plan.deny or self.plan.hide or self._sensitive):
             return ()
         names = self._line.ask("may_use_link", write, place.real, status.st_dev, status.st_ino)
         if not names:

@@ -107,7 +107,7 @@ def _files(plan: Plan) -> Iterator[Rule]:
         if not plan.checks_reads:
             yield Rule(call, ALLOW, (Condition(flags, 0, _WRITING),))
         yield Rule(call, NOTIFY)
-    if plan.deny or plan.hide or plan.watched_beyond or plan.reports_refusals:
+    if plan.deny or plan.hide or plan.sensitive or plan.watched_beyond or plan.reports_refusals:
         yield from _each(SUPERVISED["exec"], NOTIFY)
 
 

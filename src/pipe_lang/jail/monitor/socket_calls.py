@@ -28,7 +28,7 @@ _MAX_ADDRESS_BYTES, _MAX_PATH_BYTES = 128, 107
 _IP_BIND_ADDRESS_NO_PORT, _TCP_FASTOPEN_CONNECT, _TCP_CLOSE = 24, 30, 7
 _SO_BINDTODEVICE, _LOOPBACK = 25, b"lo\0"
 _TYPE_MASK = 0xF
-_ACCEPT_SECONDS = 5.0
+_ACCEPT_SECONDS, _DIALLING_SECONDS = 5.0, 30.0
 _DNS_PORT, _DNS_REPLY, _DNS_NO_SUCH_NAME, _DNS_TTL = 53, 0x8180, 3, 30
 _DNS_FAMILIES = {1: sockets.AF_INET, 28: sockets.AF_INET6}
 # More would not fit into a classic 512-byte reply.
@@ -133,6 +133,8 @@ class SocketCalls:
                 route = self._channel.ask("may_connect", *endpoint, holder)
                 if route == "relay":
                     return self._relay(copied, *endpoint)
+                if route == "carry":
+                    return self._carry(copied, *endpoint)
                 if not route:
                     raise failure(errno.ECONNREFUSED if holder == "nobody" else errno.EACCES)
                 if holder == "jail":
@@ -146,6 +148,18 @@ class SocketCalls:
     def _relay(self, copied: sockets.socket, host: str, port: int) -> None:
         with _redirect_to_us(copied) as ours:
             if not self._channel.ask("relay", host, port, handing_over=ours):
+                raise failure(errno.ECONNREFUSED)
+
+    def _carry(self, copied: sockets.socket, host: str, port: int) -> None:
+        """The real connection comes first, so that the child learns if there is none."""
+        ask = self._channel.ask
+        try:
+            real = sockets.create_connection((host, port), _DIALLING_SECONDS)
+        except TimeoutError:
+            raise failure(errno.ETIMEDOUT) from None
+        with real, _redirect_to_us(copied) as ours:
+            number = ask("dialled", handing_over=real)
+            if not (number and ask("carry", number, host, port, handing_over=ours)):
                 raise failure(errno.ECONNREFUSED)
 
     def bind(self, caller: Caller, number: int, pointer: int, size: int) -> None:

@@ -7,6 +7,7 @@ only plain values from it, never a pickle.
 
 import marshal
 import pickle
+import select
 import socket
 import threading
 from typing import Any, NamedTuple, get_args
@@ -101,6 +102,14 @@ class Channel:
 
     def answer(self, value: Any) -> None:
         self._send(value)
+
+    def has_hung_up(self, seconds: float) -> bool:
+        """Wait for the other side to go, whether or not anyone reads what it has sent."""
+        if (descriptor := self._connection.fileno()) < 0:
+            return True
+        waiting = select.poll()
+        waiting.register(descriptor, select.POLLHUP)
+        return bool(waiting.poll(seconds * 1000))
 
     def close(self) -> None:
         self._connection.close()

@@ -117,7 +117,7 @@ class MarkKeys(KeyGroup):
     sensitive: Sources = key(
         _sources,
         "Whose data must not leave: `{tools: [...], paths: [...], hosts: [...]}`.",
-        child=ForChild("pipe", "Its own use of a listed path or host counts."),
+        child=ForChild("jail", "Its own use of a listed path or host counts."),
         default=Sources(),
         shown=_stated_sources,
     )

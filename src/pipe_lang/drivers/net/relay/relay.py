@@ -33,15 +33,25 @@ class Relay:
         self._opening: set[object] = set()
         self._opened = threading.Condition()
 
-    def take(self, connection: socket.socket, address: str, port: int) -> bool:
-        """Serve it under the calling thread's scope. False if there is no room."""
+    def take(
+        self, connection: socket.socket, address: str, port: int, done: Callable[[], None]
+    ) -> bool:
+        """Serve it under the caller's scope, then call `done`. False if there is no room."""
+
+        def serve() -> None:
+            try:
+                self._serve(connection, Dialled(address, port))
+            finally:
+                done()
+
         if self._room.acquire(blocking=False):
             self._opening.add(connection)
             with suppress(Fault):
-                self._core.threads.start(lambda: self._serve(connection, Dialled(address, port)))
+                self._core.threads.start(serve)
                 return True
             self._finish(connection)
         connection.close()
+        done()
         self._note(f"a child may keep at most {MAX_CONNECTIONS} inspected connections open")
         return False
 
