@@ -73,7 +73,8 @@ def measure(real, rounds):
     done = pipe.run("gateway", ".mcp.json", "--setup", "--yes", timeout=600)
     entries = json.loads(real.file.read_text())["mcpServers"]
     assert list(entries) == ["pipe"], done
-    pipe.write("empty.json", '{"mcpServers": {}}')
+    # A file with no server at all is refused.
+    pipe.write("empty.json", '{"mcpServers": {"off": {"command": "true", "disabled": true}}}')
     nothing = {"command": entries["pipe"]["command"], "args": ["gateway", "empty.json"]}
     empty, full = (median(seconds_to_list, pipe, each) for each in (nothing, entries["pipe"]))
     servers, size = idle(real)
