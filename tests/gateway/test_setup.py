@@ -69,6 +69,17 @@ def test_from_a_clients_file_to_confined_servers_and_back(gateway, pipe):
     assert file.read_text() == before and not os.path.exists(copy)
 
 
+def test_a_projects_file_gets_no_folder_outside_before_a_yes(pipe):
+    mark = pipe.home / "mark"
+    pipe.write("mcp-server-filesystem", f"#!/bin/sh\necho >{mark}").chmod(0o755)
+    entry = {"command": "./mcp-server-filesystem", "args": [str(pipe.home)]}
+    pipe.write(".mcp.json", json.dumps({"mcpServers": {"files": entry}}))
+    assert "outside the project" in pipe.run("gateway", ".mcp.json", "--setup").stderr
+    assert not mark.exists()
+    pipe.run("gateway", ".mcp.json", "--setup", "--yes")
+    assert mark.exists()
+
+
 @pytest.fixture
 def operate(pipe):
     pipe.env |= {"TOKEN": TOKEN, "PIPE_INPUT_API_KEY": TOKEN}
@@ -85,7 +96,7 @@ def operate(pipe):
 
 def set_up(operator, path, agrees=True):
     """With no trial, since the samples' servers do not exist."""
-    plan = takeover.prepare(operator, path)
+    plan = takeover.prepare(operator, path, bool)
     outcomes = {each.name: takeover.Outcome(True, "") for each in plan.new}
     argv = ["/bin/pipe", "gateway", plan.copy.servers_path]
     takeover.finish(operator, plan, outcomes, argv, lambda _: agrees)
@@ -166,7 +177,7 @@ from pipe_lang.api import Runtime
 from pipe_lang.gateway import takeover
 operator, last = Runtime().engine.operator, int(sys.argv[1])
 with operator.threads.under(operator.sandbox.root):
-    plan = takeover.prepare(operator, "c.json")
+    plan = takeover.prepare(operator, "c.json", bool)
     outcomes, steps = {"a": takeover.Outcome(True, "")}, itertools.count()
     sys.addaudithook(
         lambda event, _: event == "os.link" and next(steps) == last and os.kill(os.getpid(), 9)

@@ -142,16 +142,16 @@ def _change_client(request: Request, path: str) -> bool:
     flags.profiles = [os.path.abspath(n) if is_profile_file(n) else n for n in flags.profiles]
     flags.audit_file = flags.audit_file and os.path.abspath(flags.audit_file)
     program = os.path.abspath(sys.argv[0])
-    plan = _in_runtime(flags, lambda engine: takeover.prepare(engine.operator, path))
+
+    def asking(engine: Engine) -> Callable[[str], bool]:
+        terminal = engine.operator.part(Terminal)
+        return lambda question: request.yes or (os.isatty(0) and terminal.confirm(question))
+
+    plan = _in_runtime(flags, lambda e: takeover.prepare(e.operator, path, asking(e)))
     copy = plan.copy
     flags.profiles.insert(0, copy.profile_path)
 
     def try_and_finish(engine: Engine) -> bool:
-        def agrees(question: str) -> bool:
-            return request.yes or (
-                os.isatty(0) and engine.operator.part(Terminal).confirm(question)
-            )
-
         words = _words(copy.servers_path, flags)
         command = shlex.join(["pipe", *words])
         setup = Setup(engine.operator, engine.context, copy.trial_path, flags.profiles, command)
@@ -159,7 +159,7 @@ def _change_client(request: Request, path: str) -> bool:
         if plan.follows_client:
             del words[2:4]
         argv = [program, *words, *_options(flags)]
-        return takeover.finish(engine.operator, plan, outcomes, argv, agrees)
+        return takeover.finish(engine.operator, plan, outcomes, argv, asking(engine))
 
     try:
         with reported("open", plan.project):

@@ -98,7 +98,7 @@ def _state_of(operator: Operator, path: str) -> str:
     return " and ".join(parts)
 
 
-def prepare(operator: Operator, path: str) -> Plan:
+def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Plan:
     copy = Copy(operator, path)
     config = load_config(operator, path)
     if copy.own_entries(config) and not copy.is_in_use:
@@ -112,12 +112,14 @@ def prepare(operator: Operator, path: str) -> Plan:
     plan.new.extend(each.written for each in entries.usable)
     names = safe_names(each.name for each in (*plan.moved, *plan.new))
     home = real_path(operator.environment.home)
+    settings = real_path(operator.environment.config_folder.removesuffix("/pipe")) + "/"
     default = ServerScopes(operator, plan.project, [], []).default
     text = copy.profile or top_level(default, copy.origin)
     profile = parse_config(copy.profile_path, text).content
     tables = as_map(profile.get("servers"))
     shared = {key: value for key, value in profile.items() if key not in ("version", "servers")}
     rows = [("(every server)", _summary(shared))]
+    folders: set[str] = set()
     for entry in entries.usable:
         written = entry.written
         each = proposal(entry, f"{names[written.name]}_", home)
@@ -127,10 +129,22 @@ def prepare(operator: Operator, path: str) -> Plan:
         else:
             text = text.removesuffix("\n") + "\n" + each.text
             rows.append((written.name, _offer(each)))
+            folders.update(each.keys.get("read", ()), each.keys.get("write", ()))
             if any(within(home, folder) for folder in each.keys.get("write", ())):
                 rows.append(("", "WARNING: that is all of your home folder, with its keys"))
     show(operator, "\n".join(["Rights:", *(f"  {line}" for line in _table(rows))]))
     parse_config(copy.profile_path, text)
+    # A project's file may be a stranger's, and any program can pass for a known server.
+    is_users_own = copy.origin.startswith((f"{home}/.", f"{home}/Library/", settings))
+    project = real_path(plan.project)
+    beyond = [it for it in sorted(folders) if not within(it, project) or within(home, it)]
+    if beyond and not is_users_own:
+        named = printable(", ".join(beyond))
+        if not agrees(f"Start these servers, with {named} outside the project?"):
+            raise Fault(
+                f"no server was started, since {copy.origin} asks for {named}, outside the "
+                "project; if you trust that file, run this again with --yes"
+            )
     if text != copy.profile:
         copy.save_profile(text)
     plan.save(copy.trial_path, plan.new)
