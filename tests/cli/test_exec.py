@@ -74,7 +74,7 @@ def test_refusals_are_listed_with_their_grants_and_kept_for_pipe_allow(pipe):
     assert done.status == 0 and CANARY not in done.stdout
     assert all(grant.command in done.stderr for grant in grants), done.stderr
     assert f"--read '{secret}'" in done.stderr
-    assert f"(a copy is empty too): {pipe.folder}/.env" in done.stderr
+    assert f"(a copy is empty, or skipped): {pipe.folder}/.env" in done.stderr
     run = last_run_for(str(pipe.folder), str(pipe.home / ".local/state/pipe/audit"))
     assert run.profile_file == str(profile)
     assert set(grants) <= {each.grant for each in run.refusals}
@@ -117,6 +117,7 @@ def test_the_summary_leaves_out_what_git_and_shells_do_without(pipe):
     subprocess.run(
         f"{script}; {git} commit -qm a; echo >>a", shell=True, cwd=pipe.folder, check=True
     )
-    done = pipe.run("exec", "bash", "-lc", f"{git} stash -q && echo >.git/hooks/x")
+    done = pipe.run("exec", "bash", "-lc", f"{git} stash -q && echo >.git/hooks/x; ls $HOME/..")
+    assert "which no grant reaches" in done.stderr
     assert (pipe.folder / "a").read_text() == "\n"
     assert done.stderr.count("pipe allow") == 1 and "/.git/hooks\n" in done.stderr, done.stderr

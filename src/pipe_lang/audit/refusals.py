@@ -133,7 +133,7 @@ def closing_summary(run: Run) -> Iterator[str]:
     if run.hidden:
         more = len(run.hidden[_MOST_HIDDEN_SHOWN:])
         names = ", ".join(run.hidden[:_MOST_HIDDEN_SHOWN]) + (f" and {more} more" if more else "")
-        yield f"pipe: hidden, so read as empty (a copy is empty too): {names}"
+        yield f"pipe: hidden, so read as empty (a copy is empty, or skipped): {names}"
 
 
 def _is_needless(refused: Refused) -> bool:

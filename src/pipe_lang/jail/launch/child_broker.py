@@ -229,7 +229,10 @@ class ChildBroker:
         access = FileAccess(
             write, real, real, aliases, is_link=is_link, is_trail=is_trail, protected_root=protected
         )
-        return replace(access, is_sealed=bool(self._plan and self._plan.seals(real)))
+        # A plan seals only what its grants meet, but no further grant would help either.
+        lasting, plan = self._core.part(ProtectedPaths), self._plan
+        plan = plan and plan._replace(sealed=(*plan.sealed, lasting.sealed, lasting.copies))
+        return replace(access, is_sealed=bool(plan and plan.seals(real)))
 
     def _admit_file(self, access: FileAccess) -> None:
         try:
