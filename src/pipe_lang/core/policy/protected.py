@@ -32,13 +32,15 @@ class GitUser(NamedTuple):
 
 def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = False) -> str | None:
     """The innermost protected file or folder that `path` is, or lies in."""
-    spelling = folded if fold_case else str
-    roots = [root for root in protected if within(spelling(path), spelling(root))]
+    if fold_case:
+        roots = [root for root in protected if within(folded(path), folded(root))]
+    else:
+        roots = [root for root in protected if root in path and within(path, root)]
     # Most paths are settled without the cost of compiling a pattern.
     control = "/.g" in path.lower() and re.match(_GIT_CONTROLS, path)
     if control and not re.search(_GIT_REFS, control[0]):
         roots.append(control[0])
-    return max(roots, key=len, default=None)
+    return max(roots, key=len) if roots else None
 
 
 def shows_process_secrets(real_path: str) -> bool:

@@ -10,6 +10,7 @@ supervisor both judge a write by `Repositories`.
 import functools
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -41,6 +42,9 @@ _HOOKS = (
     "post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push "
     "pre-rebase prepare-commit-msg reference-transaction sendemail-validate"
 )
+# As `lexists`, at a third of its cost for what is missing. Old containers refuse the call.
+_ACCESS = functools.partial(os.access, mode=os.F_OK, effective_ids=True, follow_symlinks=False)
+_exists = _ACCESS if sys.platform == "linux" and _ACCESS("/") else os.path.lexists
 
 
 class Repositories:
@@ -64,9 +68,10 @@ class Repositories:
         if is_link and _INNER_GIT_FOLDERS.match(real) and not self.is_own(real):
             return real
         spelling = folded if FOLDS_CASE else str
-        for control in self.controls_around(os.path.dirname(real)):
-            path, other = spelling(real), spelling(control)
-            if within(path, other) or (is_link and within(other, path)):
+        path = spelling(real)
+        for control in self.controls_around(real.rpartition("/")[0] or "/"):
+            other = spelling(control)
+            if (other in path and within(path, other)) or (is_link and within(other, path)):
                 return control
         return None
 
@@ -103,19 +108,19 @@ class Repositories:
 
         The work trees are looked for each time, since a child can hide one for a moment by `chmod`.
         """
-        return tuple(name for top in work_trees_around(folder) for name in self._controls_of(top))
+        return sum(map(self._controls_of, work_trees_around(folder)), ())
 
-    def _read_controls(self, top: str) -> list[str]:
+    def _read_controls(self, top: str) -> tuple[str, ...]:
         if self.is_own(dot_git := os.path.join(top, ".git")):
-            return []
+            return ()
         paths = _controls(git_folder_at(dot_git), top, self._user)
-        return sorted({name for path in paths for name in names_of(path)})
+        return tuple(sorted({name for path in paths for name in names_of(path)}))
 
 
 def work_trees_around(folder: str) -> Iterator[str]:
     """The top of each work tree that `folder` lies in, innermost first."""
     while True:
-        if os.path.lexists(f"{folder}/.git"):
+        if _exists(f"{folder}/.git"):
             yield folder
         if folder == "/":
             return

@@ -26,6 +26,7 @@ _MAX_REPORTS = 1000
 class FileGuard:
     def __init__(self, plan: Plan, line: Channel) -> None:
         self.plan = plan
+        self._checks_writes = plan.checks_writes
         self._line = line
         self._watch = Watch(plan, line)
         self._repositories = git.Repositories(plan.git_user, plan.own_repositories)
@@ -99,7 +100,7 @@ class FileGuard:
         # Where writes go unchecked, every repository is a child's own, though we saw none made.
         if (
             write
-            and plan.checks_writes
+            and self._checks_writes
             and (root := self._protection(real, is_link, is_valid_head))
         ):
             self._refuse(place, write, root)
@@ -139,7 +140,7 @@ class FileGuard:
 
     def _judge_replacing(self, place: Place, is_link: bool, is_valid_head: bool = False) -> None:
         # Only the name is at stake, so the file's other hard links do not matter.
-        name = place._replace(status=None, for_folder=place.is_folder)
+        name = Place(place.real, place.aliases, -1, None, place.is_folder, place.moved_with)
         is_link = is_link or place.is_link
         self._judge(name, write=True, is_link=is_link, is_valid_head=is_valid_head)
         if below := self.plan.protected_below(place.real):
@@ -157,7 +158,7 @@ class FileGuard:
 
     def check_new_file(self, place: Place) -> None:
         """A child's own repository may have submodules, each with a `.git` file."""
-        folder = os.path.dirname(place.real)
+        folder = place.real.rpartition("/")[0] or "/"
         if self._is_new_dot_git(place.real) and self._repositories.in_own_work_tree(folder):
             self._check_new_dot_git(place)
         else:
