@@ -3,6 +3,7 @@
     .venv/bin/python bench/run.py [NAME...]
 
 `serving` needs the rivals that `bench/rivals.sh` installs. `bench/gateway.py` is run apart.
+`jail` needs the builds that `tests/real/install/builds.sh` installs.
 """
 
 import importlib
@@ -19,6 +20,7 @@ TITLES = {
     "models": "Parallel model calls",
     "inspection": "Inspecting children's traffic",
     "confinement": "Confinement",
+    "jail": "Work under `pipe exec`",
 }
 
 
