@@ -9,20 +9,15 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from pipe_lang.api.operator import new_operator
-from pipe_lang.audit.refusals import closing_summary, keep_excerpt, last_run_in
-from pipe_lang.cli.default_profile import exec_profiles, printed
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
 from pipe_lang.cli.exec_terminal import TerminalRelay, relay_for_our_terminal
 from pipe_lang.cli.flags import WITH_VALUE, Flags, UsageError, own_values, parse_flags
 from pipe_lang.cli.output import write
 from pipe_lang.cli.session import report_last_hash, write_error
 from pipe_lang.cli.signals import TIMEOUT_STATUS
-from pipe_lang.config.operator_profiles import is_profile_file
 from pipe_lang.core.failures import os_text
-from pipe_lang.core.policy.profile import NONE
 from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.fragments.agents import with_settings
 from pipe_lang.handles import Operator, Options
 from pipe_lang.jail.processes import Child, Processes
 from pipe_lang.records import replace
@@ -108,6 +103,8 @@ def main(words: list[str]) -> int:
             write(HELP)
             return 0
         if "--print-profile" in request.switches:
+            from pipe_lang.cli.default_profile import printed
+
             with (
                 closing(new_operator(Options())) as operator,
                 operator.threads.under(operator.sandbox.root),
@@ -132,8 +129,12 @@ def _run(request: Request) -> int:
         unconfined_children="--unconfined-children" in flags.switches,
     )
     with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
-        # The fork server starts up while the profiles are read.
+        # The fork server starts up while the rest is loaded and the profiles are read.
         operator.part(Processes).prepare()
+        from pipe_lang.audit.refusals import closing_summary, keep_excerpt, last_run_in
+        from pipe_lang.config.operator_profiles import is_profile_file
+        from pipe_lang.fragments.agents import with_settings
+
         _keep_placeholders(operator)
         _impose(operator, request)
         if not operator.environment.find_program(command[0]):
@@ -179,6 +180,9 @@ def _keep_placeholders(operator: Operator) -> None:
 
 
 def _impose(operator: Operator, request: Request) -> None:
+    from pipe_lang.cli.default_profile import exec_profiles
+    from pipe_lang.core.policy.profile import NONE
+
     for profile in exec_profiles(
         operator, request.flags.profiles, request.includes, request.budget
     ):

@@ -42,6 +42,7 @@ from pipe_lang.jail.launch.commands import (
     kill_with_descendants,
     run_plainly,
 )
+from pipe_lang.jail.launch.fork_client import ForkClient
 from pipe_lang.jail.launch.server_code import ServerCode
 from pipe_lang.records import replace
 from pipe_lang.values import encode
@@ -74,13 +75,17 @@ class Processes:
 
     @property
     def launcher(self) -> "Launcher":
-        from pipe_lang.jail.launch.launcher import Launcher
-
         with self._making_launcher:
             if self._closed:
                 raise Stop
             if self._launcher is None:
-                self._launcher = Launcher(self._core)
+                temp = self._core.environment.of_host.get("TMPDIR", "")
+                with reported("start", "the process that confines children"):
+                    fork_server = ForkClient(temp if os.path.isdir(temp) else None)
+                # Loaded while the fork server starts up.
+                from pipe_lang.jail.launch.launcher import Launcher
+
+                self._launcher = Launcher(self._core, fork_server)
             return self._launcher
 
     def prepare(self) -> None:

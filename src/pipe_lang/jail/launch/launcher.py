@@ -32,12 +32,10 @@ DEFAULT_BACK_END = "supervised" if sys.platform == "linux" else "seatbelt"
 
 
 class Launcher:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, fork_server: ForkClient) -> None:
         self.back_end = DEFAULT_BACK_END
         self._core = core
-        temp_folder = core.environment.of_host.get("TMPDIR", "")
-        with reported("start", "the process that confines children"):
-            self._fork_server = ForkClient(temp_folder if os.path.isdir(temp_folder) else None)
+        self._fork_server = fork_server
         self._shared = Shared()
         self._preparation = Preparation(core, self._shared, self._fork_server.folder, self._warn)
         self._children: dict[Child, Plan | None] = {}
