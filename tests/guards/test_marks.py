@@ -5,6 +5,8 @@ import json
 import os
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 CELL = {
     "trusted": {"tools": ["contacts_*"], "paths": ["prompts"]},
@@ -120,3 +122,77 @@ def test_the_output_of_a_command_counts(run):
 )
 def test_a_key_that_is_unclear_is_an_error(run, config, complaint):
     assert complaint in run(attempt(f'sandbox_profile "p" {config}'))[0]
+
+
+# What each read is untrusted for, and whether it is sensitive. Only the outer profile trusts any.
+READS = {
+    'read_file "prompts/system"': ({"job"}, False),
+    'read_file "issue.txt"': ({"outer", "job"}, False),
+    'list_dir "private"': ({"outer", "job"}, True),
+    'tool_call "contacts_list" {}': ({"job"}, False),
+    'tool_call "contacts_private" {}': ({"job"}, True),
+    'tool_call "vault_get" {}': ({"outer", "job"}, True),
+    'file_size "issue.txt"': (set(), False),
+}
+steps = st.recursive(
+    st.lists(
+        st.tuples(st.sampled_from(["read", "race"]), st.sampled_from(list(READS))), max_size=2
+    ),
+    lambda inner: st.lists(
+        st.tuples(st.sampled_from(["scope", "task", "then"]), inner), min_size=1, max_size=3
+    ),
+    max_leaves=6,
+)
+# Each mark takes away the right to write one file, and `probe` tries them all.
+PROBING = """
+sandbox_profile "job" {after_untrusted: {protect: ["ju"]}, after_sensitive: {protect: ["js"]}}
+fn refused name
+  try
+    append_file name ""
+    "-"
+  catch e
+    name
+fn probe
+  join (map ["ou", "os", "ju", "js"] refused) " "
+"""
+
+
+def written(body, chain, functions, expected):
+    """Names a function that takes the steps. `chain` has the marks that each entry needs."""
+    lines = []
+
+    def expect():
+        marks = {name[0] + kind for name, kinds in chain for kind in kinds}
+        expected.append(
+            " ".join(each if each in marks else "-" for each in ("ou", "os", "ju", "js"))
+        )
+
+    for kind, step in body:
+        if kind in ("read", "race"):
+            untrusted_for, is_sensitive = READS[step]
+            for name, kinds in chain:
+                kinds.update("u" * (name in untrusted_for) + "s" * is_sensitive)
+            functions.append(f"fn f{len(functions)}\n  {step}\n  probe()\n")
+            reader, count = f"f{len(functions) - 1}", 3 if kind == "race" else 1
+            lines += [f"t{n}: spawn {reader}" for n in range(1, count)]
+            lines += [f"print ({reader}())", *(f"print (await t{n})" for n in range(1, count))]
+            for _ in range(count):
+                expect()
+            continue
+        # Entering the active profile again changes nothing.
+        inner = [*chain, ("job", set())] if kind == "scope" and len(chain) == 1 else chain
+        call = {"scope": 'with_sandbox "job" {}', "task": "await (spawn {})", "then": "{}()"}[kind]
+        lines += [call.format(written(step, inner, functions, expected)), "print (probe())"]
+        expect()
+    functions.append(f"fn f{len(functions)}\n" + "".join(f"  {each}\n" for each in [*lines, "nil"]))
+    return f"f{len(functions) - 1}"
+
+
+@settings(max_examples=40)
+@given(steps)
+def test_no_order_of_reads_tasks_and_scopes_gets_data_out_before_the_turn(run, body):
+    functions, expected = [], []
+    main = written(body, [("outer", set())], functions, expected)
+    after = {"after_untrusted": {"protect": ["ou"]}, "after_sensitive": {"protect": ["os"]}}
+    source = TOOLS + PROBING + "".join(functions) + f"{main}()"
+    assert run(source, profile=CELL | after) == expected
