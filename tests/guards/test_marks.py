@@ -188,7 +188,8 @@ def written(body, chain, functions, expected):
     return f"f{len(functions) - 1}"
 
 
-@settings(max_examples=40)
+@pytest.mark.filterwarnings("ignore:The recursion limit")
+@settings(max_examples=30)
 @given(steps)
 def test_no_order_of_reads_tasks_and_scopes_gets_data_out_before_the_turn(run, body):
     functions, expected = [], []

@@ -59,8 +59,6 @@ class Marks:
         # Each takes from what is running the rights that a turn has dropped, before it returns.
         # Several threads may call it at once.
         self.enforcers: list[Callable[[], None]] = []
-        # Told of each mark, with the entries that it is new to, before the data is handed over.
-        self.keepers: list[Callable[[str, str, list[ProfileEntry]], None]] = []
         self._gate = gate
         self._threads = threads
         self._masker = masker
@@ -135,7 +133,5 @@ class Marks:
         # Narrow first: if the trail cannot be written, nothing may go on with more rights.
         set_mark(due, kind, cause)
         self._begun += 1
-        for keep in self.keepers:
-            keep(kind, cause, due)
         names = ", ".join(entry.name for entry in due)
         self._gate.record_outcome(f"mark_{kind}", cause, self._gate.chain, marked=names)

@@ -36,8 +36,8 @@ class GatewayMarks:
             cause = self._stored()
             self._write(None)
         self._setup.say(
-            f"the sensitive mark ({cause}) is lifted from the next start. Begin a new conversation "
-            "in the client, and restart any gateway that is running"
+            f"the sensitive mark ({cause}) is lifted from the next start. Use a new conversation; "
+            "a gateway that is still running would store the mark again"
             if cause
             else "there is no sensitive mark"
         )

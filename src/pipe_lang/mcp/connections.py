@@ -75,6 +75,8 @@ class Connections(Service):
             connection.refresh()
         except BaseException:
             self.remove(connection)
+            # The failure may quote the server.
+            self.task.marks.from_server("an error", connection.prefix)
             raise
         return connection
 
