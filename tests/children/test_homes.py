@@ -49,8 +49,7 @@ def test_a_command_that_started_before_any_home_was_made_is_kept_out(jail):
         handle = jail.processes.start(waiting)
     assert eventually((jail.folder / "up").exists)
     jail.ok(f"echo {CANARY} > ~/login; echo ~ > where", **BUILD)
-    with jail.under(read=["/"], write=["."]):
-        output = jail.processes.wait(handle).output
+    output = jail.wait(handle).output
     assert "Permission denied" in output and CANARY not in output
 
 

@@ -167,7 +167,7 @@ def test_a_tree_ends_with_a_monitor_that_is_killed_and_no_other_does(jail):
     pids = pids_in(jail.folder)
     os.kill(int((jail.folder / "monitor").read_text()), signal.SIGKILL)
     assert eventually(lambda: not any(map(is_alive, pids)))
-    assert jail.processes.wait(handle).error == "signal: killed"
+    assert jail.wait(handle).error == "signal: killed"
     assert jail.processes.is_running(other)
 
 
@@ -197,7 +197,7 @@ def test_a_monitor_outlasts_a_request_to_end(jail):
         handle = jail.processes.start("echo $PPID > pids; until [ -e go ]; do sleep 0.02; done")
     os.kill(int(pids_in(jail.folder, 1)[0]), signal.SIGTERM)
     jail.write("go", "")
-    assert jail.processes.wait(handle).status == 0
+    assert jail.wait(handle).status == 0
     assert jail("kill $$", write=["."]).error == "signal: terminated"
 
 

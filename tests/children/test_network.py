@@ -151,7 +151,7 @@ def test_a_socket_is_its_own_only_if_a_child_with_the_same_rights_bound_it(jail,
     assert eventually((jail.folder / "up").exists)
     jail.refused(connect, write=["."], network=False)
     jail.ok(connect, write=["."])
-    assert jail.processes.wait(handle).status == 0
+    assert jail.wait(handle).status == 0
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ print(socket().connect_ex(address))
         handle = jail.processes.start(python(PRELUDE + source))
     with socket.create_server(("127.0.0.1", told_port(jail)), reuse_port=True) as other:
         jail.write("go", "")
-        assert jail.processes.wait(handle).output == "13\n"
+        assert jail.wait(handle).output == "13\n"
         assert not select.select([other], [], [], 0)[0]
 
 

@@ -108,7 +108,7 @@ socket(AF_UNIX).connect({name!r})
         server.listen()
         server.setblocking(False)
         jail.write("go", "")
-        assert "PermissionError" in jail.processes.wait(handle).output
+        assert "PermissionError" in jail.wait(handle).output
         with pytest.raises(BlockingIOError):
             server.accept()
 

@@ -106,6 +106,10 @@ class Jail:
         with self.under(**profile):
             return self.processes.run(command)
 
+    def wait(self, handle):
+        with self.under():
+            return self.processes.wait(handle)
+
     def ok(self, command, **profile):
         outcome = self(command, **profile)
         assert outcome.status == 0, outcome
