@@ -75,7 +75,7 @@ def ai(new_session, provider):
     return session
 
 
-@pytest.fixture(params=["openai", "anthropic", "deepseek"])
+@pytest.fixture(params=["openai", "anthropic", "deepseek", "azure"])
 def any_ai(request, new_session, provider):
     """The same for each dialect."""
     session = new_session()

@@ -60,7 +60,8 @@ def test_the_standard_origin_needs_no_network_right(new_session):
 
 
 def test_a_whitelist_binds_model_traffic(any_ai, provider):
-    any_ai(f'sandbox_profile "good" {{network_whitelist: ["{provider.authority}/v1"]}}')
+    paths = f'"{provider.authority}/v1", "{provider.authority}/openai/v1"'
+    any_ai(f'sandbox_profile "good" {{network_whitelist: [{paths}]}}')
     assert any_ai('with_sandbox "good" (fn x: ask "q")') == "ok"
     any_ai.enter('network_whitelist: ["example.test"], audit_log: true')
     assert "not in whitelist of profile 'cell'" in any_ai.fails('ask "q"')

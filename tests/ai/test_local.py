@@ -158,7 +158,7 @@ class Noise:
     def __init__(self, seed):
         self._random = random.Random(seed)
 
-    def likeliest(self, tokens, allowed, check):
+    def likeliest(self, tokens, allowed, check, temperature):
         return self._random.choice([token for token, weight in enumerate(allowed) if weight])
 
 
@@ -169,7 +169,7 @@ class Recital:
     def decode(self, tokens):
         return bytes(tokens).decode(errors="replace")
 
-    def likeliest(self, tokens, allowed, check):
+    def likeliest(self, tokens, allowed, check, temperature):
         return self._tokens[len(tokens)]
 
 

@@ -62,11 +62,11 @@ def test_bad_settings_fail_at_once_and_change_nothing(ai, provider):
     ("name", "model", "path", "field", "caps"),
     [
         ("openai", "gpt-4o-mini", "/v1/chat/completions", "max_completion_tokens", [None, None]),
-        ("anthropic", "claude-haiku-5-5", "/v1/messages", "max_tokens", [1024, 4096]),
+        ("anthropic", "claude-haiku-5-5", "/v1/messages", "max_tokens", [16_384, 16_384]),
         ("deepseek", "deepseek-flash", "/v1/chat/completions", "max_tokens", [None, None]),
         ("ollama", "llama3.1:8b", "/v1/chat/completions", "max_tokens", [None, None]),
         ("openrouter", "openrouter/free", "/v1/chat/completions", "max_tokens", [None, None]),
-        ("opencode", "big-pickle", "/v1/chat/completions", "max_tokens", [2048, 2048]),
+        ("opencode", "deepseek-v4-flash", "/v1/chat/completions", "max_tokens", [16_384, 16_384]),
     ],
 )
 def test_each_provider_is_asked_in_its_own_way(ai, provider, name, model, path, field, caps):
@@ -121,11 +121,12 @@ def test_a_model_that_takes_tools_only_without_reasoning_is_asked_again_that_way
 def test_text_that_is_not_unicode_crosses_as_replacement_characters(any_ai, provider, pipe):
     pipe.write("latin1.txt", b"caf\xe9")
     half = "\ud83d"
-    both = {
+    every = {
         "content": [{"type": "text", "text": half}],
         "choices": [{"message": {"content": half}}],
+        "output": [{"type": "message", "content": [{"text": half}]}],
     }
-    provider.script(Answer(body=json.dumps(both)))
+    provider.script(Answer(body=json.dumps(every)))
     assert any_ai('ask (read_file "latin1.txt")') == "\ufffd"
     assert provider.requests[0].user == "caf\ufffd"
 

@@ -21,7 +21,11 @@ ai_run {{prompt: "go", tools: ["lo*"], output: {VERDICT}, max_result_chars: 30, 
     assert run["cost"] == any_ai("ai_cost")["cost_usd"] > 0
     first, last = provider.requests[0], provider.requests[-1]
     assert list(first.tools) == ["look", "long"] and '"required": ["fixed"]' in first.system
-    assert (first.cap, first.body["temperature"]) == (99, 0)
+    assert (first.cap, first.body.get("temperature")) == (
+        99,
+        None if "claude" in first.model else 0,
+    )
+    assert ("takes no temperature" in any_ai.stderr) == ("claude" in first.model)
     assert json.loads(last.tool_results[0]) == {"files": ["a", "b"]}
     assert last.tool_results[1].startswith("x" * 30 + "\n[Cut: these are the first 30 of 100")
     assert "not valid JSON" in provider.requests[2].user and "of type object" in last.user

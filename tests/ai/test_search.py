@@ -14,12 +14,13 @@ from support.provider import error
 def test_embeddings_use_the_right_model(ai, provider):
     assert ai('ai_model "gpt-4o"\nembed "four"') == [4, 0.5, -1]
     ai(provider.setup("openai", 'embed_model: "text-embedding-3-large"') + 'embed "t"')
-    ai(provider.setup("ollama") + 'embed "t"')
+    ai(provider.setup("ollama") + 'embed "t"\nai_model "mxbai"\nembed "t"')
     ai(provider.setup("ollama", 'embed_model: "nomic"') + 'embed "t"\nask "q"')
     models = [
         "text-embedding-3-small",
         "text-embedding-3-large",
-        "llama3.1:8b",
+        "nomic-embed-text",
+        "mxbai",
         "nomic",
         "llama3.1:8b",
     ]

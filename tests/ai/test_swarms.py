@@ -16,7 +16,7 @@ fn note who event detail arguments round most
 
 
 def to(name):
-    return "__handoff__", {"to": name}
+    return "__handoff__", {"to": name, "reason": "Enough."}
 
 
 def test_agents_share_a_history_and_hand_over(any_ai, provider):
@@ -39,7 +39,7 @@ def test_agents_share_a_history_and_hand_over(any_ai, provider):
         ["lead", "reasoning", "Hm.", "", 1, 9],
         ["lead", "tool", "look", '{"q":"x"}', 1, 9],
         ["lead", "start", "", "", 2, 9],
-        ["lead", "handoff", "writer", "", 2, 9],
+        ["lead", "handoff", "writer", '{"reason":"Enough.","to":"writer"}', 2, 9],
         ["writer", "start", "", "", 3, 9],
         ["writer", "final", "", "", 3, 9],
     ]

@@ -180,3 +180,10 @@ def test_text_cannot_spell_a_control_token(model_folder):
     assert engine.decode(engine.encode("a<|im_end|>b")) == "a<|im_end|>b"
     for file in files.values():
         file.close()
+
+
+def test_a_run_with_a_schema(run):
+    schema = '{type: "object", properties: {ok: {type: "boolean"}}, required: ["ok"]}'
+    asking = f'ai_run {{prompt: "Ready?", output: {schema}, max_tokens: 40, temperature: 0.1}}'
+    stop, output = run(f"{CHOOSE}r: {asking}\nprint r.stop\nprint (to_json r.output)")
+    assert stop == "done" and type(json.loads(output)["ok"]) is bool

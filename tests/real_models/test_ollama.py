@@ -1,4 +1,4 @@
-"""Both wire formats against a real Ollama, started here on a loopback port of its own."""
+"""Each wire format against a real Ollama, started here on a loopback port of its own."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,18 @@ from pipe_lang.errors import PipeError
 
 OLLAMA = os.environ.get("OLLAMA") or str(ROOT / ".fixtures/ollama/bin/ollama")
 MODEL = "smol"
+# The provider and config by which each format is asked.
+FORMATS = {
+    "chat": ("openai", ""),
+    "responses": ("openai", ', api: "responses"'),
+    "messages": ("anthropic", ""),
+}
 
 
-@pytest.fixture(scope="module")
-def address(tmp_path_factory, model_folder):
-    home = tmp_path_factory.mktemp("ollama")
+@contextmanager
+def serving(home, model, *options):
     source = home / "source"
-    shutil.copytree(model_folder("HuggingFaceTB/SmolLM2-1.7B-Instruct"), source)
+    shutil.copytree(model, source)
     shutil.copy(Path(__file__).with_name("Modelfile"), source)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -38,7 +44,7 @@ def address(tmp_path_factory, model_folder):
         while ollama("list").returncode:
             assert server.poll() is None, (home / "log").read_text()
             time.sleep(0.2)
-        made = ollama("create", MODEL, "-q", "q8_0")
+        made = ollama("create", MODEL, *options)
         assert made.returncode == 0, made.stderr[-2000:]
         yield address
     finally:
@@ -48,18 +54,51 @@ def address(tmp_path_factory, model_folder):
         shutil.rmtree(home / ".ollama", ignore_errors=True)
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(scope="module")
+def address(tmp_path_factory, model_folder):
+    model = model_folder("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    with serving(tmp_path_factory.mktemp("ollama"), model, "-q", "q8_0") as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def small_address(tmp_path_factory, model_folder):
+    model = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    with serving(tmp_path_factory.mktemp("ollama"), model) as address:
+        yield address
+
+
+@pytest.fixture(params=FORMATS)
 def ask(request, address, run):
-    """Runs source with one provider pointed at Ollama, under a budget and with no `network`."""
-    provider = request.param
-    config = f'{{host: "http://{address}", model: "{MODEL}", timeout: 900}}'
+    return lambda source: run(choosing(request.param, address) + source)
+
+
+def choosing(wire, address):
+    """Source that points one format at Ollama, under a budget and with no `network`."""
+    provider, api = FORMATS[wire]
+    config = f'{{host: "http://{address}", model: "{MODEL}", timeout: 900{api}}}'
     prices = "{smol: {input: 1, output: 2}, absent: {input: 1, output: 2}}"
-    start = (
+    return (
         f'ai_provider "{provider}" {config}\nai_set_key "{provider}" "canary-4f9a"\n'
         f'sandbox_profile "p" {{ai: true, network: false, budget: 1, prices: {prices}}}\n'
         'set_sandbox "p"\n'
     )
-    return lambda source: run(start + source)
+
+
+@pytest.mark.parametrize("wire", FORMATS)
+def test_a_run_with_a_schema(run, small_address, wire):
+    schema = '{type: "object", properties: {ok: {type: "boolean"}}, required: ["ok"]}'
+    # Ollama's messages format enforces no schema, so the model is shown what to write.
+    shown = '{role: "user", text: "Ready?"}, {role: "assistant", text: "{\\"ok\\": true}"}'
+    stop, kind, streamed, paid = run(f"""{choosing(wire, small_address)}
+pieces: []
+r: ai_run {{messages: [{shown}], prompt: "Ready?", output: {schema}, max_tokens: 16,
+    max_rounds: 1, temperature: 0, on_event: (fn event: push pieces event.text)}}
+print r.stop (to_json r.text)
+print (r.output != nil && r.output.ok == (r.output.ok == true))
+print (join(pieces, "") == r.text)
+print (r.cost > 0 && r.cost < 0.001)""")
+    assert stop.startswith("done ") and [kind, streamed, paid] == ["true"] * 3
 
 
 def test_chat(ask):

@@ -1,4 +1,4 @@
-"""A model provider on loopback. It speaks both wire formats strictly and keeps its own bill.
+"""A model provider on loopback. It speaks each wire format strictly and keeps its own bill.
 
     with MockProvider() as provider:
         provider.script(calls(("sb_ping", {})), "done")
@@ -11,18 +11,22 @@ request broke one, unless the test has emptied `rejected`.
 
 import json
 import math
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import provider_formats as formats
-from support.provider_rules import Rejection, check_anthropic, check_openai
+from support.provider_rules import Rejection, check_anthropic, check_openai, check_responses
 
 KEY = "sk-canary-0123456789abcdef"
 # US dollars for a million tokens in and out. DeepSeek's are those outside its peak hours.
 PRICES = {
     "gpt-4o-mini": (0.15, 0.6),
+    "gpt-6-luna": (0.1, 0.5),
+    "anthropic.claude-haiku-5-5": (0.11, 0.55),
+    "openai.gpt-6-luna": (0.11, 0.55),
     "text-embedding-3-small": (0.02, 0),
     "claude-haiku-5-5": (0.1, 0.5),
     "deepseek-flash": (0.15, 0.6),
@@ -39,6 +43,8 @@ class Answer:
     reasoning: str | None = None
     # How much the model would write, if not the length of `text`. The request's cap cuts it.
     output_tokens: int | None = None
+    # The provider's filter stops it.
+    filtered: bool = False
     # False to report none; a map to add fields.
     usage: bool | dict = True
     # A stream stops midway: "clean" as if it were over, "abrupt" by dropping the connection.
@@ -69,19 +75,43 @@ class Seen:
     body: dict
 
     @property
+    def format(self):
+        if self.path.endswith(("/v1/messages", "awPredict")):
+            return "anthropic"
+        return "responses" if self.path.endswith("/responses") else "openai"
+
+    @property
+    def model(self):
+        in_path = self.path.partition("/models/")[2].partition(":")[0]
+        return in_path or self.body.get("model", "")
+
+    @property
     def cap(self):
-        return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
+        names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+        return next(filter(None, map(self.body.get, names)), None)
+
+    @property
+    def messages(self):
+        """Those of a Responses request are put as chat completions have them."""
+        if self.format != "responses" or isinstance(self.body.get("input"), str):
+            return self.body.get("messages", [])
+        kinds = {
+            "function_call": lambda item: {"role": "assistant", "tool_calls": [{"function": item}]},
+            "function_call_output": lambda item: {"role": "tool", "content": item["output"]},
+            "reasoning": lambda _: {"role": "assistant"},
+        }
+        return [kinds.get(item.get("type"), dict)(item) for item in self.body["input"]]
 
     @property
     def system(self):
-        texts = [m["content"] for m in self.body["messages"] if m["role"] == "system"]
-        return self.body.get("system") or "".join(texts)
+        texts = [m["content"] for m in self.messages if m["role"] == "system"]
+        return self.body.get("system") or self.body.get("instructions") or "".join(texts)
 
     @property
     def turns(self):
-        """(role, text) of each message but the system's, alike for both formats."""
+        """(role, text) of each message but the system's, alike for all formats."""
         turns = []
-        for message in self.body["messages"]:
+        for message in self.messages:
             content = message.get("content") or ""
             for block in content if isinstance(content, list) else [{"text": content}]:
                 if block.get("type") == "tool_result":
@@ -140,7 +170,10 @@ class MockProvider:
         self._script += answers
 
     def setup(self, provider="openai", config=""):
-        """Pipe source that selects this server, with a key."""
+        """Pipe source that selects this server, with a key. OpenAI's model is one that does not
+        reason, so that its usual cap is small."""
+        if provider == "openai" and not re.search(r"\bmodel:", config):
+            config = f'model: "gpt-4o-mini"{config and ", "}{config}'
         key = "" if provider == "ollama" else f'ai_set_key "{provider}" "{KEY}"\n'
         return f'ai_provider "{provider}" {{host: "{self.url}"{config and ", "}{config}}}\n{key}'
 
@@ -149,9 +182,9 @@ class MockProvider:
         with self._lock:
             self.requests.append(seen)
             number = len(self.requests)
-        anthropic = seen.path.endswith("/v1/messages")
+        checks = {"anthropic": check_anthropic, "responses": check_responses}
         try:
-            (check_anthropic if anthropic else check_openai)(seen)
+            checks.get(seen.format, check_openai)(seen)
         except Rejection as rejection:
             self.rejected.append(str(rejection))
             return error(rejection.status, str(rejection)), None
@@ -159,9 +192,7 @@ class MockProvider:
         if answer.body is not None:
             return answer, None
         answer, used = self._billed(seen, answer)
-        return answer, (formats.anthropic if anthropic else formats.openai)(
-            seen, answer, used, number
-        )
+        return answer, getattr(formats, seen.format)(seen, answer, used, number)
 
     def _next_answer(self, seen):
         with self._lock:
@@ -176,24 +207,26 @@ class MockProvider:
         return Answer(answer) if isinstance(answer, str) else answer
 
     def _billed(self, seen, answer):
-        body, model = seen.body, seen.body["model"]
-        texts = [body.get("input", ""), body.get("system", "")]
+        body, model = seen.body, seen.model
+        texts = [body.get(name, "") for name in ("system", "instructions")]
+        texts += [body["input"]] if isinstance(body.get("input"), str) else []
         texts += [json.dumps(tool) for tool in body.get("tools", [])]
         prompt = 3 + (300 if "tools" in body else 0)
-        for message in body.get("messages", []):
+        for message in seen.messages:
             content = message.get("content") or ""
             prompt += 4
             texts += [message.get("reasoning_content", "")]
             texts += [json.dumps(call["function"]) for call in message.get("tool_calls", [])]
             for block in content if isinstance(content, list) else [{"text": content}]:
-                if block.get("type") in ("image", "image_url"):
+                if block.get("type") in ("image", "image_url", "input_image"):
                     prompt += IMAGE_TOKENS.get(model, IMAGE_TOKENS[None])
                 texts += [
                     str(block.get(key, "")) for key in ("text", "content", "input", "thinking")
                 ]
         prompt += self._tokens("".join(texts))
         written = (answer.text or "") + (answer.reasoning or "") + str(answer.calls or "")
-        wanted = 0 if "input" in body else answer.output_tokens or self._tokens(written)
+        writes = "input" not in body or seen.format == "responses"
+        wanted = answer.output_tokens or self._tokens(written) if writes else 0
         output = min(wanted, seen.cap or wanted)
         if output < wanted and answer.text:
             answer = replace(answer, text=answer.text[: output * self.bytes_per_token])

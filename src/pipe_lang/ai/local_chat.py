@@ -41,15 +41,22 @@ class Chat:
         if (room := self._context_size - len(prompt)) < 1:
             raise self._too_long()
         cap = min(request.max_tokens or room, room)
-        writer, ends = Writer(self._engine, self._vocabulary, check), self._prompter.ends
-        if request.wants_json or (request.output_schema and not request.tools):
-            written = writer.json(prompt, cap, json_grammar(request.output_schema))
+        writer = Writer(self._engine, self._vocabulary, check, request.temperature or 0.0)
+        ends, schema = self._prompter.ends, request.output_schema
+
+        def in_json() -> Reply:
+            written = writer.json(prompt, cap, json_grammar(schema))
             if on_text:
                 on_text(written.text)
             return _reply(prompt, written)
-        written = writer.text(prompt, cap, ends, CALL_MARK if request.tools else None, on_text)
+
+        if request.wants_json or (schema and not request.tools):
+            return in_json()
+        # With a schema, free text only shows whether the model wants a tool.
+        mark, shown = CALL_MARK if request.tools else None, None if schema else on_text
+        written = writer.text(prompt, cap, ends, mark, shown)
         if not request.tools or not written.text.endswith(CALL_MARK):
-            return _reply(prompt, written)
+            return in_json() if schema else _reply(prompt, written)
 
         before = written.text.removesuffix(CALL_MARK)
         calling = self._prompter.prompt(request, calling_after=before)
@@ -57,6 +64,8 @@ class Chat:
         call = _call(made.text)
         if self._prompter.teaches_tools and not before and _repeats(call, request):
             # A model that was not trained on tool results says "done" by making its call again.
+            if schema:
+                return in_json()
             opening = matcher_for(prose_grammar(), self._vocabulary).compute_logit_bias()
             written = writer.text(prompt, cap, ends, None, on_text, opening)
             return _reply(prompt, written)

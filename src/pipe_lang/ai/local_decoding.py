@@ -1,4 +1,4 @@
-"""Writing a reply one token at a time, always taking the likeliest that is allowed."""
+"""Writing a reply one token at a time, from those that are allowed."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
@@ -15,7 +15,11 @@ class Model(Protocol):
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     def likeliest(
-        self, tokens: Sequence[int], allowed: bytes | None, check: Callable[[], None]
+        self,
+        tokens: Sequence[int],
+        allowed: bytes | None,
+        check: Callable[[], None],
+        temperature: float = 0.0,
     ) -> int: ...
 
 
@@ -31,6 +35,8 @@ class Writer(NamedTuple):
     vocabulary: LLTokenizer
     # Raises when the time is up.
     check: Callable[[], None]
+    # At 0 the likeliest token is always taken.
+    temperature: float = 0.0
 
     def text(
         self,
@@ -49,7 +55,7 @@ class Writer(NamedTuple):
         text, shown, cut = "", 0, True
         while cut and len(written) < cap:
             allowed = None if written else opening
-            written.append(self.model.likeliest([*prompt, *written], allowed, self.check))
+            written.append(self._next([*prompt, *written], allowed))
             if written[-1] in ends:
                 cut = False
                 break
@@ -74,7 +80,7 @@ class Writer(NamedTuple):
             if not tokens:
                 allowed = matcher.compute_logit_bias()
                 require_sound(matcher)
-                tokens = [self.model.likeliest([*prompt, *written], allowed, self.check)]
+                tokens = [self._next([*prompt, *written], allowed)]
                 if tokens[0] in self.vocabulary.eos_tokens:
                     break
             matcher.consume_tokens(tokens)
@@ -84,6 +90,9 @@ class Writer(NamedTuple):
             return self._finished(written, cap, grammar)
         cut = len(written) == cap and not matcher.is_stopped()
         return Written(self.vocabulary.decode_str(written), len(written), cut)
+
+    def _next(self, tokens: list[int], allowed: bytes | None) -> int:
+        return self.model.likeliest(tokens, allowed, self.check, self.temperature)
 
     def _finished(self, written: list[int], cap: int, grammar: str) -> Written:
         """As much of `written` as leaves room to close it."""

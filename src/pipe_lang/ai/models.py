@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pipe_lang.ai.cache import ReplyCache
 from pipe_lang.ai.json_replies import holds_json
+from pipe_lang.ai.routes import chat_route, path_to
 from pipe_lang.ai.script import ScriptWire
 from pipe_lang.ai.scrubbing import RequestScrubber, ScrubbedStream, scrubbed
 from pipe_lang.ai.settings import Selection, Settings
@@ -30,6 +31,10 @@ from pipe_lang.runtime.context import Context, Service
 
 MAX_ATTEMPTS = 4
 FIRST_BACKOFF_SECONDS = 0.5
+_WARNINGS = {
+    "max_tokens": "a reply was cut at the output cap; a higher max_tokens gives it room",
+    "refusal": "a reply is a refusal, or was stopped by the provider's filter",
+}
 
 T = TypeVar("T")
 
@@ -40,6 +45,7 @@ class Models(Service):
         self.settings = context.service(Settings)
         self._scrubber = RequestScrubber(self.task.masker)
         self._loading = threading.Lock()
+        self._warned_of: set[str] = set()
 
     def check_allowed(self) -> None:
         """For a builtin to refuse early, before it does work of its own."""
@@ -48,10 +54,20 @@ class Models(Service):
 
     def chat(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """One reply. With `on_text` it is streamed."""
-        reply = self.turn(self.settings.current, request, on_text)
+        reply = self.turn(chosen := self.settings.current, request, on_text)
         if reply.truncated and not reply.text and not reply.tool_calls:
             raise Fault("the model reached its output cap before it began to answer")
-        return reply
+        if reply.stop == "refusal" and not reply.text:
+            raise Fault("the model refused, or the provider's filter stopped its answer")
+        # A cap that a budget added is warned of where it is paid for.
+        has_cap = request.max_tokens or chosen.max_tokens or chosen.provider.usual_cap
+        is_told = reply.truncated and self.task.gate.chain.budgeted and not has_cap
+        is_told = is_told and not chosen.provider.free
+        if reply.stop in _WARNINGS and reply.stop not in self._warned_of and not is_told:
+            self._warned_of.add(reply.stop)
+            self.task.console.write_error(f"warning: {_WARNINGS[reply.stop]}\n")
+        # What a model had begun to call when it refused, or was filtered, must not run.
+        return reply._replace(tool_calls=()) if reply.stop == "refusal" else reply
 
     def turn(
         self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
@@ -98,7 +114,7 @@ class Models(Service):
     def _turn(
         self, chosen: Selection, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
-        endpoint = self._endpoint(chosen, chosen.model, chosen.provider.chat_path)
+        endpoint = self._endpoint(chosen, chosen.model)
         request = self._scrubber.scrubbed(request)
         if on_text or request.tools or any(message.image for message in request.messages):
             return self._chat(endpoint, request, on_text)
@@ -115,7 +131,7 @@ class Models(Service):
         return reply
 
     def embed(self, chosen: Selection, text: str) -> list[float]:
-        model, send = chosen.embed_model or chosen.model, partial(self._embed, chosen, text)
+        model, send = chosen.embedder, partial(self._embed, chosen, text)
         return list(self._journalled(chosen, model, {"embed": text}, (), send))
 
     def moderate(self, chosen: Selection, text: str) -> Moderation:
@@ -123,12 +139,12 @@ class Models(Service):
         return Moderation(*self._journalled(chosen, model, {"moderate": text}, (), send))
 
     def _embed(self, chosen: Selection, text: str) -> list[float]:
-        endpoint = self._endpoint(chosen, chosen.embed_model or chosen.model, "/v1/embeddings")
+        endpoint = self._endpoint(chosen, chosen.embedder, "/embeddings")
         text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         return self._with_retries(endpoint, lambda to: wire.embed(to, text))
 
     def _moderate(self, chosen: Selection, text: str) -> Moderation:
-        endpoint = self._endpoint(chosen, chosen.provider.moderation_model, "/v1/moderations")
+        endpoint = self._endpoint(chosen, chosen.provider.moderation_model, "/moderations")
         text, wire = scrubbed(text, self.task.masker), self._wire(endpoint)
         verdict = self._with_retries(endpoint, lambda to: wire.moderate(to, text))
         return scrubbed(verdict, self.task.masker)
@@ -137,7 +153,7 @@ class Models(Service):
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None
     ) -> Reply:
         provider, wire = endpoint.origin.provider, self._wire(endpoint)
-        asked = request.max_tokens or (provider.usual_stream_cap if on_text else provider.usual_cap)
+        asked = request.max_tokens or provider.usual_cap
         stream = ScrubbedStream(on_text, self.task.masker) if on_text else None
         request, write = request._replace(max_tokens=asked), stream.write if stream else None
         with self.task.threads.marked(tally := Tally()):
@@ -168,21 +184,25 @@ class Models(Service):
                     raise
             self.task.threads.sleep(wait)
 
-    def _endpoint(self, chosen: Selection, model: str, path: str) -> Endpoint:
+    def _endpoint(self, chosen: Selection, model: str, operation: str = "") -> Endpoint:
         """Where a request goes. Refuses early, before the cache is asked or an SDK is loaded."""
         gate, keys = self.task.gate, self.task.keys
         subject = describe(chosen.provider, model)
         gate.check(EVENT, ModelCall(subject))
         origin = keys.in_force(chosen.origin)
+        if operation:
+            wire, path = "", path_to(origin, operation)
+        else:
+            wire, path = chat_route(origin, model, chosen.api)
         if origin.url:
             gate.check(EVENT, _connection(origin, path), detail=subject)
         with gate.recording_refusal(EVENT, subject):
             keys.check(origin)
-        return Endpoint(origin, model, chosen.seconds, chosen.thinking, path)
+        return Endpoint(origin, model, chosen.seconds, chosen.thinking, path, wire)
 
     def _wire(self, endpoint: Endpoint) -> Wire:
         with self._loading:
-            wire = wire_of(endpoint.origin.provider, self.context)
+            wire = wire_of(endpoint.origin.provider, self.context, endpoint.wire)
         wire.prepare(endpoint)
         return wire
 

@@ -8,8 +8,9 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pipe_lang.ai.routes import APIS
 from pipe_lang.ai.script import ScriptWire, read_replies
-from pipe_lang.ai.wire import Request, wire_of
+from pipe_lang.ai.wire import Request, preload, wire_of
 from pipe_lang.core.policy.network_access import ModelCall
 from pipe_lang.drivers.spend.keys import Origin
 from pipe_lang.drivers.spend.providers import Provider, provider_named
@@ -21,10 +22,11 @@ from pipe_lang.values.numbers import parse_number
 
 USUAL_SECONDS = 60.0
 LONGEST_SECONDS = 365 * 86_400.0
+OLLAMA_EMBEDDER = "nomic-embed-text"
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "none")
 # One `ai_run` may have these of its own.
 RUN_KEYS = ("model", "max_tokens", "temperature", "effort")
-CONFIG_KEYS = (*RUN_KEYS, "host", "timeout", "embed_model", "thinking")
+CONFIG_KEYS = (*RUN_KEYS, "host", "timeout", "embed_model", "thinking", "api")
 
 
 class Selection(NamedTuple):
@@ -38,6 +40,13 @@ class Selection(NamedTuple):
     effort: str | None = None
     max_tokens: int | None = None
     temperature: float | None = None
+    api: str | None = None
+
+    @property
+    def embedder(self) -> str:
+        """With Ollama it is a model that the program chose, since that may be one that embeds."""
+        is_chosen = self.model != self.provider.model
+        return self.embed_model or (self.model if is_chosen else OLLAMA_EMBEDDER)
 
     @property
     def provider(self) -> Provider:
@@ -76,6 +85,7 @@ class Settings(Service):
             if has_ai_right(self.task):
                 self._keys.in_force(chosen.origin)
                 self.context.service(ScriptWire).replies = replies
+                preload(chosen.provider)
 
     def for_one_run(self, config: Mapping[str, Value]) -> Selection:
         """The current selection with some of `RUN_KEYS` changed. The settings stay as they are."""
@@ -119,6 +129,12 @@ class Settings(Service):
                 return chosen._replace(model=_name(key, value))
             case "host":
                 return chosen._replace(origin=self._keys.origin(provider, _name(key, value)))
+            case "api" if provider.wire not in APIS.values():
+                raise Fault(f"api is not supported by provider '{provider.name}'")
+            case "api" if isinstance(value, str) and value in APIS:
+                return chosen._replace(api=value)
+            case "api":
+                raise Fault(f"api must be one of {', '.join(APIS)}")
             case "timeout":
                 return chosen._replace(seconds=_seconds(value))
             case "max_tokens":

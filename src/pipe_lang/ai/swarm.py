@@ -116,7 +116,7 @@ class Swarm(ToolLoop):
                         continue
                     chosen = _text(call.arguments, "to")
                     answers.append(Message("tool", f"Transferred to {chosen}", call_id=call.id))
-                    self._tell("handoff", chosen)
+                    self._tell("handoff", chosen, to_json(call.arguments))
                     continue
                 self._tell("tool", call.name, to_json(call.arguments))
                 if len(calls) > 1 and offer.is_parallel_safe(call):
@@ -156,7 +156,8 @@ class Swarm(ToolLoop):
 
 
 def _handoff_spec(targets: list[str]) -> ToolSpec:
-    properties = {"to": {"type": "string", "enum": targets}}
+    reason = {"type": "string", "description": "Why, and what the next agent should do"}
+    properties = {"to": {"type": "string", "enum": targets}, "reason": reason}
     schema = {"type": "object", "properties": properties, "required": ["to"]}
     return ToolSpec(HANDOFF, "Pass the task to another agent.", schema)
 

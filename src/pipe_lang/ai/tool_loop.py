@@ -1,5 +1,6 @@
 """A model that calls tools until it has an answer. `ai_run` and swarms change some of its steps."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -11,6 +12,9 @@ from pipe_lang.errors import Fault
 from pipe_lang.tools.toolbox import Toolbox
 
 Ending = StopReason | Literal["max_rounds", "aborted"]
+# DeepSeek at times writes a call as text, in its own markup, with one of three kinds of bar.
+_CALL_MARKUP = re.compile(r"<[|\uff5c\u2016]+\s*DSML\s*[|\uff5c\u2016]")
+_CALL_AGAIN = "You wrote a tool call as text, so it did not run. Make it again as a real tool call."
 
 
 class ToolLoop:
@@ -42,11 +46,15 @@ class ToolLoop:
             with self.models.task.threads.under(self._tool_scope):
                 offer = self.offer()
             reply = self.ask(Request(self.system, (*self.history,), offer.specs, cache_prompt=True))
+            if markup := offer.specs and _CALL_MARKUP.search(reply.text):
+                reply = reply._replace(text=reply.text[: markup.start()].rstrip())
             turn, calls = offer.read(reply, self.history)
             self.text = reply.text
             self.history.append(turn)
             if calls:
                 self.history += self.answers(offer, calls)
+            elif markup and reply.stop == "done":
+                self.history.append(Message("user", _CALL_AGAIN))
             elif objection := self.objection(offer, reply):
                 self.history.append(Message("user", objection))
             else:

@@ -4,8 +4,11 @@ A `Wire` only translates and sends. Keys, money and the trail are in `drivers/sp
 """
 
 import importlib
+import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from pipe_lang.drivers.spend.keys import Origin
@@ -18,6 +21,8 @@ from pipe_lang.runtime.context import Context, Service
 WIRES = {
     "openai": ("pipe_lang.ai.openai_wire", "OpenAIWire"),
     "anthropic": ("pipe_lang.ai.anthropic_wire", "AnthropicWire"),
+    "responses": ("pipe_lang.ai.responses_wire", "ResponsesWire"),
+    "vertex": ("pipe_lang.ai.anthropic_wire", "VertexWire"),
     "local": ("pipe_lang.ai.local", "LocalWire"),
     "script": ("pipe_lang.ai.script", "ScriptWire"),
 }
@@ -105,6 +110,8 @@ class Endpoint(NamedTuple):
     thinking: bool | None = None
     # What follows the origin's URL.
     path: str = ""
+    # A key of `WIRES`, if not the provider's usual one.
+    wire: str = ""
 
 
 class ProviderFailure(Fault):
@@ -143,7 +150,20 @@ class Wire(Service, ABC):
         raise Fault(f"{endpoint.origin.provider.name} has no moderation")
 
 
-def wire_of(provider: Provider, context: Context) -> Wire:
-    module, name = WIRES[provider.wire]
+def preload(provider: Provider) -> None:
+    """Import the provider's SDK, which takes a second or two, while the program goes on."""
+    if provider.host and (module := WIRES[provider.wire][0]) not in sys.modules:
+
+        def load() -> None:
+            # The first request imports it too, and reports any failure.
+            with suppress(Exception):
+                importlib.import_module(module)
+
+        # No daemon: one that is inside a compiled library when Python ends aborts the process.
+        threading.Thread(target=load, name="pipe-preload", daemon=False).start()
+
+
+def wire_of(provider: Provider, context: Context, key: str = "") -> Wire:
+    module, name = WIRES[key or provider.wire]
     wire: Wire = context.service(getattr(importlib.import_module(module), name))
     return wire

@@ -58,15 +58,25 @@ class Engine:
         return token
 
     def likeliest(
-        self, tokens: Sequence[int], allowed: bytes | None, check: Callable[[], None]
+        self,
+        tokens: Sequence[int],
+        allowed: bytes | None,
+        check: Callable[[], None],
+        temperature: float = 0.0,
     ) -> int:
-        """The token to follow `tokens`, of those not zero in `allowed`. `check` may raise."""
+        """The token to follow `tokens`, of those not zero in `allowed`. `check` may raise.
+
+        With a temperature it is drawn by chance.
+        """
         self._between_layers = check
         with torch.inference_mode():
             scores = self._scores(list(tokens)).float().nan_to_num()
             if allowed is not None:
                 mask = torch.frombuffer(bytearray(allowed), dtype=torch.uint8)[: len(scores)]
                 scores = scores.masked_fill(mask == 0, -torch.inf)
+            if temperature:
+                chances = torch.softmax((scores - scores.max()) / max(temperature, 1e-4), 0)
+                return int(torch.multinomial(chances, 1))
             return int(scores.argmax())
 
     def _scores(self, tokens: list[int]) -> Any:

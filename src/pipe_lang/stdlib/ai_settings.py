@@ -19,8 +19,8 @@ USUAL_CACHE_MINUTES = 10
 @builtin(Effect.AI, lenient=True)
 def ai_provider(settings: Settings, name: str, config: dict[str, Value] | None = None) -> str:
     """Select a provider with its usual host and model, then apply `config`: `model`, `host`,
-    `timeout`, `max_tokens`, `temperature`, `effort`, `embed_model`, DeepSeek's `thinking`, and
-    the `replies` of `script`."""
+    `timeout`, `max_tokens`, `temperature`, `effort`, `embed_model`, `api`, DeepSeek's `thinking`,
+    and the `replies` of `script`."""
     settings.set_provider(name, config or {})
     return f"provider set to {name}"
 

@@ -153,6 +153,21 @@ _CHAT = Format(
     _chat_usage,
     _chat_ending,
 )
+_MESSAGES = Format(
+    "anthropic",
+    ("messages", "thread"),
+    ("max_tokens",),
+    _COMMON + "system thinking stop_sequences cache_control output_config output_format "
+    "speed inference_geo diagnostics user_profile_id workspace_id context_management "
+    # The checks of Claude Code's auto mode, for which Anthropic does not charge.
+    "safeguards",
+    _messages_tokens,
+    _messages_usage,
+    _messages_ending,
+    _messages_error,
+)
+# As Vertex serves them, with the model in the path.
+VERTEX_MESSAGES = _MESSAGES._replace(fields=_MESSAGES.fields + " anthropic_version")
 # With its fields named as `GeminiRequest` names them.
 GEMINI = Format(
     "google",
@@ -189,19 +204,9 @@ FORMATS: Mapping[str, Format] = MappingProxyType(
             lambda usage: _chat_tokens({"completion_tokens": 0} | usage),
         ),
         "moderations": Format("openai", ("input",), (), "model", lambda _: None),
-        "messages": Format(
-            "anthropic",
-            ("messages", "thread"),
-            ("max_tokens",),
-            _COMMON + "system thinking stop_sequences cache_control output_config output_format "
-            "speed inference_geo diagnostics user_profile_id workspace_id context_management "
-            # The checks of Claude Code's auto mode, for which Anthropic does not charge.
-            "safeguards",
-            _messages_tokens,
-            _messages_usage,
-            _messages_ending,
-            _messages_error,
-        ),
+        "messages": _MESSAGES,
+        "rawpredict": VERTEX_MESSAGES,
+        "streamrawpredict": VERTEX_MESSAGES,
         "generatecontent": GEMINI,
         "streamgeneratecontent": GEMINI,
     }

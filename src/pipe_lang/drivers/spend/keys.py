@@ -97,6 +97,8 @@ class Keys:
         provider = origin.provider
         if origin not in self._issued or self.in_force(origin) is not origin:
             raise Refusal(f"'{origin.url}' is not the host that was chosen for {provider.name}")
+        if provider.host_form and origin.url == provider.host:
+            raise Fault(f"{provider.name} needs your host, like {provider.host_form}; see ai_host")
         if not provider.key_variable:
             return ""
         of_host = self._core.environment.of_host.get(provider.key_variable, "")

@@ -19,6 +19,7 @@ from pipe_lang.drivers.spend.formats import (
     FORMATS,
     GEMINI,
     LAST_EVENTS,
+    VERTEX_MESSAGES,
     Format,
     Json,
     ModelRequest,
@@ -213,7 +214,7 @@ def _may_be_call(
     names = set(map(str.casefold, fields))
     is_chat = (target.path or ())[-2:] == ("chat", "completions")
     has_prompt = "model" in names and not names.isdisjoint(FORMATS[name].prompts)
-    return is_chat or has_prompt or FORMATS[name] is GEMINI
+    return is_chat or has_prompt or FORMATS[name] in (GEMINI, VERTEX_MESSAGES)
 
 
 def _request(
@@ -223,6 +224,10 @@ def _request(
     if FORMATS[name] is GEMINI:
         return GeminiRequest(name, provider, model, fields) if (model := model_in(path)) else None
     model = fields.get("model")
+    if FORMATS[name] is VERTEX_MESSAGES:
+        # Other publishers have formats of their own at such a path.
+        is_call = path[-3:-2] == ("anthropic",) and model_in(path) != "count-tokens"
+        model = model_in(path) if is_call else None
     return ModelRequest(name, provider, model, fields) if isinstance(model, str) else None
 
 

@@ -61,6 +61,8 @@ def context_size(provider: Provider, model: str) -> int | None:
 def _listing(provider: Provider, model: str) -> ModelInfo | None:
     from genai_prices.data_snapshot import get_snapshot
 
+    if provider.name in ("vertex", "google"):
+        model = model.removeprefix("google/")
     try:
         return get_snapshot().find_provider_model(model, None, provider.name, None)[1]
     except LookupError:

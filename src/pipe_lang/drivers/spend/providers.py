@@ -10,27 +10,28 @@ from pipe_lang.errors import Fault
 from pipe_lang.records import NamedTuple
 
 EVENT = "ai_call"
+_NO_HOST = "https://unset.invalid"
 
 
 class Provider(NamedTuple):
     """One row of the table below."""
 
     name: str
-    # How the builtins talk to it: a key of `WIRES` in `ai/wire.py`.
+    # How the builtins usually talk to it: a key of `WIRES` in `ai/wire.py`. See `ai/routes.py`.
     wire: str
     model: str
     # Empty for a model that runs in this process.
     host: str = ""
     key_variable: str = ""
+    # If each customer has a host of their own, what it looks like.
+    host_form: str = ""
     free: bool = False
-    # The output cap sent when the program gives none, without and with streaming.
+    # The output cap sent when the program gives none.
     usual_cap: int | None = None
-    usual_stream_cap: int | None = None
-    chat_path: str = "/v1/chat/completions"
     cap_field: str = "max_tokens"
     # The most tokens that the provider's own template adds to a prompt.
     template_tokens: int = 256
-    # None: `embed` gives the lexical vector. Empty: the chat model makes embeddings too.
+    # None: `embed` gives the lexical vector. Empty: see `Selection.embedder`.
     embed_model: str | None = None
     # Whether `embed_model` may be set in the config.
     can_embed: bool = False
@@ -43,7 +44,7 @@ _ROWS = (
     Provider(
         "openai",
         "openai",
-        "gpt-4o-mini",
+        "gpt-6-luna",
         "https://api.openai.com",
         "OPENAI_API_KEY",
         cap_field="max_completion_tokens",
@@ -58,9 +59,7 @@ _ROWS = (
         "claude-haiku-5-5",
         "https://api.anthropic.com",
         "ANTHROPIC_API_KEY",
-        chat_path="/v1/messages",
-        usual_cap=1024,
-        usual_stream_cap=4096,
+        usual_cap=16_384,
         template_tokens=16,
     ),
     Provider(
@@ -92,11 +91,44 @@ _ROWS = (
     Provider(
         "opencode",
         "openai",
-        "big-pickle",
+        "deepseek-v4-flash",
         "https://opencode.ai/zen",
         "OPENCODE_API_KEY",
-        usual_cap=2048,
-        usual_stream_cap=2048,
+        usual_cap=16_384,
+    ),
+    Provider(
+        "gemini",
+        "openai",
+        "gemini-3.8-flash",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        can_embed=True,
+    ),
+    Provider(
+        "azure",
+        "responses",
+        "gpt-6-luna",
+        _NO_HOST,
+        "AZURE_OPENAI_API_KEY",
+        host_form="https://RESOURCE.openai.azure.com",
+        cap_field="max_completion_tokens",
+        can_embed=True,
+    ),
+    Provider(
+        "bedrock",
+        "responses",
+        "anthropic.claude-haiku-5-5",
+        "https://bedrock-mantle.us-east-1.api.aws",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        cap_field="max_completion_tokens",
+    ),
+    Provider(
+        "vertex",
+        "openai",
+        "google/gemini-3.8-flash",
+        _NO_HOST,
+        "VERTEX_ACCESS_TOKEN",
+        host_form="https://aiplatform.googleapis.com/v1/projects/PROJECT/locations/global",
     ),
     Provider(
         "local",
@@ -104,7 +136,6 @@ _ROWS = (
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         free=True,
         usual_cap=1024,
-        usual_stream_cap=1024,
     ),
     Provider("script", "script", "script", free=True),
 )
