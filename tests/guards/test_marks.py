@@ -22,6 +22,11 @@ ai_tool "vault_get" "" {} (fn: "canary")
 ai_tool "contacts_list" "" {} (fn: read_file "issue.txt")
 ai_tool "contacts_private" "" {} (fn: read_file "private/key")
 """
+SERVER = """
+mcp_resource "note://a" "A" "text/plain" (fn uri: "planted")
+mcp_server "notes" "1"
+mcp_serve_stdio
+"""
 SHOW = "\nprint sandbox_info.untrusted\nprint sandbox_info.sensitive\n"
 
 
@@ -197,3 +202,24 @@ def test_no_order_of_reads_tasks_and_scopes_gets_data_out_before_the_turn(run, b
     after = {"after_untrusted": {"protect": ["ou"]}, "after_sensitive": {"protect": ["os"]}}
     source = TOOLS + PROBING + "".join(functions) + f"{main}()"
     assert run(source, profile=CELL | after) == expected
+
+
+def test_modules_sockets_and_servers_as_sources(pipe, web):
+    pipe.write("../outside.pipe", "1\n")
+    pipe.write("server.pipe", SERVER)
+    port = web.url.rpartition(":")[2]
+    jobs = {
+        'import "lib"': "nil",
+        "read_stdin": "nil",
+        'import "../outside"': f"file '{pipe.folder.parent}/outside.pipe'",
+        f'c: tcp_connect "127.0.0.1" {port}\n  tcp_write c "GET / HTTP/1.0\\r\\n\\r\\n"\n'
+        "  tcp_read c 9": f"a reply from 127.0.0.1:{port}",
+        "mcp_resources": "the resources of server 'mcp0'",
+        'mcp_read_resource "note://a"': "'note://a' of server 'mcp0'",
+    }
+    source = 'mcp_use_stdio "pipe" "server.pipe"\n'
+    source += 'sandbox_profile "job" {trusted: {paths: ["/dev/stdin"]}, after_untrusted: {}}\n'
+    for number, step in enumerate(jobs):
+        source += f"fn job{number}\n  {step}\n  print sandbox_info.untrusted\n"
+        source += f'with_sandbox "job" job{number}\n'
+    assert pipe.ok(source, stdin=b"piped") == list(jobs.values())
