@@ -6,7 +6,7 @@ import socket
 import threading
 
 import pytest
-from support.jail import SEARCH_PATH
+from support.jail import SEARCH_PATH, eventually
 
 PROFILE = {
     "write": ["."],
@@ -106,6 +106,12 @@ def test_it_works_under_pipe_exec_and_keeps_what_is_still_allowed(pipe, echo):
     assert "drops writing some files" in ended.stderr
     assert b"canary" not in echo[1]
     assert sent({"network_whitelist": ["127.0.0.1"]}).lines == ["old open", "new open"]
+
+
+def test_the_last_words_of_a_child_that_may_not_read_python_are_carried(run, echo):
+    source = f"print (exec \"bash -c 'printf bye > /dev/tcp/127.0.0.1/{echo[0]}'\").status"
+    assert run(source, profile=PROFILE) == ["0"]
+    assert eventually(lambda: echo[1] == [b"bye"])
 
 
 def test_pipe_exec_starts_untrusted(pipe):

@@ -153,14 +153,17 @@ class SocketCalls:
     def _carry(self, copied: sockets.socket, host: str, port: int) -> None:
         """The real connection comes first, so that the child learns if there is none."""
         ask = self._channel.ask
-        try:
-            real = sockets.create_connection((host, port), _DIALLING_SECONDS)
-        except TimeoutError:
-            raise failure(errno.ETIMEDOUT) from None
-        with real, _redirect_to_us(copied) as ours:
-            number = ask("dialled", handing_over=real)
-            if not (number and ask("carry", number, host, port, handing_over=ours)):
-                raise failure(errno.ECONNREFUSED)
+        # Not `create_connection`, which imports a codec that the monitor may be unable to read.
+        with sockets.socket(sockets.AF_INET6 if ":" in host else sockets.AF_INET) as real:
+            real.settimeout(_DIALLING_SECONDS)
+            try:
+                real.connect((host, port))
+            except TimeoutError:
+                raise failure(errno.ETIMEDOUT) from None
+            with _redirect_to_us(copied) as ours:
+                number = ask("dialled", handing_over=real)
+                if not (number and ask("carry", number, host, port, handing_over=ours)):
+                    raise failure(errno.ECONNREFUSED)
 
     def bind(self, caller: Caller, number: int, pointer: int, size: int) -> None:
         address = _address(caller, pointer, size)
