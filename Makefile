@@ -125,3 +125,14 @@ fuzz: .venv/.installed-fuzz
 .venv/.installed-fuzz: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
 	@touch $@ .venv/.installed
+
+# AgentDojo, replayed with no model. Its providers' SDKs are not needed for that.
+.PHONY: dojo
+dojo: .venv/.installed .fixtures/dojo/.installed
+	$(BIN)/python dojo/run.py $(ONLY)
+
+.fixtures/dojo/.installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --target $(@D) --no-deps agentdojo==0.1.35
+	$(BIN)/python -m pip install --quiet --target $(@D) 'deepdiff>=9,<10' \
+		'docstring-parser>=0.18,<1' 'email-validator>=2,<3' 'pyyaml>=6,<7' 'rich>=15,<16'
+	@touch $@

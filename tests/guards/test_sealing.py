@@ -91,7 +91,7 @@ PUBLIC = {
     "core.policy.scope": "Chain Scope",
     "core.policy.tool_names": "MAX_NAME_LENGTH is_safe_name safe_names",
     "core.threads": "Worker",
-    "core.tool_admission": "Ask BridgedTools EVENT LOCAL Tool further_profile",
+    "core.tool_admission": "Ask BridgedTools EVENT LOCAL Offer Tool further_profile",
     "core.vault": "PLACEHOLDER_START",
     "drivers.files.modules": "ModuleNotFound NotDownloaded",
     "drivers.files.open_files": "FileLock",

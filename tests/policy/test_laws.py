@@ -33,6 +33,7 @@ WHERE = Surroundings(
 )
 PATHS = ["/w", "/w/a", "/w/a/b", "/w/ab", "/w/.pipe_sandbox", "/w/.pipe_sandbox/a", "/x"]
 HOSTS = ["a.test", "b.a.test", "ba.test", "a.test:80", "a.test/p", "a.test/p/q", "b.a.test:80/p"]
+HOSTS += ["GET a.test", "POST a.test/p"]
 ADDRESSES = ["localhost", "127.0.0.1:80", ":80", "0.0.0.0", "127.0.0.2"]
 PROGRAMS = ["git", "ls", "sh"]
 TOOLS = ["read", "write", "rest"]
@@ -46,10 +47,11 @@ EFFECTS = {
         for write in (False, True)
     ],
     "connect": [
-        Connection("", Target(host, port, path))
+        Connection("", Target(host, port, path, method))
         for host in ("a.test", "b.a.test", "ba.test", "c.test")
         for port in (80, 443)
         for path in (None, ("p",), ("p", "q"), ("pq",))
+        for method in ((None, "GET", "POST") if path else (None, "GET"))
     ],
     "listen": [
         Listening(ListenRule(host, port))
@@ -87,7 +89,11 @@ NARROWING_KEYS = {
     **dict.fromkeys(["inspect_tls", "audit_log"], st.booleans()),
     "prices": st.fixed_dictionaries({"m": st.just({"input": 1, "output": 2})}),
     "tools": st.fixed_dictionaries(
-        {}, optional=dict.fromkeys(["allow", "deny"], some([*TOOLS, "re*"]))
+        {},
+        optional={
+            **dict.fromkeys(["allow", "deny"], some([*TOOLS, "re*"])),
+            "otherwise": st.sampled_from(["ask", "deny"]),
+        },
     ),
     **dict.fromkeys(
         ["after_untrusted", "after_sensitive"],
@@ -99,6 +105,8 @@ NARROWING_KEYS = {
             {"tools": st.just(["re*"]), "paths": some(PATHS), "hosts": some(HOSTS)}
         ),
     ),
+    "known": some(["@a.test", "a@b.test", "a.test/p", "general"]),
+    "vouch": st.booleans(),
 }
 # What these mean depends on the profiles before them.
 INHERITED_KEYS = {

@@ -12,6 +12,7 @@ from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
 from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, replace_scopes, root_scope
 from pipe_lang.core.threads import Threads
+from pipe_lang.errors import Refusal
 from pipe_lang.records import replace
 from pipe_lang.values import Value
 
@@ -147,6 +148,18 @@ class Sandbox:
         with self._switching, self._gate.recording_refusal("sandbox_lock", name or ""):
             self._ratchet.lock(name, self._gate.chain)
         self._gate.tell_journal("locked", profile=name)
+
+    def vouch(self, text: str) -> list[str]:
+        """Make known the addresses and hosts in `text`, to each profile that accepts that."""
+        chain, vouched = self._gate.chain, list[str]()
+        for cause in (cause for entry in chain for cause in entry.marks.values()):
+            reason = f"vouch is refused, since the ratchet has turned on data from {cause}"
+            self._gate.refuse("vouch", "", Refusal(reason, "vouch before anything is read"))
+        for entry in chain:
+            if entry.by_program if entry.profile.vouch is None else entry.profile.vouch:
+                vouched = list(dict.fromkeys(entry.known.vouch(text)))
+        self._gate.record("vouch", ", ".join(vouched))
+        return vouched
 
     def budget_spent(self) -> float:
         chain = self._gate.chain

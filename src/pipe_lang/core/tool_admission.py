@@ -17,8 +17,9 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from pipe_lang.core.policy.scope import Chain, Scope
-from pipe_lang.core.policy.tool_access import ToolCall, is_offered
+from pipe_lang.core.policy.recipients import offer_for
+from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
+from pipe_lang.core.policy.tool_access import ToolCall, is_offered, turned_by
 from pipe_lang.core.policy.tool_names import safe_name, safe_names, spellings
 from pipe_lang.core.policy.tool_rules import Callee, ToolRules
 from pipe_lang.core.state import Core
@@ -34,8 +35,18 @@ _NOT_EXTRAS = ("name", "description", "inputSchema", "execution")
 
 Json = dict[str, Any]
 Function = Callable[[dict[str, Value]], Value]
+
+
+@dataclass
+class Offer:
+    """What a person may allow besides the one call. Whoever asks notes if they did."""
+
+    text: str
+    is_taken: bool = False
+
+
 # Puts a question to the MCP client that is being served, and gives whether it agreed.
-Ask = Callable[[str], bool | None]
+Ask = Callable[[str, Offer | None], bool | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,8 +178,8 @@ class ToolAdmission:
                 gate.record_denial(EVENT, f"{call.detail} (invalid arguments)")
                 raise Fault(f"invalid arguments for tool '{name}': {problem}")
             gate.check(EVENT, call)
-            if profile := call.asking_profile(gate.chain):
-                self._get_approval(call, profile, ask)
+            if askers := call.askers(gate.chain):
+                self._get_approval(call, askers, ask)
                 # The scope may have narrowed while the question was open.
                 gate.check(EVENT, call)
             with ExitStack() as running:
@@ -186,24 +197,42 @@ class ToolAdmission:
         """A program that only calls tools may register more until its end, so this is the time."""
         self._review_rules()
 
-    def _get_approval(self, call: ToolCall, profile: str, ask: Ask | None) -> None:
+    def _get_approval(
+        self, call: ToolCall, askers: dict[ProfileEntry, list[str]], ask: Ask | None
+    ) -> None:
         core, name, approver = self._core, call.tool.name, "with --approve"
-        if not any(fnmatchcase(name, glob) for glob in core.options.approve):
+        causes = " and ".join(dict.fromkeys(filter(None, map(turned_by, askers))))
+        # A flag was typed before the data came, so it cannot answer for a turned ratchet.
+        if causes or not any(fnmatchcase(name, glob) for glob in core.options.approve):
             approver = "by the MCP client" if ask else "at the terminal"
             if ask is None:
                 from pipe_lang.core.terminal import Terminal
 
                 ask = core.part(Terminal).confirm
-            shown = visible(core.masker.without_keys(call.detail))
-            put, journal = partial(ask, f"Allow the tool call {shown}?"), core.gate.journal
+            strangers = list(dict.fromkeys(each for listed in askers.values() for each in listed))
+            question = f"Allow the tool call {call.detail}?"
+            question += f" This is asked because {causes}." if causes else ""
+            question += f" Not known: {', '.join(strangers)}." if strangers else ""
+            offered = ", ".join(offer_for(strangers))
+            offer = Offer(self._shown(f"Also allow {offered} from now on")) if offered else None
+            put, journal = partial(ask, self._shown(question), offer), core.gate.journal
             approver += ", or in the journal" if journal else ""
             if not (journal.approval(call.detail, put) if journal else put()):
-                refusal = Refusal(
-                    f"tool '{name}' needs approval under profile '{profile}' and got none",
-                    f"answer yes when asked, or start Pipe with --approve {name}",
-                )
-                core.gate.refuse(EVENT, call.detail, refusal)
+                profile = next(iter(askers)).name
+                reason = f"tool '{name}' needs approval under profile '{profile}' and got none"
+                cure = f"answer yes when asked, or start Pipe with --approve {name}"
+                if causes:
+                    reason += f". Nothing was done. It needs approval because {causes}"
+                    cure = "only the user can allow it, so tell them and do not try another way"
+                core.gate.refuse(EVENT, call.detail, Refusal(reason, cure))
+            if offer and offer.is_taken:
+                core.gate.record("recipient_approval", offered)
+                for entry, unknown in askers.items():
+                    entry.known.remember(unknown)
         core.gate.record("tool_approval", f"approved {approver}: {call.detail}")
+
+    def _shown(self, text: str) -> str:
+        return visible(self._core.masker.without_keys(text))
 
     def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
         """As one step, or a call that ends in between would use up the cap unlogged."""
@@ -287,6 +316,7 @@ class BridgedTools:
         respell: bool = False,
         folder: str | None = None,
         pins: PinCheck | None = None,
+        is_contained: Callable[[], bool] | None = None,
     ) -> None:
         """`server` is its name as its user wrote it. With `respell`, its tools get safe names."""
         # The server's definition of each tool, by the name that it is registered under.
@@ -301,6 +331,7 @@ class BridgedTools:
         self._server = server
         self._respell = respell
         self._pins = pins
+        self._is_contained = is_contained
         temp_only = self._scope.chain.temp_only
         self._folder = temp_only[-1].sandbox_folder if folder and temp_only else folder
 
@@ -365,7 +396,7 @@ class BridgedTools:
             extras={key: value for key, value in definition.items() if key not in _NOT_EXTRAS},
         )
         aliases = spellings(definition["name"], self._prefix, self._server)
-        callee = Callee(name, aliases, self._folder)
+        callee = Callee(name, aliases, self._folder, self._is_contained)
         return _Registered(tool, partial(self._call, definition), self._scope, callee, bridge=self)
 
 

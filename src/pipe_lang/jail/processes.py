@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING
 from pipe_lang.core.failures import reported
 from pipe_lang.core.marks import Source
 from pipe_lang.core.policy.keys.files import granted_roots
+from pipe_lang.core.policy.launch import has_no_way_out
 from pipe_lang.core.policy.process_access import ProcessStart, command_words, forbids_shell
 from pipe_lang.core.policy.scope import UNTRUSTED, Chain
 from pipe_lang.core.state import Core
@@ -253,6 +254,12 @@ class Processes:
         running.child.close_input()
         running.collect()
         return running.outcome()
+
+    def is_contained(self, server: Server) -> bool:
+        """Whether the instance that serves the calling thread has no way to pass data on."""
+        if server.unconfined or self._core.options.unconfined_children:
+            return False
+        return has_no_way_out(self._core.threads.scope.meet(server.scope).chain)
 
     def start_server(self, server: Server) -> Child:
         """Start an instance under the calling thread's scope and the server's own."""

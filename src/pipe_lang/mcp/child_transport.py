@@ -13,12 +13,13 @@ import mcp_types as types
 from pipe_lang.core.loop import ACTING_FOR
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.handles import Task
-from pipe_lang.jail.processes import Child
+from pipe_lang.jail.processes import Child, Server
 from pipe_lang.mcp.direct_requests import DirectRequests
 from pipe_lang.mcp.framing import LineStream, TooDeep, as_message, decoded, error_message
 from pipe_lang.mcp.pipes import ChildPipes, LineTooLong
 from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
 from pipe_lang.mcp.wire import INTERNAL_ERROR, MAX_MESSAGE_BYTES, TOO_LARGE, Json, as_map
+from pipe_lang.records import NamedTuple
 
 _WATCH_SECONDS = 0.25
 _DYING_SECONDS = 0.5
@@ -174,3 +175,13 @@ def _mended(item: Any) -> types.JSONRPCMessage | None:
         return as_message(data)
     except ValueError:
         return None
+
+
+class Starter(NamedTuple):
+    """Starts instances of a local server."""
+
+    task: Task
+    server: Server
+
+    def __call__(self) -> ChildTransport:
+        return ChildTransport(self.task, self.task.processes.start_server(self.server))

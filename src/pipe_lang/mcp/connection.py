@@ -56,6 +56,7 @@ class Connection:
             respell=settings.safe_names,
             folder=settings.folder,
             pins=settings.pins,
+            is_contained=self._is_contained,
         )
         self._task = task = context.task
         self._scope = task.threads.scope
@@ -124,6 +125,10 @@ class Connection:
         """Like `close`, but at once, and the tools are taken out of the toolbox."""
         self.bridge.clear()
         return self.instances.close(at_once=True)
+
+    def _is_contained(self) -> bool:
+        server = getattr(self.instances.start, "server", None)
+        return server is not None and self._task.processes.is_contained(server)
 
     def _under_both_scopes(self) -> AbstractContextManager[None]:
         threads = self._task.threads

@@ -35,12 +35,9 @@ class Connections(Service):
         return self.starter(self.task.processes.declare_server(argv, variables))
 
     def starter(self, server: "Server") -> Callable[[], "Transport"]:
-        def start() -> "Transport":
-            from pipe_lang.mcp.child_transport import ChildTransport
+        from pipe_lang.mcp.child_transport import Starter
 
-            return ChildTransport(self.task, self.task.processes.start_server(server))
-
-        return start
+        return Starter(self.task, server)
 
     def http(self, url: str, credentials: Credentials) -> Callable[[], "Transport"]:
         from pipe_lang.mcp.http_transport import HttpTransport

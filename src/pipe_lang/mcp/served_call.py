@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from pipe_lang.core.tool_admission import Offer
 from pipe_lang.errors import PipeError
 from pipe_lang.mcp.wire import CAPABILITY_FOR, ELICIT, Json, as_map
 
@@ -42,13 +43,17 @@ class ServedCall(ABC):
         modes = () if declared is None else declared or ("form",)
         return None if mode in modes else {name: {mode: {}}}
 
-    def approves(self, question: str) -> bool:
-        schema = {"type": "object", "properties": {}}
+    def approves(self, question: str, offer: Offer | None = None) -> bool:
+        box = {"type": "boolean", "title": offer and offer.text, "default": False}
+        schema = {"type": "object", "properties": {"remember": box} if offer else {}}
         request = {"method": ELICIT, "params": {"message": question, "requestedSchema": schema}}
         try:
-            return self.ask({"approval": request})["approval"].get("action") == "accept"
+            answer = self.ask({"approval": request})["approval"]
         except PipeError:
             return False
+        if offer:
+            offer.is_taken = as_map(answer.get("content")).get("remember") is True
+        return answer.get("action") == "accept"
 
 
 # Set on a handler's thread, and carried into the tools that it calls.

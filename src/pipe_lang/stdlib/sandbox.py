@@ -51,6 +51,12 @@ def mark_sensitive(task: Task, cause: str = "mark_sensitive") -> bool:
     return True
 
 
+@builtin(Effect.SANDBOX)
+def vouch(task: Task, text: str) -> list[str]:
+    """Make the addresses and hosts in a text known, and give them. Refused after a mark."""
+    return task.sandbox.vouch(text)
+
+
 @builtin(Effect.SANDBOX, bare=True, lenient=True)
 def budget_spent(task: Task) -> float:
     """Dollars charged since the active profile was entered, or in the whole run under `none`."""

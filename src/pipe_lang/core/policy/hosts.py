@@ -14,6 +14,9 @@ _AUTHORITY = r"(\[[^\]]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?"
 _NAME = r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*"
 _ZONE = r"%[a-z0-9_.-]*[a-z0-9_-]\Z"
 _NAT64 = "64:ff9b::/96"
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+# For an early check, before a request that is judged again. No request can have this method.
+SOME_METHOD = "(some)"
 
 
 def address_of(host: str) -> IPv4Address | IPv6Address | None:
@@ -111,6 +114,8 @@ class Target(Record):
     port: int
     # None for a raw connection, and for a URL whose path cannot be trusted.
     path: tuple[str, ...] | None = None
+    # None for a raw connection.
+    method: str | None = None
 
 
 class HostRule(Record):
@@ -119,10 +124,16 @@ class HostRule(Record):
     host: str
     port: int | None = None
     path: tuple[str, ...] = ()
+    method: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> HostRule:
-        entry = re.sub(r"^[A-Za-z][A-Za-z0-9+.-]*://", "", text.strip())
+        method, entry = None, text.strip()
+        if words := re.fullmatch(r"([A-Za-z]+) +(\S+)", entry):
+            method, entry = words[1].upper(), words[2]
+            if method not in _METHODS:
+                raise ValueError(f"before a space, write one of {', '.join(_METHODS)}")
+        entry = re.sub(r"^[A-Za-z][A-Za-z0-9+.-]*://", "", entry)
         if "*" in entry:
             raise ValueError("there are no wildcards; a host already covers its subdomains")
         if re.search(r"[@?#\s]", entry):
@@ -133,10 +144,11 @@ class HostRule(Record):
         is_name = address_of(host) is None
         if not host or segments is None or (is_name and host.rpartition(".")[2].isdigit()):
             raise ValueError("write host, host:port or host/path")
-        return cls(host, port, segments)
+        return cls(host, port, segments, method)
 
     def matches(self, target: Target) -> bool:
-        return self.covers(HostRule(target.host, target.port, target.path or ()))
+        method = self.method if target.method == SOME_METHOD else target.method
+        return self.covers(HostRule(target.host, target.port, target.path or (), method))
 
     def covers(self, other: HostRule) -> bool:
         """Whether this rule matches everything that `other` does."""
@@ -146,6 +158,7 @@ class HostRule(Record):
         return (
             (other.host == self.host or is_subdomain)
             and self.port in (None, other.port)
+            and self.method in (None, other.method)
             and other.path[: len(self.path)] == self.path
         )
 
@@ -153,11 +166,12 @@ class HostRule(Record):
         """The rule that matches what both do, if they have anything in common."""
         port = other.port if self.port is None else self.port
         host, path = max(self.host, other.host, key=len), max(self.path, other.path, key=len)
-        rule = HostRule(host, port, path)
+        rule = HostRule(host, port, path, self.method or other.method)
         return rule if self.covers(rule) and other.covers(rule) else None
 
     def __str__(self) -> str:
-        return "/".join([join_authority(self.host, self.port), *self.path])
+        place = "/".join([join_authority(self.host, self.port), *self.path])
+        return f"{self.method} {place}" if self.method else place
 
 
 class ListenRule(Record):

@@ -107,6 +107,18 @@ def lost_in_jail(old: Rights, new: Rights) -> str | None:
     return "uninspected traffic" if new.inspection and not old.inspection else None
 
 
+def has_no_way_out(chain: Chain) -> bool:
+    """Whether a child's plan has no network, no socket, and no place to write that outlasts it."""
+    # Kept on the chain, which never changes, since each call of a tool may ask.
+    if (found := vars(chain).get("_has_no_way_out")) is None:
+        rights = rights_of(chain)
+        plan = plan_for(rights, Facts("/")) if rights and not rights.home else None
+        is_offline = plan is not None and plan.connect == plan.listen == "none"
+        found = bool(plan and is_offline and not plan.sockets and not plan.write)
+        vars(chain)["_has_no_way_out"] = found
+    return found
+
+
 def _rights(chain: Chain) -> Rights:
     offline = any(entry.profile.network is False for entry in chain)
     hosts = [] if offline else granted_hosts(chain)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pipe_lang.core.policy.hosts import (
+    SOME_METHOD,
     HostRule,
     ListenRule,
     Target,
@@ -90,6 +91,8 @@ class Connection(Record):
         if not any(rule.matches(target) for rule in whitelist):
             port = None if target.port in (80, 443) else target.port
             listed = join_authority(target.host, port)
+            if any(rule.matches(replace(target, method=SOME_METHOD)) for rule in whitelist):
+                return f"it is listed, but not for {target.method or 'a raw connection'}"
             return f'add "{listed}" to network_whitelist to allow it{self._as_socket}'
         for claimed in self.claimed_hosts:
             if not _names(claimed, target):

@@ -5,6 +5,7 @@ import itertools
 from pipe_lang.core.policy.profile import NONE, PRESETS, Profile, widening
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.errors import Fault, Refusal
+from pipe_lang.records import replace
 
 
 class Ratchet:
@@ -61,7 +62,7 @@ class Ratchet:
         return chain.active().next_entry(profile, order)
 
     def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
-        entry = self.entry_for(profile, chain)
+        entry = replace(self.entry_for(profile, chain), by_program=True)
         # A mark must not make a profile fail that could be entered before. The chain narrows it.
         if key_at_fault := widening(entry, [each for each in chain if not each.follows]):
             raise Refusal(

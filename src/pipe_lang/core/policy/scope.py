@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.marks import Sources
     from pipe_lang.core.policy.keys.spend import Price
     from pipe_lang.core.policy.profile import Profile
+    from pipe_lang.core.policy.recipients import Recipients
     from pipe_lang.core.policy.secrets import Secret, Secrets
 
 UNTRUSTED, SENSITIVE = "untrusted", "sensitive"
@@ -52,6 +53,18 @@ class ProfileEntry(Record, eq=False):
     _used: Used = fresh(Used)
     # For an `after_untrusted` or `after_sensitive` profile: the entry of the one that states it.
     follows: ProfileEntry | None = None
+    # Whether the program entered it, and not the operator.
+    by_program: bool = False
+
+    @property
+    def known(self) -> Recipients:
+        """Those that its `to` rules accept: stated, vouched for, or approved for good."""
+        held = vars(self.origin)
+        if "_known" not in held:
+            from pipe_lang.core.policy.recipients import Recipients
+
+            held.setdefault("_known", Recipients(self.origin.profile.known))
+        return held["_known"]  # type: ignore[no-any-return]
 
     @property
     def origin(self) -> ProfileEntry:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.tool_rules import Callee
 from pipe_lang.errors import Refusal
 from pipe_lang.values import Value
@@ -11,6 +11,12 @@ from pipe_lang.values import Value
 
 def is_offered(tool: Callee, chain: Chain) -> bool:
     return not any(entry.profile.tools and entry.profile.tools.hides(tool) for entry in chain)
+
+
+def turned_by(entry: ProfileEntry) -> str:
+    """What brought this entry into force, if a mark did."""
+    kinds = (kind for kind, follower in entry.origin.followers.items() if follower is entry)
+    return next((f"{kind} data came from {entry.marks[kind]}" for kind in kinds), "")
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,10 @@ class ToolCall:
     def refusal(self, chain: Chain) -> Refusal | None:
         for entry in reversed(chain):
             rules = entry.profile.tools
-            if rules and (objection := rules.objection(self.tool, self.arguments)):
+            if rules and (objection := rules.objection(self.tool, self.arguments, entry.known)):
                 reason = f"tool '{self.tool.name}' blocked by profile '{entry.name}'"
+                if cause := turned_by(entry):
+                    reason += f", since {cause}. Nothing was done"
                 return Refusal(reason, objection)
         return None
 
@@ -39,9 +47,11 @@ class ToolCall:
             for glob in rule.arguments
         }
 
-    def asking_profile(self, chain: Chain) -> str | None:
-        """The name of a profile that wants this call approved."""
-        for entry in reversed(chain):
-            if entry.profile.tools and entry.profile.tools.asks(self.tool, self.arguments):
-                return entry.name
-        return None
+    def askers(self, chain: Chain) -> dict[ProfileEntry, list[str]]:
+        """The entries that want this call approved, each with the recipients it does not know."""
+        return {
+            entry: strangers
+            for entry in reversed(chain)
+            if (rules := entry.profile.tools)
+            and (strangers := rules.asks(self.tool, self.arguments, entry.known)) is not None
+        }

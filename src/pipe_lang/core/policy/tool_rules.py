@@ -6,12 +6,18 @@ the served name and every reading (`wholly`). To deny it or ask about it, any na
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from pipe_lang.core.policy.paths import glob_for, normalised
+from pipe_lang.core.policy.recipients import Recipients, argument_key
 from pipe_lang.records import Record
 from pipe_lang.values import Value, display
+
+_RECIPIENT = re.compile(
+    r"(to|b?cc|replyto|forwardto)(address(es)?|emails?|list)?|(.*(recipient|attendee|participant"
+    r"|invitee|channel|webhook|email|url|phone)s?|user(name)?s?)(ids?|address(es)?|number)?"
+)
 
 
 class Callee(Record):
@@ -22,6 +28,8 @@ class Callee(Record):
     aliases: tuple[str, ...] = ()
     # Where its server runs, if that may not be our own working directory.
     folder: str | None = None
+    # Whether its server, started for the calling thread, has a jail with no way out.
+    is_contained: Callable[[], bool] | None = None
 
 
 class ArgumentGlob(Record):
@@ -104,13 +112,16 @@ def _composed(text: str) -> str:
 class ToolRule(Record):
     name: str
     arguments: tuple[ArgumentGlob, ...] = ()
+    # The arguments that name recipients. Even if empty, links and addresses must be known.
+    to: tuple[str, ...] | None = None
+    contained: bool = False
 
     def names(self, tool: Callee, *, wholly: bool) -> bool:
         names = (tool.name,) if wholly else (tool.name, *tool.aliases)
         return any(fnmatchcase(name, self.name) for name in names)
 
     def matches(self, tool: Callee, given: Mapping[str, Value], *, wholly: bool) -> bool:
-        """A list matches if all its items do (`wholly`) or if any does."""
+        """Recipients aside. A list matches if all its items do (`wholly`) or if any does."""
         if not self.names(tool, wholly=wholly):
             return False
         for glob in self.arguments:
@@ -119,7 +130,13 @@ class ToolRule(Record):
             matched = [glob.matches(item, wholly=wholly, folder=tool.folder) for item in items]
             if not matched or not (all if wholly else any)(matched):
                 return False
-        return True
+        return not self.contained or bool(tool.is_contained and tool.is_contained())
+
+    def left_out(self, parameters: Collection[str]) -> list[str]:
+        """Those that look like recipients, and that a rule with `to` says nothing of."""
+        ruled = {*map(argument_key, [*(self.to or ()), *(g.argument for g in self.arguments)])}
+        likely = (each for each in parameters if _RECIPIENT.fullmatch(argument_key(each)))
+        return [] if self.to is None else [e for e in likely if argument_key(e) not in ruled]
 
     def covers(self, other: "ToolRule") -> bool:
         """Whether `other` is plainly within this rule, reading its globs as text."""
@@ -129,37 +146,65 @@ class ToolRule(Record):
         )
 
     def __str__(self) -> str:
-        return " ".join([self.name, *(f"{each.argument}={each.glob}" for each in self.arguments)])
+        words = [self.name, *(f"{each.argument}={each.glob}" for each in self.arguments)]
+        words += [] if self.to is None else [f"to=[{','.join(self.to)}]"]
+        return " ".join([*words, "contained"] if self.contained else words)
 
 
 class ToolRules(Record):
     allow: tuple[ToolRule, ...] | None = None
     ask: tuple[ToolRule, ...] = ()
     deny: tuple[ToolRule, ...] = ()
+    # "ask" or "deny", for a call that no rule matches.
+    otherwise: str | None = None
+
+    @property
+    def denies_the_rest(self) -> bool:
+        return self.otherwise == "deny" if self.otherwise else self.allow is not None
 
     def hides(self, tool: Callee) -> bool:
         """Whether the tool is denied whatever its arguments."""
         if any(not rule.arguments and rule.names(tool, wholly=False) for rule in self.deny):
             return True
-        return self.allow is not None and not any(
-            rule.names(tool, wholly=True) for rule in self.allow + self.ask
+        return self.denies_the_rest and not any(
+            rule.names(tool, wholly=True) for rule in (self.allow or ()) + self.ask
         )
 
-    def objection(self, tool: Callee, given: Mapping[str, Value]) -> str | None:
+    def objection(self, tool: Callee, given: Mapping[str, Value], known: Recipients) -> str | None:
         """Why the call is denied, if it is."""
         for rule in self.deny:
             if rule.matches(tool, given, wholly=False):
                 return f'the rule "{rule.name}" in tools.deny matches it'
-        if self.allow is None or any(
-            rule.matches(tool, given, wholly=True) for rule in self.allow + self.ask
-        ):
+        if not self.denies_the_rest or any(r.matches(tool, given, wholly=True) for r in self.ask):
             return None
+        if (strangers := self.strangers(tool, given, known)) == []:
+            return None
+        if strangers:
+            return f"{strangers[0][:200]!r} is no known recipient; add it to known to allow it"
         if self.hides(tool):
             return f'add "{tool.name}" to tools.allow to allow it'
         return "no rule in tools.allow matches these arguments"
 
-    def asks(self, tool: Callee, given: Mapping[str, Value]) -> bool:
-        return any(rule.matches(tool, given, wholly=False) for rule in self.ask)
+    def asks(self, tool: Callee, given: Mapping[str, Value], known: Recipients) -> list[str] | None:
+        """None if the call needs no approval. Else the unknown recipients, if they are why."""
+        if any(rule.matches(tool, given, wholly=False) for rule in self.ask):
+            return []
+        if self.otherwise != "ask":
+            return None
+        strangers = self.strangers(tool, given, known)
+        return [] if strangers is None else strangers or None
+
+    def strangers(
+        self, tool: Callee, given: Mapping[str, Value], known: Recipients
+    ) -> list[str] | None:
+        """The unknown recipients that keep an allow rule from matching. None if no rule could."""
+        fewest = None
+        for rule in self.allow or ():
+            if rule.matches(tool, given, wholly=True):
+                if rule.to is None or not (strangers := known.strangers(given, rule.to)):
+                    return []
+                fewest = min(fewest or strangers, strangers, key=len)
+        return fewest
 
     def doubts(self, tools: Collection[tuple[Callee, Collection[str]]]) -> Iterator[str]:
         """The rules that may not do what they seem to. Each tool comes with its parameters."""
@@ -171,6 +216,11 @@ class ToolRules(Record):
                     meant = [tool.name for tool, _ in tools if rule.names(tool, wholly=False)]
                     cure = f"; allow takes the served name, such as '{meant[0]}'" if meant else ""
                     yield f"{about} matches no tool{cure}"
+                for name in dict.fromkeys(e for known in named for e in rule.left_out(known)):
+                    yield f"{about} leaves '{name}' out of to, though it looks like a recipient"
+                declared = {argument_key(each) for known in named for each in known}
+                if rule.to and declared and declared.isdisjoint(map(argument_key, rule.to)):
+                    yield f"{about} checks no recipient: no tool has an argument that to lists"
                 for glob in rule.arguments:
                     # A tool that declares no parameters may take any.
                     if named and all(known and glob.argument not in known for known in named):

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipe_lang.core.policy.hosts import HostRule, Target, join_authority
+from pipe_lang.core.policy.hosts import SOME_METHOD, HostRule, Target, join_authority
 from pipe_lang.core.policy.keys.network import granted_hosts, granted_sockets
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import Chain
@@ -20,6 +20,7 @@ _LOCALHOST = ("127.0.0.1", "::1")
 class Destinations:
     def __init__(self, core: Core, chain: Chain, *, inspected: bool) -> None:
         self._core, self._inspected = core, inspected
+        self._method = SOME_METHOD if inspected else None
         self.judge_by(chain)
         self._names: dict[str, set[str]] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}
@@ -45,7 +46,7 @@ class Destinations:
             if rule.host == name and rule.port:
                 return Connection(name, Target(name, rule.port), raw_to=(name,))
         ports = (443, *(rule.port or 443 for rule in self._rules))
-        targets = (Target(name, port, path) for port in ports for path in self._paths)
+        targets = (Target(name, port, path, self._method) for port in ports for path in self._paths)
         return self._best([Connection(name, target) for target in targets])
 
     def resolve(self, target: Target) -> tuple[str, ...]:
@@ -86,7 +87,8 @@ class Destinations:
         def by(name: str) -> Iterator[Connection]:
             real = () if self._stand_ins.get(name) == address else (address,)
             detail = join_authority(name, port)
-            return (Connection(detail, Target(name, port, p), (), real) for p in self._paths)
+            targets = (Target(name, port, path, self._method) for path in self._paths)
+            return (Connection(detail, target, (), real) for target in targets)
 
         names = [*sorted(self._names.get(address, ())), address]
         best = self._best([each for name in names for each in by(name)])
@@ -115,6 +117,7 @@ class Destinations:
     def _listed_names(self, address: str, port: int) -> Iterator[str]:
         for rule in self._rules:
             path = rule.path if self._inspected else None
-            is_allowed = not Connection("", Target(rule.host, port, path)).refusal(self._chain)
+            target = Target(rule.host, port, path, self._method)
+            is_allowed = not Connection("", target).refusal(self._chain)
             if is_allowed and self._leads_to(rule.host, port, address):
                 yield rule.host

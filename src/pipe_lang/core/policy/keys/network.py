@@ -55,8 +55,8 @@ class NetworkKeys(KeyGroup):
     )
     network_whitelist: tuple[HostRule, ...] | None = key(
         lambda value, _: read_list(value, HostRule.parse),
-        "The only targets: `host`, `host:port` or `host/path`.",
-        child=ForChild("jail", "Each connection is judged. A path turns inspection on."),
+        "The only targets: `host`, `host:port` or `host/path`. `GET host/path` is for one method.",
+        child=ForChild("jail", "Each connection is judged. A path or method turns inspection on."),
         left_out_with=("network",),
     )
     listen: tuple[ListenRule, ...] | None = key(

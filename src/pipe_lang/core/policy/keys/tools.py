@@ -16,9 +16,12 @@ from pipe_lang.core.policy.keys.declaration import (
     listed,
     raises_limit,
     read_amount,
+    read_flag,
+    read_list,
     read_text,
     texts,
 )
+from pipe_lang.core.policy.recipients import read_known
 from pipe_lang.core.policy.tool_rules import ArgumentGlob, ToolRule, ToolRules
 from pipe_lang.values import Value
 
@@ -36,38 +39,71 @@ def _rules(value: Any, where: Surroundings) -> ToolRules:
         if not isinstance(entry, dict):
             return ToolRule(read_text(entry).strip())
         globs = entry.get("args", {})
-        if entry.keys() - {"args"} != {"name"} or not isinstance(globs, dict):
-            raise ValueError("must be a name glob or {name: GLOB, args: {ARGUMENT: GLOB}}")
+        entry = {"name": "*"} | entry if "contained" in entry else entry
+        if entry.keys() - {"args", "to", "contained"} != {"name"} or not isinstance(globs, dict):
+            raise ValueError(
+                "must be a name glob or {name: GLOB, args: {ARGUMENT: GLOB}}, "
+                "which may also have to: [ARGUMENT] and contained: true"
+            )
+        if entry.get("contained", True) is not True:
+            raise ValueError("must have contained: true, or leave that out")
+        to = read_list(entry["to"], str.strip) if "to" in entry else None
         arguments = [
             ArgumentGlob(name, read_text(glob), where.cwd, where.home)
             for name, glob in globs.items()
         ]
-        return ToolRule(read_text(entry["name"]).strip(), tuple(arguments))
+        return ToolRule(
+            read_text(entry["name"]).strip(), tuple(arguments), to, "contained" in entry
+        )
 
-    if not isinstance(value, dict) or not value.keys() <= set(_LISTS):
-        raise ValueError("must be a map with any of the lists allow, ask and deny")
+    if not isinstance(value, dict) or not value.keys() <= {*_LISTS, "otherwise"}:
+        raise ValueError("must be a map with any of the lists allow, ask and deny, and otherwise")
+    if value.get("otherwise", "ask") not in ("ask", "deny"):
+        raise ValueError('otherwise must be "ask" or "deny"')
     lists = {}
     for kind, entries in value.items():
+        if kind == "otherwise":
+            continue
         if not isinstance(entries, list | tuple):
             raise ValueError(f"{kind} must be a list")
         try:
             lists[kind] = tuple(map(rule, entries))
         except ValueError as problem:
             raise ValueError(f"an entry of {kind} is no valid rule: it {problem}") from None
-    return ToolRules(**lists)
+        if kind != "allow" and any(r.to is not None or r.contained for r in lists[kind]):
+            raise ValueError(f"to and contained belong in allow, not in {kind}")
+    return ToolRules(**lists, otherwise=value.get("otherwise"))
 
 
-def _stated_lists(rules: ToolRules) -> dict[str, list[str]]:
+def _otherwise(rules: ToolRules) -> dict[str, str]:
+    return {"otherwise": rules.otherwise} if rules.otherwise else {}
+
+
+def _stated_lists(rules: ToolRules) -> dict[str, object]:
     stated = (kind for kind in _LISTS if getattr(rules, kind) != getattr(ToolRules, kind))
-    return {kind: listed(getattr(rules, kind)) for kind in stated}
+    return {**{kind: listed(getattr(rules, kind)) for kind in stated}, **_otherwise(rules)}
 
 
 class ToolKeys(KeyGroup):
     tools: ToolRules | None = key(
         _rules,
-        "Which tools run, need approval or are denied: `{allow: [...], ask: [...], deny: [...]}`.",
+        "Which tools run, need approval or are denied: `{allow: [...], ask: [...], deny: [...]}`. "
+        '`otherwise` is `"ask"` or `"deny"`, for a call that no rule matches.',
         child=ForChild("pipe", "Each call to a server's tool is judged before it is sent."),
         shown=_stated_lists,
+    )
+    known: tuple[str, ...] = key(
+        lambda value, _: read_list(value, read_known),
+        "The recipients that this profile's `to` rules accept: addresses, `@domain`s, hosts, or "
+        "plain names such as a channel's.",
+        child=ForChild("pipe", "Each call to a server's tool is judged before it is sent."),
+        default=(),
+        left_out_with=None,
+    )
+    vouch: bool | None = key(
+        read_flag,
+        "Whether `vouch` adds to `known`. If omitted it does, except in an operator's profile.",
+        child=ForChild("pipe", "A child cannot vouch."),
     )
     max_tool_calls: int | None = key(
         _count,
@@ -81,7 +117,8 @@ class ToolKeys(KeyGroup):
             for rule in asked.allow or ():
                 if any(each.covers(rule) for each in asked.deny):
                     continue
-                known = held.allow is None or any(e.covers(rule) for e in held.allow + held.ask)
+                granted = (held.allow or ()) + held.ask
+                known = not held.denies_the_rest or any(e.covers(rule) for e in granted)
                 if not known or any(denied.covers(rule) for denied in held.deny):
                     yield "tools", f"the tool '{rule.name}'"
                 asks = [any(each.covers(rule) for each in rules.ask) for rules in (held, asked)]
@@ -96,6 +133,7 @@ class ToolKeys(KeyGroup):
         return {
             "tools": {
                 entry.profile.name: {kind: texts(getattr(rules, kind)) for kind in _LISTS}
+                | _otherwise(rules)
                 for entry in chain
                 if (rules := entry.profile.tools)
             },

@@ -11,7 +11,7 @@ import httpcore2
 import httpx2
 
 from pipe_lang.core.deadlines import deadline_in
-from pipe_lang.core.policy.hosts import Target, normal_host, path_segments
+from pipe_lang.core.policy.hosts import SOME_METHOD, Target, normal_host, path_segments
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
@@ -107,7 +107,7 @@ class GatedTransport(httpx2.BaseTransport):
         reached: list[Connection],
     ) -> httpx2.Response:
         core, url, detail = self._core, request.url, f"{request.method} {request.url}"
-        connection = connection_to(url, request.headers.get_list("host"), set_under)
+        connection = connection_to(url, request.headers.get_list("host"), set_under, request.method)
         address = httpcore2.URL(
             scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
         )
@@ -178,7 +178,10 @@ def route_to(core: Core, admitted: Connection, scheme: str) -> Route:
 
 
 def connection_to(
-    url: httpx2.URL, claimed_hosts: Iterable[str] = (), origin_set_under: Chain | None = None
+    url: httpx2.URL,
+    claimed_hosts: Iterable[str] = (),
+    origin_set_under: Chain | None = None,
+    method: str = SOME_METHOD,
 ) -> Connection:
     """What the gate judges for a request to `url`."""
     if url.scheme not in ("http", "https"):
@@ -192,7 +195,7 @@ def connection_to(
         raise httpx2.InvalidURL("the URL's port must be from 1 to 65535")
     path = path_segments(url.raw_path.decode().partition("?")[0])
     return Connection(
-        str(url), Target(host, port, path), tuple(claimed_hosts), (), origin_set_under
+        str(url), Target(host, port, path, method), tuple(claimed_hosts), (), origin_set_under
     )
 
 

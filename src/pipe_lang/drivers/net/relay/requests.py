@@ -93,7 +93,8 @@ class Requests:
             self._refuse(detail, "using a proxy", "unset it: the gate uses the operator's own")
         if wants_websocket(head):
             self._refuse(detail, "a WebSocket", f"it cannot be inspected, so {_WITHOUT_INSPECTION}")
-        target = Target(self._agreed_name(claimed, detail), self.dialled.port, _path(head.target))
+        name = self._agreed_name(claimed, detail)
+        target = Target(name, self.dialled.port, _path(head.target), method)
         connection, route = self._admit(Connection(url, target), detail)
         port = None if (scheme, target.port) in (("http", 80), ("https", 443)) else target.port
         address = httpcore2.URL(
