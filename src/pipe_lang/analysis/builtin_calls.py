@@ -9,6 +9,7 @@ from typing import Any
 from pipe_lang.analysis.calls import Calls
 from pipe_lang.analysis.effects import Act, acts_of, command_line, verdict_on
 from pipe_lang.analysis.findings import WARNING, Diagnostic, Use
+from pipe_lang.analysis.flow import Flow
 from pipe_lang.analysis.known import UNKNOWN, Closure, Container, Known, is_constant, plain, text_of
 from pipe_lang.analysis.profiles import Sandbox, stated_profile
 from pipe_lang.analysis.state import Mode, Pending
@@ -37,6 +38,7 @@ class BuiltinCalls(Calls, ABC):
         self._tools: dict[str, Pending] = {}
         self._declared: dict[Position, Known] = {}
         self._may_enter_profile = False
+        self.flow = Flow(self.findings, sandbox.chain)
         self._signatures: dict[str, Signature] = {}
 
     def call_builtin(self, node: Any, builtin: Declaration, given: Sequence[Known] | None) -> Known:
@@ -61,6 +63,8 @@ class BuiltinCalls(Calls, ABC):
             return self._change_sandbox(node, builtin.name, arguments)
         if builtin.name == "ai_tool":
             self._register_tool(node, arguments["name"], arguments["function"])
+            name, parameters = arguments["name"], plain(arguments["parameters"], self.era)
+            self.flow.add_tool(name, parameters, self.frame.unit.position(node))
             return None
         self._run_tools(node, builtin.name, arguments)
         self._hand_over(node, builtin, given)
@@ -77,6 +81,8 @@ class BuiltinCalls(Calls, ABC):
         if verdict := verdict_on(act, self.sandbox, self.inspector):
             unsure = "if it asks a model" if act.effect is Effect.AI else FURTHER_PROFILES
             self.refused(node, "refused", verdict.refusal, "" if verdict.certain else unsure)
+        else:
+            self.flow.add_act(act, self.sandbox.chain, in_tool=bool(self.mode.tools))
 
     def refused(self, node: Any, code: str, refusal: Refusal, doubt: str = "") -> None:
         self.fault(node, code, refusal.reason, refusal.cure, doubt=doubt)
@@ -156,9 +162,10 @@ class BuiltinCalls(Calls, ABC):
                     self._may_enter_profile = True
                 elif type(value) is str and not value.lstrip("+-").isdigit() and value:
                     self._switch(node, "with_sandbox", value)
-            for name in list(self._tools):
-                if type(globs) is not list or any(fnmatchcase(name, str(g)) for g in globs):
-                    self._run_tool(name, self.mode)
+            with self.flow.agent(self.sandbox, self.frame.unit.position(node), builtin):
+                for name in list(self._tools):
+                    if type(globs) is not list or any(fnmatchcase(name, str(g)) for g in globs):
+                        self._run_tool(name, self.mode)
             self._leave_scope(outer)
 
     def _run_tool(self, name: str, mode: Mode) -> None:
@@ -213,6 +220,7 @@ class BuiltinCalls(Calls, ABC):
             profile = stated_profile(text_of(name)[0], keys, where)
             if profile is None or type(name) is not str:
                 return sandbox.with_doubtful(name)
+            self.flow.add_profile(profile)
             whole = all(value is not UNKNOWN for value in keys.values())
             return sandbox.with_profile(profile, whole=whole)
 

@@ -41,6 +41,7 @@ def check(
             if main := checker.file(source, filename, real_path):
                 _follow_the_rest(checker, main)
                 checker.warn_if_no_profile_is_entered(main.unit.program.names)
+                checker.flow.warn_of_unchecked_recipients()
 
         try:
             inspector.with_deep_stack(follow)
