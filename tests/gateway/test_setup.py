@@ -3,10 +3,12 @@
 import itertools
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from support.command import ROOT
@@ -51,8 +53,12 @@ def test_from_a_clients_file_to_confined_servers_and_back(gateway, pipe):
 
     [entry] = read_config(str(file), "/").content["mcpServers"].values()
     copy, profile = entry["args"][1], entry["args"][-1]
-    with open(profile, "a") as text:
+    with open(profile, "r+") as text:
+        offer = re.search(r"(?ms)^# known = .*?^# \]$", text.read())[0]
         text.write('write = ["~"]\n')
+    offered = tomllib.loads(re.sub("(?m)^# ", "", offer))
+    assert offered["after_untrusted"]["tools"]["allow"][:2] == [{"contained": True}, "gh_get_*"]
+    Runtime(profile=offered).close()
     with pipe.start(*entry["args"]) as process:
         client = Client(os.fdopen(os.dup(process.stdin.fileno()), "wb", 0), process.stdout).opened()
         assert client.ok("a_read", path=str(notes)) == client.ok("needy_read", path=str(notes))

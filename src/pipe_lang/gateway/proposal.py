@@ -11,11 +11,12 @@ A fragment is for a known server if its `about` has any of these:
     url_variables = ["NAME"]       # Variables with the address of a service, whose host it needs.
     ports.postgresql = 5432        # It needs a socket for each such URL in its entry.
     read_only = ["get_*"]          # Globs for the tools that change nothing.
+    links = ["url"]                # Arguments by which even those tools reach any host.
 """
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -57,6 +58,22 @@ def top_level(default: Json, origin: str) -> str:
     )
     keys = {"version": FORMAT_VERSION, **default, "network": False, "include": ["protect-autorun"]}
     return _commented(about) + as_toml(keys)
+
+
+def flow_rules(proposals: Mapping[str, Proposal]) -> str:
+    """Rules against planted instructions, left for the person to switch on. By tool prefix."""
+    allow: list[object] = [{"contained": True}]
+    for prefix, each in proposals.items():
+        about = each.fragment.about if each.fragment else {}
+        for name in (prefix + glob for glob in about.get("read_only", ())):
+            allow.append({"name": name, "to": about["links"]} if "links" in about else name)
+    advice = (
+        "Uncomment the keys below, so that a planted instruction cannot act unasked. Only servers\n"
+        "jailed with no way out, and tools that change nothing, then run without a question.\n"
+        'In known, list the hosts and addresses that a rule with "to" accepts.\n'
+    )
+    rules = {"after_untrusted.tools.otherwise": "ask", "after_untrusted.tools.allow": allow}
+    return "\n" + _commented(advice + as_toml({"known": [], **rules}))
 
 
 def proposal(entry: Entry, prefix: str, home: str) -> Proposal:

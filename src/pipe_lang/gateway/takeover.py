@@ -24,7 +24,7 @@ from pipe_lang.gateway.config import MAX_MIB, Config, Written, config_in, load_c
 from pipe_lang.gateway.copies import Copy
 from pipe_lang.gateway.entries import is_gateway, read_entries
 from pipe_lang.gateway.fetching import fetch
-from pipe_lang.gateway.proposal import Proposal, proposal, top_level
+from pipe_lang.gateway.proposal import Proposal, flow_rules, proposal, top_level
 from pipe_lang.gateway.setup import Declared, Setup
 from pipe_lang.handles import Operator
 from pipe_lang.jail.launch.server_scopes import ServerScopes
@@ -114,15 +114,16 @@ def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Pla
     home = real_path(operator.environment.home)
     settings = real_path(operator.environment.config_folder.removesuffix("/pipe")) + "/"
     default = ServerScopes(operator, plan.project, [], []).default
-    text = copy.profile or top_level(default, copy.origin)
+    by_prefix = {f"{names[entry.written.name]}_": entry for entry in entries.usable}
+    proposals = {prefix: proposal(entry, prefix, home) for prefix, entry in by_prefix.items()}
+    text = copy.profile or top_level(default, copy.origin) + flow_rules(proposals)
     profile = parse_config(copy.profile_path, text).content
     tables = as_map(profile.get("servers"))
     shared = {key: value for key, value in profile.items() if key not in ("version", "servers")}
     rows = [("(every server)", _summary(shared))]
     folders: set[str] = set()
-    for entry in entries.usable:
-        written = entry.written
-        each = proposal(entry, f"{names[written.name]}_", home)
+    for each in proposals.values():
+        written = each.entry.written
         plan.known.update([written.name] if each.fragment else [])
         if written.pinned_as in tables:
             rows.append((written.name, f"as in the profile: {_summary(tables[written.pinned_as])}"))
@@ -133,6 +134,8 @@ def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Pla
             if any(within(home, folder) for folder in each.keys.get("write", ())):
                 rows.append(("", "WARNING: that is all of your home folder, with its keys"))
     show(operator, "\n".join(["Rights:", *(f"  {line}" for line in _table(rows))]))
+    if not copy.profile:
+        show(operator, "The profile also offers rules against planted instructions: see its top.")
     parse_config(copy.profile_path, text)
     # A project's file may be a stranger's, and any program can pass for a known server.
     is_users_own = copy.origin.startswith((f"{home}/.", f"{home}/Library/", settings))
