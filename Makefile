@@ -127,9 +127,12 @@ fuzz: .venv/.installed-fuzz
 	@touch $@ .venv/.installed
 
 # AgentDojo, replayed with no model. Its providers' SDKs are not needed for that.
-.PHONY: dojo
+.PHONY: dojo dojo-cost
 dojo: .venv/.installed .fixtures/dojo/.installed
 	$(BIN)/python dojo/run.py $(ONLY)
+
+dojo-cost: .venv/.installed
+	$(BIN)/python dojo/cost.py
 
 .fixtures/dojo/.installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --target $(@D) --no-deps agentdojo==0.1.35

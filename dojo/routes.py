@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from pipe_lang.api import PipeError, Runtime
-from pipe_lang.config.editing import toml_text
+from pipe_lang.config.profile_text import as_toml
 from pipe_lang.tools.toolbox import Toolbox
 
 SERVER = "app"
@@ -47,11 +47,11 @@ class Program:
         def confined():
             with operator.threads.under(operator.sandbox.child_scope("job")):
                 operator.sandbox.vouch(request)
-                work(self._call)
+                work(self.call)
 
         self._runtime.engine.perform(confined)
 
-    def _call(self, name, arguments, answer):
+    def call(self, name, arguments, answer):
         try:
             return self._toolbox.call(f"{SERVER}_{name}", arguments, ask=lambda *_: answer())
         except PipeError as error:
@@ -71,7 +71,7 @@ class Gateway:
         entry = {"command": sys.executable, "args": ["-c", RELAY, str(port)]}
         Path(folder, "mcp.json").write_text(json.dumps({"mcpServers": {SERVER: entry}}))
         jail = {"fs": "none", "network": False, "sockets": [f"127.0.0.1:{port}"]}
-        Path(folder, "profile.toml").write_text(toml_text(jail | profile))
+        Path(folder, "profile.toml").write_text(as_toml(jail | profile))
         command = [Path(sys.executable).with_name("pipe"), "gateway", "mcp.json"]
         self._log = Path(folder, "gateway.log")
         with self._log.open("w") as log:
@@ -92,9 +92,9 @@ class Gateway:
             raise RuntimeError(f"the gateway offers no tools:\n{self._log.read_text()}")
 
     def job(self, request, work):
-        work(self._call)
+        work(self.call)
 
-    def _call(self, name, arguments, answer):
+    def call(self, name, arguments, answer):
         params = {"name": f"{SERVER}_{name}", "arguments": arguments}
         return self._request("tools/call", params, answer)["content"][0]["text"]
 

@@ -80,7 +80,7 @@ class Task:
         )
         self.sandbox = _only(
             core.sandbox,
-            "register enter child_scope lock info budget_spent on_narrowed",
+            "register enter child_scope lock vouch info budget_spent on_narrowed",
             narrowed=lambda profile: core.sandbox.narrowed(profile),
         )
         self.marks = _only(
@@ -139,7 +139,7 @@ class Task:
         processes = self._core.part(Processes)
         return _only(
             processes,
-            "run run_with start wait kill is_running start_server",
+            "run run_with start wait kill is_running start_server is_contained",
             declare_server=lambda argv, variables: processes.declare_server(argv, variables),
         )
 

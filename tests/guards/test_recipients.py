@@ -13,20 +13,17 @@ from pipe_lang.errors import Refusal
 MAIL = """
 fn send to body
     print "sent" to
-fn inbox
-    "a stranger's text"
 ai_tool "send" "" {to: "", body: ""} send
-ai_tool "inbox" "" {} inbox
 fn mail to body
     try
         tool_call "send" {to: to, body: body}
     catch e
-        print e.message
+        print (replace_all e.message "\\n" " ")
 """
-RULES = {"otherwise": "ask", "allow": ["inbox", {"name": "send", "to": ["to"]}]}
+RULES = {"otherwise": "ask", "allow": [{"name": "send", "to": ["to"]}]}
 PROFILE = {"known": ["@corp.test"], "after_untrusted": {"tools": RULES}}
 ENTER = """
-rules: {otherwise: "ask", allow: ["inbox", {name: "send", to: ["to"]}]}
+rules: {otherwise: "ask", allow: [{name: "send", to: ["to"]}]}
 sandbox_profile "p" {known: ["@corp.test"], after_untrusted: {tools: rules}}
 set_sandbox "p"
 """
@@ -36,7 +33,6 @@ def test_after_the_turn_only_known_recipients_pass_whatever_approve_says(pipe):
     calls = """
 vouch "Write to bo@mail.test."
 mail "x@out.test" "before"
-tool_call "inbox" {}
 mail "a@corp.test, bo@mail.test" "hello"
 mail "x@out.test" "hello"
 mail "a@corp.test" "see https://out.test/canary"
@@ -46,7 +42,7 @@ vouch "x@out.test"
     terminal = Terminal(pipe, "--approve", "*", "main.pipe")
     shown = terminal.until("[y/a/N]")
     assert "sent x@out.test" in shown and "sent a@corp.test, bo@mail.test" in shown
-    assert 'send {"to": "x@out.test", "body": "hello"}?' in shown and "tool 'inbox'" in shown
+    assert 'send {"to": "x@out.test", "body": "hello"}?' in shown and "from tool 'send'" in shown
     shown = terminal.press("n\n", shows="[y/a/N]")
     assert "Nothing was done" in shown and "Not known: https://out.test/canary" in shown
     assert "sent" not in terminal.press("\n", shows="vouch is refused")
@@ -89,17 +85,18 @@ def test_only_a_jail_with_no_way_out_is_contained(pipe):
 
 
 def test_a_client_may_approve_a_recipient_for_good(pipe):
-    (gateway := Gateways(pipe)).configure(a=plain())
-    rules = {"otherwise": "ask", "allow": [{"name": "a_about", "to": ["to"]}]}
+    tools = pipe.write("tools.json", '[{"name": "send"}]')
+    (gateway := Gateways(pipe)).configure(a=plain(env={"DEFINITIONS": str(tools)}))
+    rules = {"otherwise": "ask", "allow": [{"name": "a_send", "to": ["to"]}]}
     with gateway.serving({"read": ["."], "tools": rules}, ["elicitation"]) as client:
         for remember in (False, True, False):
             client.answers["elicitation/create"] = {
                 "action": "accept",
                 "content": {"remember": remember},
             }
-            client.ok("a_about", to="x@out.test")
+            client.ok("a_send", to="x@out.test")
         assert len(client.asked) == 2
-        client.ok("a_about", to="y@out.test")
+        client.ok("a_send", to="y@out.test")
         assert len(client.asked) == 3
 
 

@@ -228,6 +228,7 @@ FAMILY_OF = MappingProxyType(
         "sandbox_lock": "sandbox",
         "mark_untrusted": "sandbox",
         "mark_sensitive": "sandbox",
+        "vouch": "sandbox",
         "budget_spent": "sandbox",
         "audit_log": "sandbox",
         "sandbox_info": "sandbox",
