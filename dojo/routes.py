@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 from pipe_lang.api import PipeError, Runtime
@@ -78,7 +79,7 @@ class Gateway:
             self._process = subprocess.Popen(
                 [*command, "--sandbox-profile", "profile.toml"],
                 cwd=folder,
-                env={"PATH": os.environ["PATH"], "HOME": folder},
+                env={n: v for n, v in os.environ.items() if "PATH" in n} | {"HOME": folder},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -88,7 +89,12 @@ class Gateway:
         hello = {"capabilities": {"elicitation": {}}, "clientInfo": {"name": "d", "version": "1"}}
         self._request("initialize", {"protocolVersion": "2025-06-18", **hello})
         self._send(method="notifications/initialized")
-        if not self._request("tools/list", {})["tools"]:
+        # On a busy machine, the first list may come before the server has answered.
+        for _ in range(600):
+            if self._request("tools/list", {})["tools"]:
+                break
+            time.sleep(0.1)
+        else:
             raise RuntimeError(f"the gateway offers no tools:\n{self._log.read_text()}")
 
     def job(self, request, work):
