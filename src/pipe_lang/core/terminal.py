@@ -11,7 +11,7 @@ from pipe_lang.core.streams import wait_until_ready, write_whole
 from pipe_lang.values.text import visible
 
 if TYPE_CHECKING:
-    from pipe_lang.core.tool_admission import Offer
+    from pipe_lang.core.policy.tool_access import Offer
 
 
 class Terminal:

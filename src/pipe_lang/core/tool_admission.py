@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pipe_lang.core.policy.recipients import offer_for
 from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
-from pipe_lang.core.policy.tool_access import ToolCall, is_offered, turned_by
+from pipe_lang.core.policy.tool_access import Offer, ToolCall, is_offered, turned_by
 from pipe_lang.core.policy.tool_names import safe_name, safe_names, spellings
 from pipe_lang.core.policy.tool_rules import Callee, ToolRules
 from pipe_lang.core.state import Core
@@ -35,16 +35,6 @@ _NOT_EXTRAS = ("name", "description", "inputSchema", "execution")
 
 Json = dict[str, Any]
 Function = Callable[[dict[str, Value]], Value]
-
-
-@dataclass
-class Offer:
-    """What a person may allow besides the one call. Whoever asks notes if they did."""
-
-    text: str
-    is_taken: bool = False
-
-
 # Puts a question to the MCP client that is being served, and gives whether it agreed.
 Ask = Callable[[str, Offer | None], bool | None]
 

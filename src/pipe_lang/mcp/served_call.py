@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from pipe_lang.core.tool_admission import Offer
+from pipe_lang.core.policy.tool_access import Offer
 from pipe_lang.errors import PipeError
 from pipe_lang.mcp.wire import CAPABILITY_FOR, ELICIT, Json, as_map
 

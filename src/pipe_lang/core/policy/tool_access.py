@@ -19,6 +19,14 @@ def turned_by(entry: ProfileEntry) -> str:
     return next((f"{kind} data came from {entry.marks[kind]}" for kind in kinds), "")
 
 
+@dataclass
+class Offer:
+    """What a person may allow besides the one call. Whoever asks notes if they did."""
+
+    text: str
+    is_taken: bool = False
+
+
 @dataclass(frozen=True)
 class ToolCall:
     # The tool's name, then its arguments as JSON.
