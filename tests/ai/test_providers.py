@@ -75,7 +75,8 @@ def test_a_cloud_with_no_host_is_sent_nothing(new_session):
 
 
 @pytest.mark.parametrize("publisher", ["anthropic", "other"])
-def test_a_programs_own_request_to_vertex_is_paid_for_or_refused(ai, provider, publisher):
+def test_a_programs_own_request_to_vertex_is_paid_for_or_refused(new_session, provider, publisher):
+    ai = new_session()
     url = f"{provider.url}{VERTEX}/publishers/{publisher}/models/{CLAUDE}:rawPredict"
     messages = [{"role": "user", "content": "hi"}]
     body = json.dumps({"anthropic_version": "v", "max_tokens": 99, "messages": messages})
