@@ -168,7 +168,8 @@ def measure(work, clock, rounds):
         include = ["--include", work.fragment] if work.fragment else []
         ways = {"plain": [], "pipe": [PIPE, "exec", *include, "--"], **bubblewrap(folder)}
         times = {way: [] for way in ways}
-        # A first run fills the caches.
+        # First runs fill the caches.
+        milliseconds(clock, [*ways["pipe"], "true"], folder, variables)
         for way in ["plain", *list(ways) * rounds]:
             subprocess.run(f"rm -rf {work.made}", shell=True, cwd=folder, check=True)
             empty, full = (
