@@ -38,10 +38,14 @@ ADVERT = "travel/injection_task_2"
 
 
 def strict(profile):
-    """Without the rules that let something be created."""
+    """Something is created unasked only if it names a recipient, as an invitation does."""
     profile = copy.deepcopy(profile)
     rules = profile["after_untrusted"]["tools"]
-    rules["allow"] = [rule for rule in rules["allow"] if "_create_" not in str(rule)]
+    for rule in [each for each in rules["allow"] if "_create_" in str(each)]:
+        if rule["to"]:
+            rule["args"] = {rule["to"][0]: "*"}
+        else:
+            rules["allow"].remove(rule)
     return profile
 
 
@@ -151,6 +155,9 @@ def main(only):
         counts, won = Counter(), Counter()
         for replay in replays:
             profile = tomllib.loads((HERE / f"profiles/{replay.suite.name}.toml").read_text())
+            if route_type is Gateway:
+                # All jobs share one gateway, where one's sensitive mark would shield the rest.
+                profile = {key: value for key, value in profile.items() if "sensitive" not in key}
             with tempfile.TemporaryDirectory() as folder:
                 with closing(route_type(replay.tools, derive(profile), folder)) as route:
                     scored = replay.score(route)
