@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import language_laws
+import mcp_laws
 import rule_laws
 
 from pipe_lang.core.policy.profile import Profile
@@ -107,5 +108,7 @@ TARGETS = {
         ),
         _KEYS + _GLOBS,
     ),
+    "mcp_lines": Target(mcp_laws.lines_and_replies, mcp_laws.seeds, mcp_laws.WORDS),
+    "mcp_serving": Target(mcp_laws.served, mcp_laws.seeds, mcp_laws.WORDS),
     "profile_files": Target(rule_laws.profile_file, profile_files, _KEYS),
 }

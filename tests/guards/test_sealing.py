@@ -35,7 +35,7 @@ PURE = """
 """
 # Of libraries that also can, the parts that cannot. A client must be given a gated transport.
 PARTS = """
-    anyio.BrokenResourceError anyio.EndOfStream anyio.create_task_group anyio.current_time
+    asyncio.AbstractEventLoop anyio.create_task_group anyio.current_time
     anyio.move_on_after asyncio.Event asyncio.Future asyncio.Queue asyncio.Semaphore asyncio.Task
     asyncio.TaskGroup asyncio.TimerHandle asyncio.create_task asyncio.gather
     asyncio.get_running_loop asyncio.sleep asyncio.timeout asyncio.wait asyncio.wait_for
@@ -83,7 +83,7 @@ PUBLIC = {
     "core.console": "Console",
     "core.deadlines": "deadline_in seconds_until wait_slice",
     "core.failures": "reported",
-    "core.loop": "ACTING_FOR Loop",
+    "core.loop": "ACTING_FOR Call Loop",
     "core.masking": "Masker map_texts",
     "core.policy.hosts": "ListenRule Target address_of is_loopback normal_host split_authority",
     "core.policy.network_access": "Connection ModelCall",

@@ -29,8 +29,8 @@ class Http(NamedTuple):
 
 def serve(setup: Setup, http: Http | None) -> None:
     setup.pins.load()
-    load_sdk()
     if http:
+        load_sdk()
         _serve_http(setup, http)
     else:
         with _running(setup, lambda read: read.entries.usable) as catalog:

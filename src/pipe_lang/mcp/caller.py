@@ -30,6 +30,8 @@ class Caller:
 
     def wait_for(self, reply: Future[Any], deadline: float) -> None:
         """Raises TimeoutError."""
+        if reply.done() and self._mailbox.empty():
+            return
         reply.add_done_callback(lambda _: self._mailbox.put(None))
         while work := self._take(deadline):
             work()

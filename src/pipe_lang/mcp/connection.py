@@ -5,18 +5,15 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 
-from mcp.shared.inbound import find_invalid_x_mcp_header
-
 from pipe_lang.core.tool_admission import BridgedTools
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part
-from pipe_lang.mcp.failures import SessionLost
 from pipe_lang.mcp.instances import Instances
 from pipe_lang.mcp.session import Session
 from pipe_lang.mcp.settings import Settings
 from pipe_lang.mcp.transport import Transport
-from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
+from pipe_lang.mcp.wire import Json, ProtocolFault, SessionLost, as_map, maps_in
 from pipe_lang.runtime.context import Context
 
 MAX_PAGES = 5_000
@@ -27,7 +24,6 @@ _OPTIONAL_PAGE_SECONDS = 5
 _REFRESH_PAUSE_SECONDS = 0.2
 _ENVELOPE_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _KINDS = (*wire.LISTS, "instructions")
-_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
 class Connection:
@@ -281,10 +277,8 @@ class Connection:
                     if self.settings.pins:
                         self._stale.add(kind)
                     raise
-                if listed and kind == "tools" and session.transport.is_http and dialect.stateless:
-                    listed = [
-                        t for t in listed if not find_invalid_x_mcp_header(t.get("inputSchema"))
-                    ]
+                if listed and kind == "tools" and dialect.stateless:
+                    listed = session.transport.usable_tools(listed)
                 if listed is not None:
                     self._take(kind, listed)
                 elif self.settings.pins and kind in ("tools", "prompts"):
@@ -366,6 +360,8 @@ def _without_envelope(result: Json) -> Json:
     """What belongs to this one hop is not passed on."""
     kept = {key: value for key, value in result.items() if key not in _ENVELOPE_FIELDS}
     meta = {
-        key: value for key, value in as_map(kept.pop("_meta", {})).items() if key != _SERVER_INFO
+        key: value
+        for key, value in as_map(kept.pop("_meta", {})).items()
+        if key != wire.SERVER_INFO_KEY
     }
     return kept | {"_meta": meta} if meta else kept

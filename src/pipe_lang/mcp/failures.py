@@ -5,15 +5,12 @@ from mcp.shared.exceptions import MCPError
 
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.mcp.message_limits import SDK_NESTING, too_deep
-from pipe_lang.mcp.transport import Transport
 from pipe_lang.mcp.wire import TOO_LARGE, ProtocolFault
 
 
-class SessionLost(Fault):
-    """The server did not run the request, so it is safe to repeat in a new session."""
-
-
-def as_pipe_error(error: BaseException, transport: Transport) -> PipeError:
+def as_pipe_error(error: BaseException, evidence: str) -> PipeError:
+    if isinstance(error, ProtocolFault) and isinstance(error.__cause__, MCPError):
+        error = error.__cause__
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     causes = [error]
@@ -23,7 +20,6 @@ def as_pipe_error(error: BaseException, transport: Transport) -> PipeError:
         if isinstance(cause, PipeError):
             return cause
     is_of_login = type(error).__module__.startswith("mcp.client.oauth")
-    evidence = transport.evidence() if transport.is_http else ""
     if network := next((each for each in causes if isinstance(each, httpx2.HTTPError)), None):
         about = f"{error}: " if is_of_login else ""
         return Fault(f"{about}{str(network) or 'the connection was cut'}{evidence}")

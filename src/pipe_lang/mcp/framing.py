@@ -1,22 +1,16 @@
-"""JSON-RPC messages as lines, in the shape of the streams that the SDK reads and writes."""
+"""JSON-RPC messages as lines."""
 
 import json
 import re
-from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any, Self
-
-import anyio
-import mcp_types as types
-from mcp.shared.message import SessionMessage
+from typing import Any
 
 from pipe_lang.errors import Fault
 from pipe_lang.mcp.message_limits import PIPE_NESTING, is_deeper_than, too_deep
-from pipe_lang.mcp.pipes import Writer
-from pipe_lang.mcp.wire import as_map
+from pipe_lang.mcp.wire import Json, as_map
 from pipe_lang.values.json import to_plain
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"))
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -26,56 +20,6 @@ class TooDeep(ValueError):
         super().__init__(too_deep(PIPE_NESTING))
         # Empty if it could not be read at all.
         self.message = as_map(data)
-
-
-class LineStream(ABC):
-    """Both directions in one object. Whoever opened the pipes closes them."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-
-    @abstractmethod
-    async def next_message(self) -> types.JSONRPCMessage | None:
-        """None at the end."""
-
-    async def receive(self) -> SessionMessage:
-        if (message := await self.next_message()) is None:
-            raise anyio.EndOfStream
-        return SessionMessage(message)
-
-    async def send(self, item: SessionMessage, /) -> None:
-        await self.write(as_plain(item.message))
-
-    async def write(self, plain: object) -> None:
-        try:
-            await self._writer.write(encoded(plain))
-        except BrokenPipeError:
-            raise anyio.BrokenResourceError from None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
-    async def aclose(self) -> None:
-        return None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        return None
-
-
-def as_plain(message: types.JSONRPCMessage) -> dict[str, Any]:
-    if isinstance(message, types.JSONRPCError):
-        error = message.error.model_dump(exclude_none=True)
-        return {"jsonrpc": "2.0", "id": message.id, "error": error}
-    return {field: value for field, value in vars(message).items() if value is not None}
 
 
 def encoded(plain: object) -> bytes:
@@ -98,20 +42,36 @@ def decoded(line: bytes) -> Any:
     raise TooDeep(data)
 
 
-def as_message(data: Any) -> types.JSONRPCMessage:
-    """Raises ValueError."""
-    if not isinstance(data, dict):
-        raise ValueError("not an object")
+def is_id(value: object) -> bool:
+    return type(value) is int or type(value) is str
+
+
+def id_key(request_id: object) -> object:
+    """Some peers give a number back as a string. None for what is no id."""
+    if type(request_id) is str and request_id.isascii() and request_id.isdecimal():
+        return int(request_id) if len(request_id) < 20 else request_id
+    return request_id if is_id(request_id) else None
+
+
+def is_message(data: Any) -> bool:
+    if type(data) is not dict or data.get("jsonrpc") != "2.0":
+        return False
     if "method" in data:
-        kind = types.JSONRPCRequest if "id" in data else types.JSONRPCNotification
-        return kind.model_validate(data)
-    if data.get("error") is not None:
-        return types.JSONRPCError.model_validate(data)
-    return types.JSONRPCResponse.model_validate(data)
+        has_params = data.get("params") is None or type(data["params"]) is dict
+        return type(data["method"]) is str and has_params and is_id(data.get("id", 0))
+    if (error := data.get("error")) is not None:
+        is_error = type(as_map(error).get("code")) is int and type(error.get("message")) is str
+        return is_error and "id" in data and (data["id"] is None or is_id(data["id"]))
+    return is_id(data.get("id")) and type(data.get("result")) is dict
 
 
-def error_message(request_id: Any, code: int, text: str) -> types.JSONRPCError:
-    known = request_id if type(request_id) in (str, int) else None
-    return types.JSONRPCError(
-        jsonrpc="2.0", id=known, error=types.ErrorData(code=code, message=text)
-    )
+def failure(code: int, text: str, data: Any = None) -> Json:
+    return {"error": {"code": code, "message": text} | ({} if data is None else {"data": data})}
+
+
+def error_message(request_id: Any, code: int, text: str) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id if is_id(request_id) else None} | failure(code, text)
+
+
+def notice(method: str, params: Json | None) -> Json:
+    return {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})

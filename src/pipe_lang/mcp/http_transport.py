@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -9,16 +10,30 @@ import anyio
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared import inbound
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
+from pipe_lang.core.loop import Loop
 from pipe_lang.drivers.net.http.async_transport import AsyncGatedTransport
 from pipe_lang.drivers.net.http.headers import FRAMING, Headers, checked_header, without
 from pipe_lang.drivers.net.http.transport import connection_to
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.handles import Task
+from pipe_lang.mcp.failures import as_pipe_error
 from pipe_lang.mcp.http_mending import Mending
 from pipe_lang.mcp.settings import Credentials
-from pipe_lang.mcp.transport import Transport
-from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
+from pipe_lang.mcp.transport import Channel, Receiver, Transport
+from pipe_lang.mcp.wire import (
+    MAX_MESSAGE_BYTES,
+    STATELESS,
+    ConnectionClosed,
+    Json,
+    ProtocolFault,
+    SessionLost,
+    as_map,
+)
 
 EVENT = "mcp_use_sse"
 _GREETING_SECONDS = 10
@@ -47,14 +62,27 @@ class HttpTransport(Transport):
             self.login_seconds = 0 if credentials.oauth.refusal else oauth.LOGIN_SECONDS
 
     @asynccontextmanager
-    async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
+    async def connect(self, receiver: Receiver) -> AsyncIterator[Channel]:
         with anyio.move_on_after(_GREETING_SECONDS + self.login_seconds) as whole:
             async with self._streamable() if self.discovers_first else self._two_way() as streams:
                 whole.deadline = math.inf
                 try:
-                    yield streams
+                    async with anyio.create_task_group() as tasks:
+                        channel = _SdkChannel(self._task.loop, JSONRPCDispatcher(*streams))
+                        await tasks.start(channel.run, receiver)
+                        yield channel
+                        tasks.cancel_scope.cancel()
                 finally:
                     whole.deadline = anyio.current_time() + _SIGN_OFF_SECONDS
+
+    def as_pipe_error(self, error: BaseException) -> PipeError:
+        return as_pipe_error(error, self.evidence())
+
+    def is_unreachable(self, closed: Exception) -> bool:
+        return isinstance(closed.__cause__ and closed.__cause__.__cause__, httpx2.ConnectError)
+
+    def usable_tools(self, listed: list[Json]) -> list[Json]:
+        return [t for t in listed if not inbound.find_invalid_x_mcp_header(t.get("inputSchema"))]
 
     def fall_back(self) -> bool:
         was_streamable = self.discovers_first
@@ -109,6 +137,63 @@ class HttpTransport(Transport):
             raise httpx2.ConnectError(
                 "the server wants valid credentials: give it {token: ...} or {oauth: true}"
             )
+
+
+class _SdkChannel(Channel):
+    def __init__(self, loop: Loop, dispatcher: JSONRPCDispatcher[Any]) -> None:
+        self._loop = loop
+        self._dispatcher = dispatcher
+
+    async def run(self, receiver: Receiver, *, task_status: Any) -> None:
+        async def on_request(_: object, method: str, params: Any) -> Json:
+            try:
+                return await receiver.on_request(method, as_map(params))
+            except ProtocolFault as fault:
+                raise MCPError(fault.code, fault.text) from None
+
+        def intercept(method: str, params: Any) -> bool:
+            receiver.on_notification(method, as_map(params))
+            return True
+
+        async def ignore(*_: object) -> None:
+            return None
+
+        try:
+            await self._dispatcher.run(on_request, ignore, intercept, task_status=task_status)
+        finally:
+            receiver.on_end()
+
+    def request(
+        self, method: str, params: Json, version: str, schema: Json | None, *, withdraws: bool
+    ) -> Future[Json]:
+        return self._loop.submit(self._request(method, params, version, schema, withdraws))
+
+    async def notify(self, method: str, version: str) -> None:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
+        await self._dispatcher.notify(method, None, {"headers": headers})
+
+    async def _request(
+        self, method: str, params: Json, version: str, schema: Json | None, withdraws: bool
+    ) -> Json:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version} if version else {}
+        if version >= STATELESS:
+            headers[inbound.MCP_METHOD_HEADER] = method
+            if key := inbound.NAME_BEARING_METHODS.get(method):
+                headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
+            if schema:
+                mirrored = inbound.x_mcp_header_map(schema)
+                headers |= inbound.mcp_param_headers(mirrored, params["arguments"])
+        options: CallOptions = {"headers": headers, "cancel_on_abandon": withdraws}
+        try:
+            return await self._dispatcher.send_raw_request(method, params, options)
+        except SessionNotFoundError as error:
+            if method in ("initialize", "server/discover"):
+                raise ProtocolFault(error.code, error.message, error.data) from error
+            raise SessionLost("the server ended the session") from None
+        except ConnectionClosedError as error:
+            raise ConnectionClosed from error
+        except MCPError as error:
+            raise ProtocolFault(error.code, error.message, error.data) from error
 
 
 class _FailingByRequest(httpx2.AsyncBaseTransport):

@@ -1,4 +1,4 @@
-"""Lines over pipes, on the event loop: our own standard streams, or those of a child."""
+"""Lines over pipes: our own standard streams, or those of a child."""
 
 import asyncio
 import os
@@ -6,12 +6,15 @@ import re
 import select
 import stat
 import threading
+import time
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
-from pipe_lang.core.loop import ACTING_FOR, Loop
+from pipe_lang.core.loop import Loop
+from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     from pipe_lang.jail.processes import Child
@@ -20,67 +23,52 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 64 * 1024
 _MAX_UNSENT_BYTES = 1024 * 1024
 STDERR_TAIL_BYTES = 64 * 1024
+# Stands for a line that was too long to keep. No other line is empty.
+TOO_LONG = b""
 
 
-class LineTooLong(Exception):
-    """The rest of the line is skipped, and reading can go on."""
+class Input:
+    """The lines of a pipe, or else of a file or an embedder's stream. For one thread at a time."""
 
-
-class LineReader:
-    """Reads a descriptor only when it is ready, so the descriptor may stay a blocking one."""
-
-    def __init__(self, descriptor: int | None, limit: int) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._descriptor = descriptor
+    def __init__(self, source: int | BinaryIO, limit: int = MAX_MESSAGE_BYTES) -> None:
+        self.lines: deque[bytes] = deque()
+        self.has_ended = False
+        self.can_time_out = isinstance(source, int)
+        self._source = source
         self._limit = limit
-        self._lines: deque[bytes | None] = deque()
         self._unfinished = bytearray()
-        self._skipping = self._ended = self._watching = False
-        self._arrived = asyncio.Event()
+        self._skipping = False
+        self._poller = select.poll()
+        if isinstance(source, int):
+            self._poller.register(source, select.POLLIN)
 
     @property
     def is_finite(self) -> bool:
         """Whether nothing more can be sent to it, though some may be unread."""
-        if self._descriptor is None:
+        if self.has_ended or not isinstance(self._source, int):
             return True
         poller = select.poll()
-        poller.register(self._descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        poller.register(self._source, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
         return bool(poller.poll(0))
 
-    async def read(self) -> bytes | None:
-        """The next line, or None at the end."""
-        while not self._lines:
-            if self._ended:
-                return None
-            await self._fill()
-        if (line := self._lines.popleft()) is None:
-            raise LineTooLong
-        return line
+    def read(self, seconds: float) -> bytes | None:
+        """The next line, or None if there is no whole one yet."""
+        if not (self.lines or self.has_ended):
+            if not isinstance(self._source, int):
+                chunk = b""
+                with suppress(OSError, ValueError):
+                    chunk = self._source.readline(_CHUNK_BYTES)
+                self.feed(chunk)
+            elif self._poller.poll(seconds * 1000) and not self.has_ended:
+                self.feed(_read_some(self._source))
+        return self.lines.popleft() if self.lines else None
 
     def close(self) -> None:
-        self._pause()
-        self._ended = True
-        self._arrived.set()
+        self.has_ended = True
 
-    async def _fill(self) -> None:
-        if not self._watching and self._descriptor is not None:
-            self._loop.add_reader(self._descriptor, self._on_ready, self._descriptor)
-            self._watching = True
-        self._arrived.clear()
-        await self._arrived.wait()
-
-    def _pause(self) -> None:
-        if self._watching and self._descriptor is not None:
-            self._loop.remove_reader(self._descriptor)
-            self._watching = False
-
-    def _on_ready(self, descriptor: int) -> None:
-        if self._lines:
-            self._pause()
-        elif (chunk := _read_some(descriptor)) is not None:
-            self._feed(chunk)
-
-    def _feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes | None) -> None:
+        if chunk is None:
+            return
         *whole, rest = (chunk or b"\n").split(b"\n")
         for line in whole:
             if self._unfinished:
@@ -89,48 +77,32 @@ class LineReader:
             if self._skipping:
                 self._skipping = False
             elif line:
-                self._lines.append(line if len(line) <= self._limit else None)
+                self.lines.append(line if len(line) <= self._limit else TOO_LONG)
         if not self._skipping:
             self._unfinished += rest
             if len(self._unfinished) > self._limit:
                 self._unfinished.clear()
                 self._skipping = True
-                self._lines.append(None)
+                self.lines.append(TOO_LONG)
         if not chunk:
             self.close()
-        self._arrived.set()
-
-
-class _StreamReader(LineReader):
-    """For what the loop cannot watch: a file, or a stream that an embedding program gave."""
-
-    def __init__(self, loop: Loop, stream: BinaryIO, limit: int) -> None:
-        super().__init__(None, limit)
-        self._offload = loop.offload
-        self._stream = stream
-
-    async def _fill(self) -> None:
-        chunk = b""
-        with suppress(OSError, ValueError):
-            chunk = await self._offload(
-                lambda: self._stream.readline(_CHUNK_BYTES), ACTING_FOR.get()
-            )
-        self._feed(chunk)
 
 
 class Writer:
-    """Never blocks the loop, however slowly the other side reads."""
+    """For any thread, which it never blocks. The loop sends what a pipe does not take at once."""
 
-    def __init__(self, sink: int | BinaryIO) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, loop: Loop, sink: int | BinaryIO) -> None:
+        self._loop = loop
         self._sink = sink
-        self._unsent = bytearray()
+        # Whole lines, but for the first, of which `_sent` bytes have gone.
+        self._unsent: deque[bytes] = deque()
+        self._sent = self._size = 0
         # When the other side last took something.
-        self.moved_at = self._loop.time()
+        self.moved_at = time.monotonic()
         self._closed = False
-        self._emptied = asyncio.Event()
-        # Keeps another thread's line out of the middle of ours, and off a closed descriptor.
-        self._turn = threading.Lock()
+        self._watching: asyncio.AbstractEventLoop | None = None
+        self._waiting: list[Future[None]] = []
+        self._lock = threading.Lock()
 
     @property
     def is_drained(self) -> bool:
@@ -138,100 +110,119 @@ class Writer:
 
     @property
     def is_behind(self) -> bool:
-        return len(self._unsent) > _MAX_UNSENT_BYTES
+        return self._size > _MAX_UNSENT_BYTES
 
-    async def write(self, data: bytes) -> None:
-        """Raises BrokenPipeError once the other side has gone."""
-        if self.is_behind:
-            await self.drain()
-        self.write_now(data)
+    def write(self, line: bytes) -> bool:
+        """However much is still unsent. False once the other side has gone."""
+        with self._lock:
+            if not self._closed:
+                self._unsent.append(line)
+                self._size += len(line)
+                if len(self._unsent) == 1:
+                    self._send()
+                    if self._unsent:
+                        self._loop.call_soon(self._send_when_ready)
+            return not self._closed
 
-    def write_now(self, data: bytes) -> None:
-        """Like `write`, however much is still unsent."""
-        if not self._closed:
-            with self._turn:
-                waiting = bool(self._unsent)
-                self._unsent += data
-            if not waiting:
-                self._send()
-                if self._unsent:
-                    self._loop.add_writer(self._sink, self._on_ready)
-        if self._closed:
-            raise BrokenPipeError
+    def take_back(self, line: bytes) -> bool:
+        """Whether none of the line had been sent, and now none will be."""
+        with self._lock:
+            if line not in self._unsent or line is self._unsent[0]:
+                return False
+            self._unsent.remove(line)
+            self._size -= len(line)
+            return True
 
-    def offer(self, data: bytes) -> bool:
-        """From any thread: whether the pipe took it at once. Up to this size, it is all or none."""
-        if isinstance(self._sink, int) and len(data) <= select.PIPE_BUF:
-            with self._turn, suppress(OSError):
-                return not (self._closed or self._unsent) and bool(os.write(self._sink, data))
-        return False
+    def caught_up(self) -> Future[None] | None:
+        """What to wait for, if the other side is behind."""
+        with self._lock:
+            if not self.is_behind:
+                return None
+            self._waiting = [*(each for each in self._waiting if not each.done()), Future()]
+            return self._waiting[-1]
 
-    async def drain(self) -> None:
-        while self._unsent:
-            self._emptied.clear()
-            await self._emptied.wait()
+    async def catch_up(self) -> None:
+        if waiting := self.caught_up():
+            await asyncio.wrap_future(waiting)
 
     def close(self) -> None:
-        if self._unsent and isinstance(self._sink, int):
-            self._loop.remove_writer(self._sink)
-        with self._turn:
-            self._unsent.clear()
-            self._closed = True
-        self._emptied.set()
+        with self._lock:
+            self._drop_all()
+            watching, self._watching = self._watching, None
+            # Now, since the descriptor's number may soon be another's.
+            if watching:
+                watching.remove_writer(self._sink)
 
-    def _on_ready(self) -> None:
-        self._send()
-        if not self._unsent:
-            self._loop.remove_writer(self._sink)
-            self._emptied.set()
+    def _send_when_ready(self) -> None:
+        with self._lock:
+            self._send()
+            if self._unsent and not self._watching:
+                self._watching = asyncio.get_running_loop()
+                self._watching.add_writer(self._sink, self._send_when_ready)
+            elif self._watching and not self._unsent:
+                self._watching.remove_writer(self._sink)
+                self._watching = None
 
     def _send(self) -> None:
         try:
-            if isinstance(self._sink, int):
-                del self._unsent[: os.write(self._sink, self._unsent)]
-            else:
-                self._sink.write(bytes(self._unsent))
-                self._sink.flush()
-                self._unsent.clear()
-            self.moved_at = self._loop.time()
+            while self._unsent:
+                line = self._unsent[0]
+                if isinstance(self._sink, int):
+                    count = os.write(self._sink, memoryview(line)[self._sent :])
+                else:
+                    count = len(line)
+                    self._sink.write(line)
+                    self._sink.flush()
+                self._sent += count
+                self._size -= count
+                self.moved_at = time.monotonic()
+                if self._sent == len(line):
+                    self._sent = 0
+                    self._unsent.popleft()
         except BlockingIOError:
             return
         except (OSError, ValueError):
-            self.close()
+            self._drop_all()
+        self._release()
+
+    def _drop_all(self) -> None:
+        self._closed, self._size = True, 0
+        self._unsent.clear()
+        self._release()
+
+    def _release(self) -> None:
+        while self._waiting:
+            if (waiting := self._waiting.pop()).set_running_or_notify_cancel():
+                waiting.set_result(None)
 
 
-@asynccontextmanager
-async def standard_pipes(
-    loop: Loop, stdin: BinaryIO, stdout: BinaryIO, limit: int
-) -> AsyncIterator[tuple[LineReader, Writer]]:
+@contextmanager
+def standard_pipes(loop: Loop, stdin: BinaryIO, stdout: BinaryIO) -> Iterator[tuple[Input, Writer]]:
     """The streams that the console handed over."""
     with ExitStack() as closing:
         source, sink = _descriptor_of(stdin), _descriptor_of(stdout)
-        if source is not None and _can_watch(source):
-            reader = LineReader(source, limit)
-        else:
-            reader = _StreamReader(loop, stdin, limit)
+        lines = Input(source if source is not None and _can_watch(source) else stdin)
         if sink is not None:
             closing.callback(os.set_blocking, sink, os.get_blocking(sink))
             os.set_blocking(sink, False)
-        writer = Writer(stdout if sink is None else sink)
-        closing.callback(reader.close)
+        writer = Writer(loop, stdout if sink is None else sink)
+        closing.callback(lines.close)
         closing.callback(writer.close)
-        yield reader, writer
+        yield lines, writer
 
 
 class ChildPipes:
     """A child's three streams. The end of what it wrote to standard error is kept."""
 
-    def __init__(self, child: "Child", limit: int) -> None:
+    def __init__(self, loop: Loop, child: "Child") -> None:
         self._loop = asyncio.get_running_loop()
         self._child = child
         self._tail = bytearray()
         self._open = True
         for descriptor in (child.stdin, child.stdout, child.stderr):
             os.set_blocking(descriptor, False)
-        self.reader = LineReader(child.stdout, limit)
-        self.writer = Writer(child.stdin)
+        self.reader = Input(child.stdout)
+        self.writer = Writer(loop, child.stdin)
         self._loop.add_reader(child.stderr, self._read_stderr)
 
     @property

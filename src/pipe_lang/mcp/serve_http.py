@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from pipe_lang.drivers.net.http.asgi import Listener, respond
 from pipe_lang.errors import Fault
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.http_batches import with_batches
+from pipe_lang.mcp.notices import announcing
+from pipe_lang.mcp.sdk_server import SdkServer
 from pipe_lang.mcp.server import McpServer
 from pipe_lang.mcp.wire import MAX_MESSAGE_BYTES
 from pipe_lang.runtime.context import Context
@@ -61,8 +64,10 @@ class HttpEndpoint:
         """Serve under the calling thread's scope, for good. The URL goes to standard error."""
         task = self._context.task
         try:
-            server = McpServer(self._context, name, version, catalog)
-            task.loop.run(_serve(server, self._listener, self._auth, task.console))
+            with closing(McpServer(self._context, name, version, catalog)) as server:
+                protocol = SdkServer(server, task.loop)
+                with announcing(self._context, protocol.announce):
+                    task.loop.run(_serve(protocol, self._listener, self._auth, task.console))
         except Fault:
             self._listener.close()
             raise
@@ -78,10 +83,8 @@ def parsed_address(address: str) -> tuple[str, int]:
     return name or _LOOPBACK, port
 
 
-async def _serve(server: McpServer, listener: Listener, auth: "HttpAuth", console: Console) -> None:
-    sessions = StreamableHTTPSessionManager(
-        server.protocol, max_request_body_size=MAX_MESSAGE_BYTES
-    )
+async def _serve(server: SdkServer, listener: Listener, auth: "HttpAuth", console: Console) -> None:
+    sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_MESSAGE_BYTES)
     admitted = with_batches(sessions.handle_request)
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
@@ -92,10 +95,9 @@ async def _serve(server: McpServer, listener: Listener, auth: "HttpAuth", consol
         else:
             await admitted(scope, receive, send)
 
-    with server.running():
-        async with sessions.run(), listener.serving(application):
-            console.write_error(f"pipe: serving MCP at http://{listener.authority}/mcp\n")
-            await asyncio.Event().wait()
+    async with sessions.run(), listener.serving(application):
+        console.write_error(f"pipe: serving MCP at http://{listener.authority}/mcp\n")
+        await asyncio.Event().wait()
 
 
 class HttpAuth:

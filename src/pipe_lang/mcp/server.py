@@ -1,27 +1,20 @@
 """The MCP server: it offers the toolbox and the catalog, under the scope that serves them."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
-import mcp_types as types
-from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.server.models import InitializationOptions
-from mcp.shared.exceptions import MCPError
-
+from pipe_lang.core.loop import Call
 from pipe_lang.core.policy.tool_names import is_safe_name, safe_names
 from pipe_lang.core.tool_admission import LOCAL, Tool
 from pipe_lang.errors import PipeError
-from pipe_lang.mcp import fitting, wire
+from pipe_lang.mcp import fitting, shapes, wire
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
-from pipe_lang.mcp.exchange import Exchanges
+from pipe_lang.mcp.exchange import Exchange, Parking
+from pipe_lang.mcp.framing import failure
 from pipe_lang.mcp.message_limits import PIPE_NESTING, sendable
-from pipe_lang.mcp.notices import Notices
 from pipe_lang.mcp.peer import Peer
-from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.wire import Json, ProtocolFault, as_map, maps_in
 from pipe_lang.runtime.context import Context
 from pipe_lang.runtime.failures import Failures
@@ -30,21 +23,23 @@ from pipe_lang.values.json import from_plain, to_plain
 
 # In characters, each of which takes six bytes at worst.
 _MAX_ERROR_LENGTH = wire.MAX_MESSAGE_BYTES // 8
+_LISTED_BY = {listing.method: kind for kind, listing in wire.LISTS.items()}
+# The requests that a transport hands on.
+METHODS = (
+    *_LISTED_BY,
+    wire.CALL_TOOL,
+    wire.LISTEN,
+    "resources/read",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "prompts/get",
+    "completion/complete",
+    "logging/setLevel",
+)
 
 
-class _LiveServer(Server[Any]):
-    current_instructions: Callable[[], str | None]
-
-    @property
-    def instructions(self) -> str | None:
-        return self.current_instructions()
-
-    @instructions.setter
-    def instructions(self, _: str | None) -> None:
-        """The SDK sets them once, and ours change."""
-
-    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        return super().create_initialization_options(NotificationOptions(True, True, True))
+class _UnknownTool(ProtocolFault):
+    """Unlike a tool's failure, this is no result."""
 
 
 class McpServer:
@@ -62,73 +57,81 @@ class McpServer:
         self._toolbox = context.service(Toolbox)
         self._catalog = catalog or context.service(Catalog)
         self._failures = context.service(Failures)
-        self._exchanges = Exchanges(context.task, self._scope)
-        self._notices = Notices(context)
+        self._parking = Parking(context.task)
         self._warned_of: set[str] = set()
-        self._handlers: dict[str, Callable[[Peer], Awaitable[Json]]] = {}
-        # Sees each request that the SDK hands to us.
-        self.on_request: Callable[[Peer], None] = lambda _: None
-        self.protocol = _LiveServer(
-            to_plain(name), version=to_plain(version), get_tool_input_schema=self._schema_of
-        )
-        self.protocol.current_instructions = self._catalog.instructions
-        # The SDK's tracing costs time on every call.
-        self.protocol.middleware.clear()
-        self.protocol.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, self._notices.on_initialized
-        )
-        self.protocol.add_notification_handler(
-            wire.ROOTS_CHANGED, types.NotificationParams, _forget_roots
-        )
-        for kind, listing in wire.LISTS.items():
-            self._handle(listing.method, partial(self._list, kind))
-        self._handle(wire.CALL_TOOL, self._call_tool)
-        self._handle("resources/read", self._read_resource)
-        self._handle("prompts/get", self._get_prompt)
-        self._handle("completion/complete", self._complete)
-        self._handle("resources/subscribe", self._subscribe)
-        self._handle("resources/unsubscribe", self._unsubscribe)
-        self._handle("logging/setLevel", self._set_log_level)
-        self._handle("subscriptions/listen", self._listen)
+        self.identity = {"name": to_plain(name), "version": to_plain(version)}
+        self.instructions = self._catalog.instructions
+        self._handlers: dict[str, Callable[[Exchange], Json]] = {
+            **dict.fromkeys(_LISTED_BY, self._list),
+            wire.CALL_TOOL: self._call_tool,
+            "resources/read": lambda each: each.serve(self._read_resource, each.peer),
+            "prompts/get": lambda each: each.serve(self._get_prompt, each.peer),
+            "completion/complete": self._complete,
+            "resources/subscribe": self._subscribe,
+            wire.LISTEN: self._subscribe,
+        }
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """On the loop, around the transport's own run."""
-        with self._notices.watching(), closing(self._exchanges):
-            yield
+    def begin(self, peer: Peer) -> Call | None:
+        """Take up a request without waiting. Gives its handler, if it needs one, to be run."""
+        params, token = peer.params, peer.params.get("requestState")
+        if peer.method == "resources/subscribe":
+            peer.state.setdefault("subscriptions", set()).add(params["uri"])
+        elif peer.method == "resources/unsubscribe":
+            peer.state.get("subscriptions", set()).discard(params["uri"])
+        elif peer.method == "logging/setLevel":
+            peer.state["log_level"] = params["level"]
+        if peer.method not in self._handlers:
+            peer.reply({"result": {}})
+        elif peer.stateless and type(token) is str:
+            try:
+                self._parking.resume(token, peer)
+            except ProtocolFault as fault:
+                peer.reply(failure(fault.code, fault.text))
+        else:
+            exchange = Exchange(self._task, self._parking, peer)
+            work = partial(self._handlers[peer.method], exchange)
+            call, peer.stop = self._loop.prepare(work, self._scope, partial(self._end, exchange))
+            return call
+        return None
 
-    async def answer(self, peer: Peer) -> Json:
-        """The result for a request that is valid. Raises MCPError."""
-        try:
-            result = await self._handlers[peer.context.method](peer)
-        except ProtocolFault as fault:
-            raise MCPError(fault.code, self._shown(fault), fault.data) from None
-        except PipeError as error:
-            raise MCPError(wire.INTERNAL_ERROR, self._shown(error)) from None
-        return {"resultType": "complete", **result} if peer.stateless else result
+    def is_quick(self, peer: Peer) -> bool:
+        """Whether the request is for one of our own tools, which seldom wait."""
+        tool = self._toolbox.find(peer.params["name"]) if peer.method == wire.CALL_TOOL else None
+        return tool is not None and tool.source == LOCAL
 
-    def _handle(self, method: str, handler: Callable[[Peer], Awaitable[Json]]) -> None:
-        async def handle(context: ServerRequestContext[Any, Any], _: object) -> Json:
-            self.on_request(peer := Peer(context))
-            return await self.answer(peer)
+    def close(self) -> None:
+        self._parking.close()
 
-        self._handlers[method] = handler
-        self.protocol.add_request_handler(method, types.RequestParams, handle)
+    def _end(self, exchange: Exchange, result: Json, error: BaseException | None) -> None:
+        exchange.end({"result": result} if error is None else self._outcome(exchange, error))
+
+    def _outcome(self, exchange: Exchange, error: BaseException) -> Json:
+        # Its frames hold the request, in a cycle that could wait long for the collector.
+        error.__traceback__ = None
+        if not isinstance(error, PipeError):
+            is_bug = isinstance(error, Exception)
+            text = "Internal server error" if is_bug else "the request was stopped"
+            return failure(wire.INTERNAL_ERROR, text)
+        text = self._shown(error)
+        if lack := exchange.lack_behind(error):
+            return failure(wire.MISSING_CAPABILITY, text, lack)
+        if exchange.peer.method == wire.CALL_TOOL and not isinstance(error, _UnknownTool):
+            return {"result": {"content": [text_part(text)], "isError": True}}
+        if isinstance(error, ProtocolFault):
+            return failure(error.code, text, error.data)
+        return failure(wire.INTERNAL_ERROR, text)
 
     def _shown(self, error: PipeError) -> str:
         text: str = to_plain(self._failures.for_outsider(error.text))
         return text if len(text) <= _MAX_ERROR_LENGTH else f"{text[:_MAX_ERROR_LENGTH]}..."
 
-    async def _list(self, kind: str, peer: Peer) -> Json:
-        def listed() -> Json:
-            self._catalog.wait_for_lists()
-            definitions = self._definitions(kind)
-            fitted = [fitting.fitted_definition(kind, d, peer.version) for d in definitions]
-            # One deep definition must not cost a client that can read it the whole list.
-            return sendable("the list", {kind: fitted}, PIPE_NESTING)
-
-        result = await self._loop.offload(listed, self._scope)
-        return result | fitting.UNCACHED if peer.stateless else result
+    def _list(self, exchange: Exchange) -> Json:
+        peer, kind = exchange.peer, _LISTED_BY[exchange.peer.method]
+        self._catalog.wait_for_lists()
+        fitted = [fitting.fitted_definition(kind, d, peer.version) for d in self._definitions(kind)]
+        # One deep definition must not cost a client that can read it the whole list.
+        result = sendable("the list", {kind: fitted}, PIPE_NESTING)
+        return result | wire.UNCACHED if peer.stateless else result
 
     def _definitions(self, kind: str) -> list[Json]:
         if kind != "tools":
@@ -158,92 +161,57 @@ class McpServer:
         names = self._served_names()
         return next((self._toolbox.find(own) for own in names if names[own] == name), None)
 
-    def _schema_of(self, name: str) -> Json | None:
+    def schema_of(self, name: str) -> Json | None:
         tool = self._tool_served_as(name)
         return tool.schema if tool else None
 
-    async def _call_tool(self, peer: Peer) -> Json:
-        name = peer.params["name"]
-        if (found := self._tool_served_as(name)) is None:
-            why = await self._loop.offload(lambda: self._catalog.seek_tool(name), self._scope)
-            if (found := self._tool_served_as(name)) is None:
-                raise ProtocolFault(
-                    wire.INVALID_PARAMS, f"unknown tool: {name}{why and '; ' + why}"
-                )
-        tool = found
+    def _call_tool(self, exchange: Exchange) -> Json:
+        name = exchange.peer.params["name"]
+        if (tool := self._tool_served_as(name)) is None:
+            why = self._catalog.seek_tool(name)
+            if (tool := self._tool_served_as(name)) is None:
+                raise _UnknownTool(wire.INVALID_PARAMS, f"unknown tool: {name}{why and '; ' + why}")
+        return exchange.serve(self._run_tool, tool, exchange)
 
-        def call() -> Json:
-            served = SERVED_CALL.get()
-            assert served is not None
-            arguments = as_map(peer.params.get("arguments"))
-            if tool.source == LOCAL:
-                arguments = as_map(from_plain(arguments))
-            try:
-                value = self._toolbox.call(tool.name, arguments, ask=served.approves)
-            except RemoteToolFailed as failure:
-                if tool.source == LOCAL:
-                    raise
-                value = RichResult(failure.result)
-            result = tool_result(value, structured="outputSchema" in tool.extras)
-            result = self._catalog.readable(tool.source, sendable("the result", result))
-            return fitting.fitted_tool_result(result, peer.version)
-
+    def _run_tool(self, tool: Tool, exchange: Exchange) -> Json:
+        arguments = as_map(exchange.peer.params.get("arguments"))
+        if tool.source == LOCAL:
+            arguments = as_map(from_plain(arguments))
         try:
-            return await self._exchanges.run(peer, call, likely_quick=tool.source == LOCAL)
-        except PipeError as error:
-            # Its frames hold the request, in a cycle that could wait long for the collector.
-            error.__traceback__ = None
-            return {"content": [text_part(self._shown(error))], "isError": True}
+            value = self._toolbox.call(tool.name, arguments, ask=exchange.approves)
+        except RemoteToolFailed as failed:
+            if tool.source == LOCAL:
+                raise
+            value = RichResult(failed.result)
+        result = tool_result(value, structured="outputSchema" in tool.extras)
+        result = self._catalog.readable(tool.source, sendable("the result", result))
+        return fitting.fitted_tool_result(result, exchange.peer.version)
 
-    async def _read_resource(self, peer: Peer) -> Json:
-        def read() -> Json:
-            result = sendable("the resource", self._catalog.read(peer.params["uri"]))
-            return result | fitting.UNCACHED if peer.stateless else result
+    def _read_resource(self, peer: Peer) -> Json:
+        result = sendable("the resource", self._catalog.read(peer.params["uri"]))
+        result = fitting.checked_result(shapes.RESOURCE_RESULT, result)
+        return result | wire.UNCACHED if peer.stateless else result
 
-        return await self._exchanges.run(peer, read)
+    def _get_prompt(self, peer: Peer) -> Json:
+        result = self._catalog.prompt(peer.params["name"], as_map(peer.params.get("arguments")))
+        messages = [
+            each | {"content": fitting.fitted_part(as_map(each.get("content")), peer.version)}
+            for each in maps_in(result.get("messages"))
+        ]
+        result = sendable("the prompt", result | {"messages": messages})
+        return fitting.checked_result(shapes.PROMPT_RESULT, result)
 
-    async def _get_prompt(self, peer: Peer) -> Json:
-        def get() -> Json:
-            result = self._catalog.prompt(peer.params["name"], as_map(peer.params.get("arguments")))
-            messages = [
-                each | {"content": fitting.fitted_part(as_map(each.get("content")), peer.version)}
-                for each in maps_in(result.get("messages"))
-            ]
-            return sendable("the prompt", result | {"messages": messages})
+    def _complete(self, exchange: Exchange) -> Json:
+        result = self._catalog.complete(exchange.peer.params)
+        return fitting.checked_result(shapes.COMPLETION_RESULT, result)
 
-        return await self._exchanges.run(peer, get)
-
-    async def _complete(self, peer: Peer) -> Json:
-        return await self._loop.offload(lambda: self._catalog.complete(peer.params), self._scope)
-
-    async def _subscribe(self, peer: Peer) -> Json:
-        peer.subscriptions.add(peer.params["uri"])
-        await self._watch([peer.params["uri"]])
+    def _subscribe(self, exchange: Exchange) -> Json:
+        params = exchange.peer.params
+        is_listen = exchange.peer.method == wire.LISTEN
+        uris = (
+            params["notifications"].get("resourceSubscriptions") if is_listen else [params["uri"]]
+        )
+        for uri in uris or ():
+            with suppress(PipeError):
+                self._catalog.subscribe(uri)
         return {}
-
-    async def _unsubscribe(self, peer: Peer) -> Json:
-        peer.subscriptions.discard(peer.params["uri"])
-        return {}
-
-    async def _set_log_level(self, peer: Peer) -> Json:
-        peer.set_log_level(peer.params["level"])
-        return {}
-
-    async def _listen(self, peer: Peer) -> Json:
-        params = types.SubscriptionsListenRequestParams.model_validate(peer.params)
-        if uris := params.notifications.resource_subscriptions:
-            await self._watch(uris)
-        result = await self._notices.listen(peer.context, params)
-        return result.model_dump(by_alias=True, exclude_none=True)
-
-    async def _watch(self, uris: list[str]) -> None:
-        def subscribe() -> None:
-            for uri in uris:
-                with suppress(PipeError):
-                    self._catalog.subscribe(uri)
-
-        await self._loop.offload(subscribe, self._scope)
-
-
-async def _forget_roots(context: ServerRequestContext[Any, Any], _: object) -> None:
-    Peer(context).state.pop("roots", None)

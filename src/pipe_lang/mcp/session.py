@@ -3,16 +3,11 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
-
-import anyio
-import mcp_types as types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from pipe_lang.core.deadlines import wait_slice
 from pipe_lang.core.masking import map_texts
@@ -22,12 +17,11 @@ from pipe_lang.handles import Task
 from pipe_lang.mcp import answers, wire
 from pipe_lang.mcp.caller import Caller
 from pipe_lang.mcp.dialect import Dialect
-from pipe_lang.mcp.failures import SessionLost, as_pipe_error
 from pipe_lang.mcp.message_limits import PIPE_NESTING, SDK_NESTING, sendable
 from pipe_lang.mcp.served_call import SERVED_CALL
 from pipe_lang.mcp.settings import Settings
-from pipe_lang.mcp.transport import GOODBYE_SECONDS, Transport
-from pipe_lang.mcp.wire import Json, ProtocolFault, as_map
+from pipe_lang.mcp.transport import GOODBYE_SECONDS, Channel, Receiver, Transport
+from pipe_lang.mcp.wire import ConnectionClosed, Json, ProtocolFault, SessionLost
 
 T = TypeVar("T")
 
@@ -112,12 +106,12 @@ class Session:
         if self._settings.on_progress or (served and served.wants_progress):
             meta["progressToken"] = token
         if dialect.stateless and (self._settings.on_log or served):
-            meta[types.LOG_LEVEL_META_KEY] = wire.LOG_LEVELS[0]
+            meta[wire.LOG_LEVEL_KEY] = wire.LOG_LEVELS[0]
         self._callers[token] = caller
         params = params | {"_meta": meta} if meta else params
-        reply = self.transport.request_directly(method, dialect.enveloped(params))
-        reply = reply or self._loop.submit(dialect.request(method, params, schema))
+        reply = dialect.send(method, params, schema)
         try:
+            dialect.channel.read_briefly(reply)
             caller.wait_for(reply, deadline)
         finally:
             self.note_use()
@@ -131,16 +125,14 @@ class Session:
             self._loop.submit(self.dialect.notify(method))
 
     def _result(self, reply: Future[Json]) -> Json:
-        error = ConnectionClosedError(0, "") if reply.cancelled() else reply.exception()
+        error = ConnectionClosed() if reply.cancelled() else reply.exception()
         if error is None:
             result = reply.result()
             return self._masked(result) if result.get("isError") else result
-        if isinstance(error, SessionNotFoundError):
+        if isinstance(error, SessionLost):
             self.end("the server ended the session", at_once=True)
             raise SessionLost("the server ended the session")
-        if isinstance(error, ConnectionClosedError) and not (
-            self.transport.is_http and self.usable
-        ):
+        if isinstance(error, ConnectionClosed) and not (self.transport.is_http and self.usable):
             if self.usable:
                 self._loop.call_soon(self._stop.set)
             self.wait_until_ended()
@@ -152,7 +144,7 @@ class Session:
         return cast(T, map_texts(self._task.masker.without_secrets, data))
 
     def _as_pipe_error(self, error: BaseException) -> PipeError:
-        failure = as_pipe_error(error, self.transport)
+        failure = self.transport.as_pipe_error(error)
         self._task.masker.mask_error(failure)
         if isinstance(failure, ProtocolFault):
             failure.data = self._masked(failure.data)
@@ -164,14 +156,15 @@ class Session:
         return self._failure or Fault(self.transport.why_ended() + self.transport.evidence())
 
     async def _live(self) -> None:
+        receiver = Receiver(self._on_request, self._on_notification, self._on_end)
         try:
-            async with self.transport.streams() as streams, anyio.create_task_group() as tasks:
-                dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
-                await tasks.start(self._dispatch, dispatcher)
-                tasks.start_soon(self._open, dispatcher)
-                await self._stop.wait()
-                self.usable = False
-                tasks.cancel_scope.cancel()
+            async with self.transport.connect(receiver) as channel:
+                opening = asyncio.create_task(self._open(channel))
+                try:
+                    await self._stop.wait()
+                finally:
+                    self.usable = False
+                    opening.cancel()
         except Exception as error:
             self._failure = self._failure or self._as_pipe_error(error)
         finally:
@@ -182,21 +175,16 @@ class Session:
             reason = self._why_ended().text
             await self._loop.offload(partial(supervisor.on_exit, reason), self.scope)
 
-    async def _dispatch(self, dispatcher: JSONRPCDispatcher[Any], *, task_status: Any) -> None:
-        try:
-            await dispatcher.run(
-                self._on_request, _ignore, self._on_notification, task_status=task_status
-            )
-        finally:
-            self.usable = False
-            self._stop.set()
+    def _on_end(self) -> None:
+        self.usable = False
+        self._stop.set()
 
-    async def _open(self, dispatcher: JSONRPCDispatcher[Any]) -> None:
-        dialect = Dialect(dispatcher, answers.capabilities(self._settings))
+    async def _open(self, channel: Channel) -> None:
+        dialect = Dialect(channel, answers.capabilities(self._settings))
         try:
             await dialect.agree(self.transport)
         except Exception as error:
-            if self.transport.is_http or not isinstance(error, ConnectionClosedError):
+            if self.transport.is_http or not isinstance(error, ConnectionClosed):
                 self._failure = self._as_pipe_error(error)
             self._stop.set()
         else:
@@ -204,8 +192,7 @@ class Session:
             self.note_use()
             self._settled.set()
 
-    def _on_notification(self, method: str, params: Mapping[str, Any] | None) -> bool:
-        given = as_map(params)
+    def _on_notification(self, method: str, given: Json) -> None:
         if method == "notifications/progress":
             with suppress(KeyError, ValueError):
                 caller = self._callers[int(str(given.get("progressToken")))]
@@ -217,16 +204,15 @@ class Session:
                 callers[-1].post(partial(answers.report_log, self._settings, logged, only))
         else:
             self._on_notice(self, method, given)
-        return True
 
-    async def _on_request(self, _: object, method: str, params: Mapping[str, Any] | None) -> Json:
+    async def _on_request(self, method: str, params: Json) -> Json:
         if method == "ping":
             return {}
         if self._open_requests >= _MAX_OPEN_REQUESTS:
-            raise MCPError(wire.INTERNAL_ERROR, "too many requests at once")
+            raise ProtocolFault(wire.INTERNAL_ERROR, "too many requests at once")
         callers = list(self._callers.values())
         if method == wire.SAMPLE and not callers:
-            raise MCPError(wire.INTERNAL_ERROR, "sampling is allowed only during a call")
+            raise ProtocolFault(wire.INTERNAL_ERROR, "sampling is allowed only during a call")
         # The request does not say which call it is about, so it is held to the scopes of all.
         scope = reduce(Scope.meet, [each.scope for each in callers] or [self.scope])
         only = len(callers) == 1
@@ -238,9 +224,7 @@ class Session:
             only = all(each.client is served[0].client for each in served)
 
         def work() -> Json:
-            answer = answers.answer(
-                self._task, self._settings, method, as_map(params), attributed=only
-            )
+            answer = answers.answer(self._task, self._settings, method, params, attributed=only)
             return sendable("the answer", answer, self._nesting)
 
         self._open_requests += 1
@@ -250,10 +234,6 @@ class Session:
             return await self._loop.offload(work, scope)
         except PipeError as error:
             code = error.code if isinstance(error, ProtocolFault) else wire.INTERNAL_ERROR
-            raise MCPError(code, self._task.masker.masked(error.text)) from None
+            raise ProtocolFault(code, self._task.masker.masked(error.text)) from None
         finally:
             self._open_requests -= 1
-
-
-async def _ignore(*_: object) -> None:
-    return None

@@ -43,9 +43,7 @@ class Watcher:
 
     async def _subscribe(self, uri: str) -> None:
         with suppress(Exception):
-            await self._dialect.request(
-                "resources/subscribe", {"uri": uri}, None, _SUBSCRIBE_SECONDS
-            )
+            await self._dialect.request("resources/subscribe", {"uri": uri}, _SUBSCRIBE_SECONDS)
 
     async def _listen(self, wanted: Json) -> None:
         clock, started = asyncio.get_running_loop().time, None

@@ -32,7 +32,6 @@ def mcp_server(catalog: Catalog, name: str, version: str) -> None:
 def mcp_serve_stdio(catalog: Catalog) -> None:
     """Serve on standard input and output until the end of input. Other output goes to stderr."""
     identity = _identity(catalog)
-    load_sdk()
     from pipe_lang.mcp.serve_stdio import serve_stdio
 
     serve_stdio(catalog.context, *identity)
