@@ -99,8 +99,8 @@ def write_hub(pipe, *command):
     pipe.write("hub.pipe", f'mcp_use_stdio {" ".join(map(json.dumps, command))} {{}} "far"{HUB}')
 
 
-def expected(version):
-    return [version, ["far_add", "who"], f"3 {version}", "Ann", ["half"]]
+def expected(version, name="Ann"):
+    return [version, ["far_add", "who"], f"3 {version}", name, ["half"]]
 
 
 @in_every_revision
@@ -138,4 +138,6 @@ def test_python(pipe, version, monkeypatch):
                 notes,
             ]
 
-    assert anyio.run(use) == expected(version)
+    # This client takes no question in the revisions from before elicitation.
+    refused = "mcp_elicit: the client refused: Method not found"
+    assert anyio.run(use) == expected(version, "Ann" if version >= "2025-06-18" else refused)
