@@ -41,7 +41,7 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.reference as reference; \
-		pathlib.Path("docs/builtins.md").write_text(reference.markdown(), "utf-8")'
+		pathlib.Path("docs/reference/builtins.md").write_text(reference.markdown(), "utf-8")'
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.reference as reference; \
 		pathlib.Path("docs/reference/keys.md").write_text(reference.profile_keys(), "utf-8")'
 	$(BIN)/python -c 'import pathlib, pipe_lang.fragments.catalog as catalog; \

@@ -8,7 +8,7 @@ from pipe_lang.stdlib.reference import markdown, profile_keys
 
 
 def test_the_page_is_current():
-    assert (ROOT / "docs/builtins.md").read_text("utf-8") == markdown(), "run: make docs"
+    assert (ROOT / "docs/reference/builtins.md").read_text("utf-8") == markdown(), "run: make docs"
     assert (ROOT / "docs/reference/keys.md").read_text("utf-8") == profile_keys(), "run: make docs"
 
 

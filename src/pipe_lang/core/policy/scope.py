@@ -55,6 +55,8 @@ class ProfileEntry(Record, eq=False):
     follows: ProfileEntry | None = None
     # Whether the program entered it, and not the operator.
     by_program: bool = False
+    # For the profile of one of a server's callers: that caller's name.
+    caller: str = ""
 
     @property
     def known(self) -> Recipients:
@@ -142,6 +144,11 @@ class Chain(tuple[ProfileEntry, ...]):
     def active(self) -> ProfileEntry:
         """The last entry that was made by a switch, and not by a mark."""
         return self[-1].origin
+
+    @cached_property
+    def caller(self) -> str:
+        """On whose behalf this chain acts, or nothing if that is the operator."""
+        return next((entry.caller for entry in self if entry.caller), "")
 
     @cached_property
     def markable(self) -> list[ProfileEntry]:
