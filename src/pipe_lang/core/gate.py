@@ -41,6 +41,9 @@ class Gate:
         # Sees each request that passes, and each fact that is shown. It decides nothing.
         self.observer: Callable[[str, object, Chain], None] | None = None
         self.journal: Journal | None = None
+        # Set by `drivers/net/reserved.py`, once Pipe has an address of its own.
+        self.reserved_ports: tuple[int, ...] = ()
+        self.reserved_refusal: Callable[[Request], Refusal | None] | None = None
         self._threads = threads
         self._trail = trail
         self._spans = spans
@@ -63,9 +66,9 @@ class Gate:
 
     def check_begun(self, event: str, *requests: Request, detail: str | None = None) -> None:
         """Like `check`, within an effect that was admitted: a stopped task may finish that."""
-        chain = self.chain
+        chain, reserved = self.chain, self.reserved_refusal
         for request in requests:
-            if refusal := request.refusal(chain):
+            if refusal := (reserved and reserved(request)) or request.refusal(chain):
                 self.refuse(event, detail or request.detail, refusal)
         for request in requests if self.observer else ():
             self.show(event, request)

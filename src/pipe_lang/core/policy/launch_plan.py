@@ -59,11 +59,13 @@ class Plan(NamedTuple):
     sensitive: tuple[PathGlob, ...] = ()
     # Whether Pipe carries each connection, in order to be able to cut it.
     carried: bool = False
+    # The ports of Pipe's own addresses, for which the gate must hear of every connection.
+    reserved_ports: tuple[int, ...] = ()
 
     @property
     def limits_nothing(self) -> bool:
-        has_globs = self.deny or self.hide or self.protect or self.sensitive
-        return "/" in self.write and not has_globs and self.connect == self.listen == "all"
+        has_rules = self.deny or self.hide or self.protect or self.sensitive or self.reserved_ports
+        return "/" in self.write and not has_rules and self.connect == self.listen == "all"
 
     @property
     def unix_sockets(self) -> list[str]:

@@ -79,7 +79,7 @@ class Preparation:
             facts = self._facts(launch, chain, rights, private, cache)
             if lasting:
                 facts = facts._replace(private=[*facts.private, lasting])
-            plan = plan_for(rights, facts)
+            plan = plan_for(rights, facts)._replace(reserved_ports=self._core.gate.reserved_ports)
             if self._core.gate.observer and back_end == "supervised":
                 # A server's own code is not among these: it is readable only by a grant.
                 needed, _ = self._needs(replace(launch, is_server=False), chain)

@@ -55,6 +55,10 @@ def _unix_socket_rules(plan: Plan) -> Iterator[str]:
 
 def rules(plan: Plan) -> Iterator[str]:
     """Seatbelt lets the last matching rule decide, so denials come last. Raises ValueError."""
+    for port in plan.reserved_ports:
+        # Seatbelt cannot name a host, so the port is closed at every one.
+        yield f'(deny network-outbound (remote ip "*:{port}"))'
+        yield f'(deny network-bind (local ip "*:{port}"))'
     for path in plan.awaited:
         yield f"(allow file-read* file-write* {_subpath(path)})"
     for folder in plan.sources:
