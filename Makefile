@@ -46,6 +46,8 @@ docs: .venv/.installed
 		pathlib.Path("docs/reference/keys.md").write_text(reference.profile_keys(), "utf-8")'
 	$(BIN)/python -c 'import pathlib, pipe_lang.fragments.catalog as catalog; \
 		pathlib.Path("docs/reference/fragments.md").write_text(catalog.markdown(), "utf-8")'
+	$(BIN)/python -c 'import pathlib, pipe_lang.cli.help as help; \
+		pathlib.Path("docs/reference/commands.md").write_text(help.markdown(), "utf-8")'
 	$(BIN)/python -c 'import pathlib, pipe_lang.stdlib.indexing as indexing; \
 		pathlib.Path("src/pipe_lang/stdlib/index.py").write_text(indexing.index_source(), "utf-8")'
 

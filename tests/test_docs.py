@@ -6,6 +6,7 @@ import textwrap
 import pytest
 from support.command import ROOT
 
+from pipe_lang.cli import help as command_help
 from pipe_lang.syntax.parser import parse
 
 FENCE = re.compile(r"^ *```(?P<language>\w*)[^\n]*\n(?P<text>.*?)^ *``` *$", re.M | re.S)
@@ -66,3 +67,8 @@ def test_broken_links_are_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("## `pipe a`, b\n[1](#pipe-a-b) [2](a.md#c) [`3`](b.md) [4](a.md) `f[0](x)`\n")
     assert list(broken_links(page)) == ["a.md#c", "b.md"]
+
+
+def test_the_reference_of_the_commands_is_current():
+    page = (ROOT / "docs/reference/commands.md").read_text("utf-8")
+    assert page == command_help.markdown(), "run: make docs"

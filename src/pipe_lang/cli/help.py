@@ -1,4 +1,6 @@
-"""`pipe help [COMMAND]`."""
+"""`pipe help [COMMAND]`, and the page of the manual that holds the same texts."""
+
+from importlib import import_module
 
 from pipe_lang.cli.commands import MODULES, RESERVED, SPELLINGS, advice_on, run_command
 from pipe_lang.cli.flags import UsageError
@@ -73,3 +75,18 @@ def main(words: list[str]) -> int:
     if command not in MODULES and command not in RESERVED:
         raise UsageError(f"there is no command '{command}' ({advice_on(command)})")
     return run_command(command, ["--help"])
+
+
+def markdown() -> str:
+    """docs/reference/commands.md. The general help covers `help` and `run`."""
+    sections = [
+        "# Commands\n",
+        "<!-- Written by `make docs` from the help of each command. Edit that. -->\n",
+        "This is what `pipe --help` and `pipe help COMMAND` print. [The command](../cli.md)\n"
+        "explains how a command line is read, profile files and exit statuses.\n",
+        f"```text\n{HELP}```\n",
+    ]
+    for command in sorted(MODULES.keys() - {"help", "run"}):
+        text = import_module(f"pipe_lang.cli.{MODULES[command]}").HELP
+        sections.append(f"## pipe {command}\n\n```text\n{text.rstrip()}\n```\n")
+    return "\n".join(sections)
