@@ -33,6 +33,17 @@ test-real: .venv/.installed-dev fixtures $(REAL_INSTALLS)
 	chmod -R a+rX $(@D)
 	@touch $@
 
+# Quotas and replicas, on a real Valkey and a real nginx that the tests start on loopback.
+TEAM ?= tests/team
+.PHONY: test-team
+test-team: .venv/.installed-dev fixtures .fixtures/team/.installed
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q $(TEAM)
+
+.fixtures/team/.installed: tests/team/install.sh
+	CONDA="$(CONDA)" bash $< "$(CURDIR)/$(@D)"
+	@touch $@
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -107,6 +107,10 @@ NARROWING_KEYS = {
     ),
     "known": some(["@a.test", "a@b.test", "a.test/p", "general"]),
     "vouch": st.booleans(),
+    "quota": st.fixed_dictionaries(
+        {"name": st.sampled_from("ab"), "per": st.just("day"), "max_tool_calls": st.just(1)},
+        optional={"budget": st.just(1)},
+    ),
 }
 # What these mean depends on the profiles before them.
 INHERITED_KEYS = {
@@ -177,6 +181,7 @@ BINDING = {
     "secrets": ({"S": ["a.test"]}, {"inspect_tls": True}),
     "inspect_tls": (True, {}),
     "budget": (1, {"inspect_tls": True}),
+    "quota": ({"name": "a", "per": "day", "budget": 1}, {"inspect_tls": True}),
     "audit_log": (True, {}),
     "sensitive": ({"paths": ["a"]}, {}),
 }
@@ -198,6 +203,7 @@ def test_a_further_profile_never_widens_anything(outer, config):
     for name, secret in after.secrets.items():
         assert all(map(before.secrets[name].covers, secret.hosts))
     assert set(granted_sockets(after)) <= set(granted_sockets(before))
+    assert set(after.quotas) >= set(before.quotas)
     assert after.audited >= before.audited
     if before.budgeted:
         assert after.price("m") == before.price("m")

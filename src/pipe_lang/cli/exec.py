@@ -34,7 +34,7 @@ of the plain command. At the end Pipe lists what was refused.
   --include NAME[,NAME]    add fragments to the first profile; see pipe fragments
   --budget USD             the most that its model calls may cost
   --print-profile          print the first profile as a file, and run nothing
-  --audit-file PATH, --timeout SECONDS, --unconfined-children
+  --audit-file PATH, --ledger URL, --timeout SECONDS, --unconfined-children
                            as in pipe --help
 
 The status is the command's own, or 128 + N if signal N ended it, 127 if it is not found,
@@ -125,6 +125,7 @@ def _run(request: Request) -> int:
     flags, command = request.flags, request.command
     options = Options(
         audit_file=flags.audit_file,
+        ledger=flags.ledger,
         script=shlex.join(["exec", command[0]]),
         unconfined_children="--unconfined-children" in flags.switches,
     )
@@ -188,7 +189,7 @@ def _impose(operator: Operator, request: Request) -> None:
     ):
         if profile is not NONE:
             # The closing summary and `pipe allow` read the trail, and only inspection can meter.
-            inspects = True if profile.budget else profile.inspect_tls
+            inspects = True if profile.has_budget else profile.inspect_tls
             operator.sandbox.impose(replace(profile, audit_log=True, inspect_tls=inspects))
 
 

@@ -14,6 +14,7 @@ _ONLY_BEFORE_SCRIPT = (
     "--approve",
     "--unconfined-children",
     "--audit-file",
+    "--ledger",
     *JOURNAL_FLAGS,
     "-c",
 )
@@ -24,6 +25,7 @@ WITH_VALUE = (
     "--ai-host",
     "--approve",
     "--audit-file",
+    "--ledger",
     *JOURNAL_FLAGS,
     "-c",
 )
@@ -56,6 +58,7 @@ class Flags(Record, frozen=False):
     ai_provider: str | None = None
     ai_host: str | None = None
     audit_file: str | None = None
+    ledger: str | None = None
     # Its path, and record, replay or resume.
     journal: tuple[str, str] | None = None
     switches: set[str] = fresh(set)
@@ -91,7 +94,9 @@ def parse_flags(words: Sequence[str], command: str = "", own_flags: Sequence[str
             see = " ".join(filter(None, ["pipe", command, "--help"]))
             meant = _GUESSES.get(name, name)
             advice = nearest_flag(meant, [*WITH_VALUE, *_SWITCHES, *own_flags])
-            raise UsageError(f"unknown flag {word}{advice}; see {see}")
+            raise UsageError(
+                f"unknown flag {name if '://' in attached else word}{advice}; see {see}"
+            )
         else:
             _take_plain(flags, [word])
     # A script's forwarded arguments must not name other files to run.
@@ -147,6 +152,8 @@ def _take_value(flags: Flags, name: str, value: str) -> None:
             flags.ai_provider = value
     elif name == "--ai-host":
         flags.ai_host = value
+    elif name == "--ledger":
+        flags.ledger = value
     elif name in JOURNAL_FLAGS:
         if flags.journal:
             raise UsageError(f"give only one of {', '.join(JOURNAL_FLAGS)}")

@@ -38,6 +38,7 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
         args=args,
         stdin=stdin,
         audit_file=flags.audit_file,
+        ledger=flags.ledger,
         script=flags.file or "-c",
         approve=flags.approve,
         unconfined_children="--unconfined-children" in flags.switches,

@@ -1,6 +1,7 @@
 """Trusted: deciding and recording. Every right is decided here.
 
     policy/   pure decisions: profile keys, the chain of profiles, the ledger, launch plans
+    quotas/   the counts that outlast a run, in SQLite or Valkey
     gate      judges each effect against the calling thread's chain, and records it in the `trail`
     sandbox   registers and enters profiles
     threads   gives each thread a scope, and cancels it; `limits` and `loop` build on it

@@ -16,6 +16,9 @@ from pipe_lang.core.vault import Vault
 
 if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.declaration import Surroundings
+    from pipe_lang.core.quotas.address import ValkeyAddress
+
+LEDGER_VARIABLE = "PIPE_LEDGER"
 
 
 class Environment:
@@ -30,8 +33,22 @@ class Environment:
         # Merges a profile's fragments into its map. The result is parsed like any other map.
         self.fragments: Callable[[Mapping[str, Any], bool], Mapping[str, Any]] | None = None
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
+        # Where quotas are counted. None is SQLite, in the state folder.
+        self.ledger: ValkeyAddress | None = None
         for name, value in self._variables.items():
             masker.notice_variable(name, value)
+
+    def choose_ledger(self, chosen: str | None) -> None:
+        """The variable loses its login here, so that no program or child can be given that.
+
+        It keeps the address: a `pipe` that is started from this one must not count elsewhere.
+        """
+        if url := chosen or self._variables.get(LEDGER_VARIABLE):
+            from pipe_lang.core.quotas.address import parse_address
+
+            self.ledger = parse_address(url)
+            self._masker.add_key(self.ledger.password if self.ledger else "")
+            self._variables[LEDGER_VARIABLE] = str(self.ledger or url)
 
     @property
     def of_host(self) -> Mapping[str, str]:

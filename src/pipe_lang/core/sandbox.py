@@ -42,6 +42,8 @@ class Sandbox:
         self.limits: Limits | None = None
         # Where `impose` puts profiles: the root scope, or one that is to replace it.
         self._imposed = self.root
+        # Asks the ledger what each quota of a chain has left. `Core` sets it.
+        self.quotas_left: Callable[[Chain], list[dict[str, Any]]]
         self._gate = gate
         self._warn = warn
         self._threads = threads
@@ -180,7 +182,13 @@ class Sandbox:
             "profile": chain.active_name,
             "seconds_left": seconds_left,
         }
-        return dict(sorted((in_force(chain) | state).items()))
+        info: dict[str, Any] = in_force(chain) | state
+        if chain.quotas:
+            info["quotas"] = self.quotas_left(chain)
+            for name in ("budget_left", "tool_calls_left"):
+                lefts = (each[name] for each in (info, *info["quotas"]))
+                info[name] = min((left for left in lefts if left is not None), default=None)
+        return dict(sorted(info.items()))
 
     def _switch(self, builtin: str, name: str, scope: Scope) -> None:
         with self._switching:

@@ -13,6 +13,7 @@ from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
 from pipe_lang.core.marks import Marks
 from pipe_lang.core.masking import Masker
+from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.sandbox import Sandbox
 from pipe_lang.core.spans import Spans
 from pipe_lang.core.threads import Threads
@@ -36,6 +37,8 @@ class Options(NamedTuple):
     stdout: BinaryIO | None = None
     stderr: BinaryIO | None = None
     audit_file: str | None = None
+    # Where quotas are counted. None is what PIPE_LEDGER says, or else SQLite.
+    ledger: str | None = None
     # What the trail and the spans call this run.
     script: str | None = None
     resolver: Resolver | None = None
@@ -55,6 +58,7 @@ class Core:
         self.clock = Clock()
         self.console = Console(options.stdin, options.stdout, options.stderr)
         self.environment = Environment(options.cwd, options.environ, self.masker)
+        self.environment.choose_ledger(options.ledger)
         cwd = self.environment.cwd
         audit_file = options.audit_file and os.path.join(cwd, options.audit_file)
         self.trail = Trail(self.environment.state_folder, audit_file, self.masker, options.script)
@@ -65,6 +69,7 @@ class Core:
         self.spans = make_spans(options.script, self.masker, self._warn)
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
         self.sandbox = Sandbox(self.gate, self.threads, self.environment, self._warn_once)
+        self.sandbox.quotas_left = self._quotas_left
         self.marks = Marks(self.gate, self.threads, self.masker, self.sandbox.on_narrowed)
         self._parts: dict[object, Any] = {}
         self._making_part = threading.RLock()
@@ -87,6 +92,11 @@ class Core:
                         raise Stop
                     self._parts[kind] = kind(self)
         return cast(T, self._parts[kind])
+
+    def _quotas_left(self, chain: Chain) -> list[dict[str, Any]]:
+        from pipe_lang.core.quotas.quotas import Quotas
+
+        return self.part(Quotas).left(chain)
 
     def _warn_once(self, cause: str, example: str) -> None:
         if cause not in self._warned:

@@ -9,8 +9,8 @@ gets approval, counts and records the call, and runs it under both its scope and
 import contextvars
 import json
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -173,7 +173,8 @@ class ToolAdmission:
                 # The scope may have narrowed while the question was open.
                 gate.check(EVENT, call)
             with ExitStack() as running:
-                self._count_and_record(held.tool, call, running)
+                with self._within_quotas(call) if gate.chain.quotas else nullcontext():
+                    self._count_and_record(held.tool, call, running)
                 if gate.chain.markable:
                     names = (name, *held.callee.aliases)
                     running.enter_context(self._core.marks.running_tool(names))
@@ -223,6 +224,22 @@ class ToolAdmission:
 
     def _shown(self, text: str) -> str:
         return visible(self._core.masker.without_keys(text))
+
+    @contextmanager
+    def _within_quotas(self, call: ToolCall) -> Iterator[None]:
+        """Count the call, unless the block refuses it. The store is asked under no lock."""
+        from pipe_lang.core.quotas.quotas import Quotas
+
+        gate, quotas = self._core.gate, self._core.part(Quotas)
+        chain, is_admitted = gate.chain, False
+        with gate.recording_refusal(EVENT, call.detail):
+            gate.ledger.check_tool_call(chain)
+            ticket = quotas.count_call(chain)
+        try:
+            yield
+            is_admitted = True
+        finally:
+            quotas.end_call(ticket, chain, is_admitted=is_admitted)
 
     def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
         """As one step, or a call that ends in between would use up the cap unlogged."""

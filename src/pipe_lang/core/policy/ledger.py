@@ -14,6 +14,10 @@ class Reservation(Record, eq=False):
     chain: Chain
     dollars: float
 
+    def charge_for(self, cost: float) -> float:
+        """All of it, if the cost makes no sense."""
+        return cost if 0 <= cost < math.inf else self.dollars
+
 
 class Reserving(NamedTuple):
     """A model request is about to be paid for."""
@@ -30,14 +34,17 @@ class Ledger:
         self._lock = threading.RLock()
         self._settled = threading.Condition(self._lock)
 
+    def check_tool_call(self, chain: Chain) -> None:
+        for entry in chain:
+            if (most := entry.profile.max_tool_calls) and entry.tool_calls >= most:
+                raise Refusal(
+                    f"max tool calls ({most}) exceeded in profile '{entry.name}'",
+                    "raise max_tool_calls to allow more",
+                )
+
     def count_tool_call(self, chain: Chain) -> None:
         with self._lock:
-            for entry in chain:
-                if (most := entry.profile.max_tool_calls) and entry.tool_calls >= most:
-                    raise Refusal(
-                        f"max tool calls ({most}) exceeded in profile '{entry.name}'",
-                        "raise max_tool_calls to allow more",
-                    )
+            self.check_tool_call(chain)
             for entry in chain:
                 entry._used.tool_calls += 1
 
@@ -61,9 +68,18 @@ class Ledger:
                 checkpoint()
                 self._settled.wait(WAIT_SLICE_SECONDS)
 
+    def reduce(self, reservation: Reservation, dollars: float) -> Reservation:
+        """Exchange it for a smaller one."""
+        smaller = Reservation(reservation.chain, min(dollars, reservation.dollars))
+        with self._lock:
+            self._in_flight.remove(reservation)
+            self._in_flight.add(smaller)
+            self._settled.notify_all()
+        return smaller
+
     def settle(self, reservation: Reservation, dollars: float) -> None:
         """Replace a reservation with the real charge. Only the first call for it counts."""
-        charge = dollars if 0 <= dollars < math.inf else reservation.dollars
+        charge = reservation.charge_for(dollars)
         with self._lock:
             if reservation in self._in_flight:
                 self._in_flight.remove(reservation)

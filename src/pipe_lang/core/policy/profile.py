@@ -13,6 +13,7 @@ from pipe_lang.core.policy.keys.limits import LimitKeys
 from pipe_lang.core.policy.keys.marks import MarkKeys
 from pipe_lang.core.policy.keys.network import NetworkKeys, withholding
 from pipe_lang.core.policy.keys.programs import ProgramKeys
+from pipe_lang.core.policy.keys.quota import QuotaKeys
 from pipe_lang.core.policy.keys.spend import SpendKeys
 from pipe_lang.core.policy.keys.tools import ToolKeys
 from pipe_lang.errors import Fault
@@ -27,11 +28,17 @@ class Profile(  # type: ignore[misc]
     EnvironmentKeys,
     SpendKeys,
     ToolKeys,
+    QuotaKeys,
     MarkKeys,
     LimitKeys,
     FragmentKeys,
 ):
     """What one profile states. A field's default is an omitted key."""
+
+    @property
+    def has_budget(self) -> bool:
+        """For the run, or in its quota."""
+        return bool(self.budget or (self.quota and self.quota.budget))
 
     def stated_keys(self) -> dict[str, object]:
         """Each key as a scalar or a list of strings. Of `env` and `secrets`, no value."""
@@ -100,7 +107,8 @@ def suggestion(word: str, known: list[str]) -> str:
 def widening(new: Entry[Profile], chain: Sequence[Entry[Profile]]) -> str | None:
     """The first key in which `new` states more than `chain` grants, and how.
 
-    This gives an early, clear error. Safety does not rest on it: effects pass the whole chain.
+    This gives an early, clear error. Effects pass the whole chain, so safety rests on it only for
+    `quota`, with which confined code could drain a count that others share.
     """
     if chain and new.profile is NONE:
         return "key 'fs': profile 'none' grants everything"
@@ -111,6 +119,8 @@ def widening(new: Entry[Profile], chain: Sequence[Entry[Profile]]) -> str | None
     for socket in new.profile.sockets or ():
         if (name := withholding(socket, chain)) is not None:
             return f"key 'sockets': profile '{name}' does not grant '{socket}'"
+    if chain and new.profile.quota not in (None, *(entry.profile.quota for entry in chain)):
+        return "key 'quota': only the first profile of a chain, or an operator's, can name one"
     return None
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pipe_lang.errors import PipeError
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.records import Record, fresh
 
 if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.marks import Sources
+    from pipe_lang.core.policy.keys.quota import Quota
     from pipe_lang.core.policy.keys.spend import Price
     from pipe_lang.core.policy.profile import Profile
     from pipe_lang.core.policy.recipients import Recipients
@@ -110,6 +111,19 @@ class ProfileEntry(Record, eq=False):
         )
 
     @property
+    def quota(self) -> Quota | None:
+        """Its profile's, under the name that it is stored by."""
+        if (quota := self.profile.quota) is None or quota.name:
+            return quota
+        if not self.caller:
+            raise Fault(
+                f"the quota of profile '{self.name}' needs a name; only a caller's own has none"
+            )
+        from pipe_lang.core.policy.keys.quota import CALLERS_OWN
+
+        return quota._replace(name=CALLERS_OWN + self.caller)
+
+    @property
     def spent(self) -> float:
         return self._used.dollars
 
@@ -176,7 +190,11 @@ class Chain(tuple[ProfileEntry, ...]):
 
     @property
     def budgeted(self) -> list[ProfileEntry]:
-        return [entry for entry in self if entry.profile.budget]
+        return [entry for entry in self if entry.profile.has_budget]
+
+    @cached_property
+    def quotas(self) -> tuple[Quota, ...]:
+        return tuple(dict.fromkeys(quota for entry in self if (quota := entry.quota)))
 
     @property
     def temp_only(self) -> list[ProfileEntry]:
@@ -250,7 +268,7 @@ class Chain(tuple[ProfileEntry, ...]):
         price = None
         for entry in self:
             price = (entry.profile.prices or {}).get(model, price)
-            if entry.profile.budget:
+            if entry.profile.has_budget:
                 break
         return price
 
@@ -313,6 +331,8 @@ class Scope:
                 f"E008: sandbox depth exceeded ({MAX_CHAIN_LENGTH})",
                 hint="each switch to another profile adds to those in force; nest fewer",
             )
+        # It raises for a quota that nothing names.
+        _ = entry.quota
         self._own = Chain((*self._own, entry))
         if self._has_children:
             Scope._epoch = object()

@@ -6,6 +6,7 @@ import threading
 from pipe_lang.core.policy.ledger import Reservation, Reserving
 from pipe_lang.core.policy.network_access import ModelCall
 from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.quotas.quotas import POLL_SECONDS, Lease, Quotas
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.spend.formats import ModelRequest
 from pipe_lang.drivers.spend.prices import Ceiling, Tariff, context_size, tariff_for
@@ -48,6 +49,7 @@ class Payment:
         self._subject = describe(request.provider, request.model)
         self._tariff: Tariff | None = None
         self._reservation: Reservation | None = None
+        self._lease: Lease | None = None
         self._started = 0.0
         self._answered = False
         self._tokens: Tokens | None = None
@@ -67,8 +69,7 @@ class Payment:
                 ceiling, why = self._ceiling(chain)
                 most = ceiling.with_output(wanted)
                 least = ceiling.with_output(request.least_output_tokens)
-                self._reservation = self._gate.ledger.reserve(chain, least, most, why)
-            dollars = self._reservation.dollars
+                dollars = self._set_aside(chain, least, most, why)
             self._core.part(Pacer).wait_for_turn()
             if self._gate.chain == chain:
                 break
@@ -83,6 +84,23 @@ class Payment:
             if dollars < most:
                 self.cap = max(1, int((dollars - ceiling.prompt) / ceiling.per_output_token))
         self.may_be_billed = True
+
+    def _set_aside(self, chain: Chain, least: float, most: float, why: str) -> float:
+        """In the run's budgets, and then in the quotas. Gives the amount that all have room for."""
+        ledger = self._gate.ledger
+        needs_lease = not self.request.provider.free and any(each.budget for each in chain.quotas)
+        while True:
+            held = self._reservation = ledger.reserve(chain, least, most, why)
+            if not needs_lease:
+                return held.dollars
+            self._lease = self._core.part(Quotas).reserve(chain, least, held.dollars, why)
+            if self._lease:
+                self._reservation = ledger.reduce(held, self._lease.dollars)
+                return self._reservation.dollars
+            # Others' leases tie the quota up. Meanwhile the run's budgets are free for other work.
+            self.settle()
+            self._core.threads.sleep(POLL_SECONDS)
+            self._gate.check(EVENT)
 
     def _ceiling(self, chain: Chain) -> tuple[Ceiling, str]:
         """Also why it is higher than the request's size suggests, if it is."""
@@ -127,7 +145,15 @@ class Payment:
             return
         dollars = self._charge(reservation)
         self._gate.ledger.settle(reservation, dollars or 0.0)
-        self._reservation = None
+        lease, self._lease, self._reservation = self._lease, None, None
+        try:
+            self._report(reservation, dollars)
+        finally:
+            if lease or (dollars and reservation.chain.quotas):
+                charge = reservation.charge_for(dollars or 0.0)
+                self._core.part(Quotas).charge(lease, reservation.chain, charge)
+
+    def _report(self, reservation: Reservation, dollars: float | None) -> None:
         request, tokens = self.request, self._tokens
         if self.may_be_billed:
             self._usage.add(request.provider.name, request.model, tokens, dollars, self._marks)

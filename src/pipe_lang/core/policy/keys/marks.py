@@ -25,7 +25,7 @@ from pipe_lang.values import Value
 # These hold from a profile's start or not at all, so a profile that follows cannot state them.
 _NOT_LATER = (
     *("after_untrusted", "after_sensitive", "trusted", "sensitive", "known", "vouch"),
-    *("home", "work_dir", "max_seconds", "max_memory"),
+    *("home", "work_dir", "max_seconds", "max_memory", "quota"),
 )
 
 
