@@ -21,7 +21,7 @@ TRUSTED = {"core", "drivers", "jail", "handles"}
 # These act for the operator, with an `Operator` in hand and on the operator's own files.
 WITH_OPERATOR = {
     *("api", "cli", "audit", "bundle", "config", "gateway", "learn", "local_model", "packages"),
-    *("telemetry", "fragments", "journal"),
+    *("telemetry", "fragments", "journal", "status"),
 }
 
 # Libraries that reach nothing outside the process.
@@ -72,6 +72,7 @@ EXTRA = {
         os.close os.fstat os.get_blocking os.read os.set_blocking os.write select stat
     """,
     "packages": "fcntl os",
+    "status": "http.server prometheus_client socket socketserver",
     "telemetry": "importlib.util logging opentelemetry os sys.stderr",
 }
 # What code with only a `Task` may import from the trusted packages: types, constants, pure

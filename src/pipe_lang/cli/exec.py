@@ -79,7 +79,7 @@ def parse(words: list[str]) -> Request:
     shared = [word for word in others if word not in _SWITCHES]
     flags = parse_flags(shared, command="exec", own_flags=_WITH_VALUE + _SWITCHES)
     for_programs = flags.has_script or flags.approve or flags.ai_host or flags.ai_provider
-    if for_programs or flags.switches - _SHARED_SWITCHES:
+    if for_programs or flags.status or flags.drain is not None or flags.switches - _SHARED_SWITCHES:
         raise UsageError("exec takes no flag for programs, tools or models; see pipe exec --help")
     includes = [name.strip() for value in values["--include"] for name in value.split(",")]
     if "" in includes:

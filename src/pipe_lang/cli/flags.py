@@ -15,6 +15,8 @@ _ONLY_BEFORE_SCRIPT = (
     "--unconfined-children",
     "--audit-file",
     "--ledger",
+    "--status",
+    "--drain",
     *JOURNAL_FLAGS,
     "-c",
 )
@@ -26,6 +28,8 @@ WITH_VALUE = (
     "--approve",
     "--audit-file",
     "--ledger",
+    "--status",
+    "--drain",
     *JOURNAL_FLAGS,
     "-c",
 )
@@ -59,6 +63,8 @@ class Flags(Record, frozen=False):
     ai_host: str | None = None
     audit_file: str | None = None
     ledger: str | None = None
+    status: str | None = None
+    drain: float | None = None
     # Its path, and record, replay or resume.
     journal: tuple[str, str] | None = None
     switches: set[str] = fresh(set)
@@ -145,7 +151,7 @@ def _take_value(flags: Flags, name: str, value: str) -> None:
         flags.approve.append(value)
     elif name == "--timeout":
         # The shortest wins, so that a later one cannot lift the operator's.
-        flags.timeout = min(filter(None, [flags.timeout, _seconds(value)]), default=None)
+        flags.timeout = min(filter(None, [flags.timeout, _seconds(name, value)]), default=None)
     elif name == "--ai-provider":
         # The operator's host must not be handed another provider's key by a forwarded argument.
         if not (flags.has_script and (flags.ai_provider or flags.ai_host)):
@@ -154,6 +160,10 @@ def _take_value(flags: Flags, name: str, value: str) -> None:
         flags.ai_host = value
     elif name == "--ledger":
         flags.ledger = value
+    elif name == "--status":
+        flags.status = value
+    elif name == "--drain":
+        flags.drain = _seconds(name, value)
     elif name in JOURNAL_FLAGS:
         if flags.journal:
             raise UsageError(f"give only one of {', '.join(JOURNAL_FLAGS)}")
@@ -162,13 +172,13 @@ def _take_value(flags: Flags, name: str, value: str) -> None:
         flags.audit_file = value
 
 
-def _seconds(text: str) -> float:
+def _seconds(name: str, text: str) -> float:
     try:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < 1e9:
-        raise UsageError(f"--timeout needs a number of seconds, not '{text}'")
+        raise UsageError(f"{name} needs a number of seconds, not '{text}'")
     return seconds
 
 

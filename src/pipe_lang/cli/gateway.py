@@ -44,6 +44,8 @@ server on standard input and output.
   --http ADDRESS           serve Streamable HTTP instead, as in :9090. Set {TOKEN_VARIABLE}
                            for a bearer token, which any address but loopback needs
   --http-host NAME         a further name by which clients reach it; repeatable
+  --status ADDRESS         serve /healthz, /readyz and /metrics there, as in :9464
+  --drain SECONDS          how long --http lets calls finish after SIGTERM (25)
   --approve GLOB, --audit-file PATH, --timeout SECONDS, --unconfined-children
                            as in pipe --help
 
@@ -93,6 +95,8 @@ def parse(words: list[str]) -> Request:
     flags = parse_flags(shared, command="gateway", own_flags=(*_JOBS, *_WITH_VALUE, "--yes"))
     if flags.switches - _SHARED_SWITCHES or flags.source or flags.ai_host or flags.ai_provider:
         raise UsageError("the gateway runs no program and no model; see pipe gateway --help")
+    if jobs and (flags.status or flags.drain is not None):
+        raise UsageError(f"--status and --drain are for serving, so they do not go with {jobs[0]}")
     if flags.args:
         raise UsageError(f"the gateway takes one configuration, and '{flags.args[0]}' is a second")
     return Request(flags, next(iter(jobs), None), values, "--yes" in others)

@@ -58,6 +58,8 @@ Flags that grant something or write a file, read only before FILE:
   --record FILE            write the model requests and tool calls to a new journal
   --replay FILE            take the model's replies from a journal; tools run
   --resume FILE            record, or go on from a journal without repeating its steps
+  --status ADDRESS         serve /healthz, /readyz and /metrics there, as in :9464
+  --drain SECONDS          how long mcp_serve_sse lets calls finish after SIGTERM (25)
   --unconfined-children    start children even where the kernel cannot confine them
 
   -h, --help, --version

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, BinaryIO
 
 from pipe_lang.cli.flags import Flags
-from pipe_lang.cli.signals import bounded_by_max_seconds
+from pipe_lang.cli.signals import bounded_by_max_seconds, draining_on_sigterm
 from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Exited, Fault, PipeError
 from pipe_lang.records import replace
@@ -46,7 +46,12 @@ def runtime_for(flags: Flags, args: list[str], stdin: BinaryIO | None = None) ->
         ai_host=flags.ai_host,
     )
     try:
-        with runtime:
+        with ExitStack() as status, runtime, draining_on_sigterm(runtime.engine, flags.drain):
+            if flags.status:
+                from pipe_lang.status.server import serving_status
+
+                engine = runtime.engine
+                status.enter_context(serving_status(engine.operator, engine.context, flags.status))
             if flags.journal:
                 runtime.engine.open_journal(*flags.journal)
             yield runtime

@@ -9,16 +9,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from pipe_lang.cancellation import OPEN_RUNTIMES, checkpoint, raise_at_checkpoint
 from pipe_lang.core.deadlines import deadline_in, seconds_until
+from pipe_lang.errors import Stop
 from pipe_lang.handles import Operator
+
+if TYPE_CHECKING:
+    from pipe_lang.api.engine import Engine
 
 TIMEOUT_STATUS = 124
 # After a signal, children get this long to end before we leave regardless.
 _CLOSING_SECONDS = 8
 # Not empty while the main thread is within `idle`.
 _idle: list[None] = []
+# Not empty once a signal has begun to end the run.
+_ending: list[None] = []
+# Within the 30 s that Kubernetes waits by default.
+DRAIN_SECONDS = 25
 
 
 class Ended(BaseException):
@@ -31,6 +40,44 @@ def end_on_signals() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             _end_on(number, Ended(128 + number))
+
+
+@contextmanager
+def draining_on_sigterm(engine: "Engine", seconds: float | None) -> Iterator[None]:
+    """While MCP is served over HTTP, the first SIGTERM takes effect once its calls have ended."""
+    end = signal.getsignal(signal.SIGTERM)
+    seconds = DRAIN_SECONDS if seconds is None else seconds
+    if not callable(end) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def drain_and_end() -> None:
+        try:
+            from pipe_lang.mcp.draining import drain
+
+            with engine.operator.threads.under(engine.operator.sandbox.root):
+                drain(engine.context, seconds)
+        except Stop:
+            pass
+        finally:
+            if not _ending:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    def begin(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, end)
+        if seconds and any(engine.context.serving):
+            engine.context.is_draining = True
+            with suppress(RuntimeError):
+                return threading.Thread(target=drain_and_end, daemon=True).start()
+        end(number, frame)
+        return None
+
+    signal.signal(signal.SIGTERM, begin)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is begin:
+            signal.signal(signal.SIGTERM, end)
 
 
 @contextmanager
@@ -93,6 +140,7 @@ def _leave_well_after(seconds: float | None) -> None:
 
 def _end_on(number: signal.Signals, ended: Ended) -> None:
     def end(_number: int, _frame: FrameType | None) -> None:
+        _ending.append(None)
         # A second signal is someone's impatience with the closing itself.
         signal.signal(number, lambda *_: os._exit(ended.status))
         leave = threading.Timer(_CLOSING_SECONDS, os._exit, [ended.status])

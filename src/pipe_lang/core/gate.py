@@ -41,12 +41,12 @@ class Gate:
         # Sees each request that passes, and each fact that is shown. It decides nothing.
         self.observer: Callable[[str, object, Chain], None] | None = None
         self.journal: Journal | None = None
+        self.spans = spans
         # Set by `drivers/net/reserved.py`, once Pipe has an address of its own.
         self.reserved_ports: tuple[int, ...] = ()
         self.reserved_refusal: Callable[[Request], Refusal | None] | None = None
         self._threads = threads
         self._trail = trail
-        self._spans = spans
         self._masker = masker
 
     @property
@@ -99,7 +99,7 @@ class Gate:
 
     def record_denial(self, event: str, detail: str, **facts: Any) -> None:
         if entry := self._write(event, detail, "deny", self.chain, facts):
-            self._spans.instant(entry)
+            self.spans.instant(entry)
 
     @contextmanager
     def recording_refusal(self, event: str, detail: str) -> Iterator[None]:
@@ -123,7 +123,7 @@ class Gate:
     def recording_begun(self, event: str, detail: str, **facts: Any) -> Iterator[None]:
         """Like `recording`, for what has been counted already: a stop does not keep that out."""
         entry = self._write(event, detail, "allow", self.chain, facts)
-        with self._spans.lasting(entry):
+        with self.spans.lasting(entry):
             yield
 
     @contextmanager
@@ -144,7 +144,7 @@ class Gate:
     def record_outcome(self, event: str, detail: str, chain: Chain, **facts: Any) -> None:
         """Record what has happened under `chain`, such as a charge, even for a stopped task."""
         if entry := self._write(event, detail, "allow", chain, facts):
-            self._spans.instant(entry)
+            self.spans.instant(entry)
 
     def _raise_if_stopped(self) -> None:
         if self._threads.job.stopped:
@@ -155,7 +155,7 @@ class Gate:
     ) -> dict[str, Any]:
         """Gives the entry, which is empty if nobody wants it. `facts` are further fields."""
         kept = self._trail.always_on or chain.audited
-        if not (kept or self._spans.exporting):
+        if not (kept or self.spans.exporting):
             return {}
         given = {name: fact for name, fact in facts.items() if fact != ""}
         entry = {"event": event, "decision": decision}

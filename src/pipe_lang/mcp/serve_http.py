@@ -66,7 +66,10 @@ class HttpEndpoint:
         try:
             with closing(McpServer(self._context, name, version, catalog)) as server:
                 protocol = SdkServer(server, task.loop)
-                with announcing(self._context, protocol.announce):
+                with (
+                    announcing(self._context, protocol.announce),
+                    self._context.serving_on(self._listener),
+                ):
                     task.loop.run(_serve(protocol, self._listener, self._auth, task.console))
         except Fault:
             self._listener.close()

@@ -64,6 +64,7 @@ def serve_stdio(context: Context, name: str, version: str, catalog: Catalog | No
         closing(McpServer(context, name, version, catalog)) as server,
         closing(Client(server, writer)) as client,
         announcing(context, client.announce),
+        context.serving_on(None),
     ):
         took_all = _Reading(context, client, source, writer).run()
     if not took_all:

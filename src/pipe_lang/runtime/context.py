@@ -1,11 +1,15 @@
 """Everything that belongs to one runtime. Modules hold no state; it all hangs here."""
 
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO, TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from pipe_lang.handles import Task
 from pipe_lang.runtime.declaration import Declaration
+
+if TYPE_CHECKING:
+    from pipe_lang.drivers.net.http.asgi import Listener
 
 
 class Service:
@@ -32,6 +36,9 @@ class Context:
         self.open_model: Callable[[str], Mapping[str, BinaryIO] | None]
         # With a journal, what a model request goes through. See `Recording.request`.
         self.journalled: Callable[..., Any] | None = None
+        # The listener of each MCP server that is serving, or None for standard input and output.
+        self.serving: list[Listener | None] = []
+        self.is_draining = False
         self._services: dict[type[Service], Service] = {}
         self._lock = threading.RLock()
 
@@ -40,6 +47,14 @@ class Context:
             if kind not in self._services:
                 self._services[kind] = kind(self)
             return cast(S, self._services[kind])
+
+    @contextmanager
+    def serving_on(self, listener: "Listener | None") -> Iterator[None]:
+        self.serving.append(listener)
+        try:
+            yield
+        finally:
+            self.serving.remove(listener)
 
     def close(self) -> None:
         for service in reversed(list(self._services.values())):

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import uvicorn
@@ -23,6 +23,9 @@ _TIDYING_SECONDS = 10
 # Past this many in this time, refused clients are only counted, or anyone could fill the disk.
 _MAX_REFUSALS = 100
 _REFUSAL_SECONDS = 60
+# While draining, how long a client that has connected gets to begin its request.
+_FIRST_REQUEST_SECONDS = 1
+_DRAINING_POLL_SECONDS = 0.02
 
 
 class Listener:
@@ -40,7 +43,9 @@ class Listener:
         self._scope = core.threads.scope
         request = Listening(ListenRule(name, port))
         self._needs = () if for_good else (request,)
-        self._refusals = 0
+        # How many clients were turned away in all, and since the last summing up.
+        self.refused = self._refusals = 0
+        self._server: uvicorn.Server | None = None
         self._reported = ""
         with reported("listen", join_authority(name, port)):
             self._socket = core.part(Connector).listen(event, request.address, _bound)
@@ -48,6 +53,7 @@ class Listener:
 
     def record_refusal(self, request: Any, status: int, text: str) -> None:
         """Put a client that was turned away in the trail. `request` is its ASGI scope."""
+        self.refused += 1
         self._refusals += 1
         if self._refusals == 1:
             asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, self._sum_up_refusals)
@@ -101,6 +107,7 @@ class Listener:
         tidying = asyncio.create_task(_keep_tidy())
         try:
             await server.startup([self._socket])
+            self._server = server
             yield
         finally:
             tidying.cancel()
@@ -113,6 +120,41 @@ class Listener:
             for task in server.server_state.tasks:
                 task.cancel()
             await asyncio.sleep(0)
+
+    async def drain(self, is_endless: Callable[[Any], bool]) -> None:
+        """Take no more connections, and wait until each request that can end has its answer.
+
+        A refused connection is the one failure after which every proxy may safely try elsewhere.
+        """
+        loop = asyncio.get_running_loop()
+        if (server := self._server) is None:
+            return
+        # Closing would reset those that the kernel has accepted, whose requests are already sent.
+        waiting = []
+        with suppress(OSError):
+            while True:
+                waiting.append(self._socket.accept()[0])
+        for listening in server.servers:
+            listening.close()
+        protocol: Any = server.config.http_protocol_class
+        for client in waiting:
+            with suppress(OSError):
+                await loop.connect_accepted_socket(
+                    lambda: protocol(server.config, server.server_state, {}), client
+                )
+        patience, is_busy = loop.time() + _FIRST_REQUEST_SECONDS, True
+        while is_busy:
+            await asyncio.sleep(_DRAINING_POLL_SECONDS)
+            is_busy = False
+            connection: Any
+            for connection in list(server.server_state.connections):
+                if connection.cycle is None:
+                    is_busy |= loop.time() < patience
+                    continue
+                is_busy |= not is_endless(connection.cycle.scope)
+                if not connection.transport.is_closing():
+                    # Now if it is idle, and else after its answer.
+                    connection.shutdown()
 
     def close(self) -> None:
         self._socket.close()
