@@ -54,7 +54,7 @@ def markdown() -> str:
     return (
         "# Fragments\n\n"
         "<!-- Written by `make docs` from src/pipe_lang/fragments/data. Edit those files. -->\n\n"
-        "A profile takes these in with `include`, as [the guide](../exec.md#fragments) "
+        "A profile takes these in with `include`, as [`pipe exec`](../exec.md#fragments) "
         "explains.\n`pipe fragments NAME` prints one in full.\n\n"
         "| Fragment | Gives | Tried with |\n|---|---|---|\n" + "".join(rows)
     )

@@ -38,7 +38,7 @@ def agent_clear(agents: Agents, name: str) -> str:
 @builtin(Effect.AI)
 def ai_run(models: Models, options: dict[str, Value]) -> dict[str, Value]:
     """Let the model call tools until it answers or reaches a limit, and give `{cost, messages,
-    output, rounds, stop, text}`. [Agents](agents.md) lists the options."""
+    output, rounds, stop, text}`. [Agents](../agents.md) lists the options."""
     from pipe_lang.ai.run import Run
 
     models.check_allowed()

@@ -1,7 +1,7 @@
 """MCP client
 
 A server's tools are registered under a prefix, `ALIAS_` or else `mcpN_`, and are reached by
-`tool_call` or by a model. Each call runs under its caller's profile. See [MCP](mcp.md).
+`tool_call` or by a model. Each call runs under its caller's profile. See [MCP](../mcp.md).
 """
 
 import re

@@ -1,7 +1,7 @@
 """MCP handlers
 
 For the function of a tool, resource or prompt. When no MCP client is being served, progress and
-log messages go nowhere, and asking is an error. See [MCP](mcp.md).
+log messages go nowhere, and asking is an error. See [MCP](../mcp.md).
 """
 
 from pipe_lang.core.masking import map_texts

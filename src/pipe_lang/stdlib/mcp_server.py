@@ -1,7 +1,7 @@
 """MCP server
 
 A server offers every tool, resource and prompt of the program, bridged ones too, and its lists are
-live. Calls run concurrently, under the scope that serves them. See [MCP](mcp.md).
+live. Calls run concurrently, under the scope that serves them. See [MCP](../mcp.md).
 """
 
 from functools import partial

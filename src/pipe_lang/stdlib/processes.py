@@ -1,6 +1,6 @@
 """Processes
 
-Under a restricting profile a command runs in a jail: see [Children](children.md). When a refusal
+Under a restricting profile a command runs in a jail: see [Children](../children.md). When a refusal
 explains its failure, `error` goes on to say so.
 """
 

@@ -1,6 +1,6 @@
 """Sandbox
 
-[The sandbox](sandbox.md) describes the keys of a profile and the rules for entering one.
+[The sandbox](../sandbox.md) describes the keys of a profile and the rules for entering one.
 """
 
 from pipe_lang.handles import Task

@@ -1,7 +1,7 @@
 """Tools
 
 One registry holds local tools and those bridged from MCP servers, and one dispatcher runs them for
-a model, for `tool_call` and for an MCP client. See [Tools](tools.md).
+a model, for `tool_call` and for an MCP client. See [Tools](../tools.md).
 """
 
 from types import FunctionType

@@ -1,4 +1,9 @@
-"""A thread of the jail that waits in a trapped call, and the files that its arguments name."""
+"""A thread of the jail that waits in a trapped call, and the files that its arguments name.
+
+Most paths take the quick way: one `openat2` resolves a path that has no link in it, and its real
+name is compared with the one asked for. A path through a link or /proc is walked one name at a
+time. `tests/children/test_quick_way.py` holds the two ways to the same result.
+"""
 
 import errno
 import functools

@@ -2,6 +2,9 @@
 
 Putting a connected socket in the place of the child's would lose its options and its duplicates,
 and what `epoll` knows of it. But a copy keeps a socket open, so it is dropped as early as can be.
+
+The child can tell: a second `connect` on a stream socket gives EISCONN, and a port that it bound
+and closed without listening stays taken until the jail binds one again.
 """
 
 import errno

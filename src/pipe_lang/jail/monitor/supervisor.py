@@ -2,6 +2,9 @@
 
 Because calls never overlap, a child cannot rename a folder between the check of a path and its use.
 Only calls that may block finish on other threads, and by then they hold descriptors, not names.
+
+If a process is killed while it waits to open a named pipe, our thread goes on waiting, so the next
+to open the other end finds it broken.
 """
 
 import errno
