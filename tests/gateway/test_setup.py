@@ -29,7 +29,9 @@ TOKEN = "canary-8d41c2"
 
 def test_from_a_clients_file_to_confined_servers_and_back(gateway, pipe):
     notes = pipe.write("../notes/n.txt", "canary").resolve()
-    pipe.write("../needy.py", f"open({str(notes)!r})\nimport runpy\nrunpy.run_path('server.py')")
+    pipe.write("uncached.py", "")
+    needy = "import runpy, sys\nsys.path.append('.')\nimport uncached\n"
+    pipe.write("../needy.py", f"{needy}open({str(notes)!r})\nrunpy.run_path('server.py')")
     pipe.write("server.py", PLAIN_SERVER.read_text())
     known = pipe.write(
         "../bin/github-mcp-server", f"#!/bin/sh\nexec {sys.executable} -IS server.py"
@@ -45,6 +47,7 @@ def test_from_a_clients_file_to_confined_servers_and_back(gateway, pipe):
 
     said = pipe.run("gateway", ".mcp.json", "--setup", "--yes").stdout
     assert "known as github (untried)" in said and "stays, unconfined" in said
+    assert "__pycache__" not in said  # Python does without its cache, so no grant is suggested.
     assert list(read_config(str(file), "/").content["mcpServers"]) == ["needy", "pipe"]
     assert TOKEN not in file.read_text() + said and file.read_text().startswith("// mine")
     [line] = [each for each in said.splitlines() if f"refused read {notes};" in each]

@@ -35,8 +35,8 @@ from pipe_lang.values.text import printable
 START_SECONDS = 60
 _MOST_REFUSALS = 5
 _MOST_LINES = 8
-# Shells and runtimes look here, and do without.
-_PROBED = ("/dev/", "/proc/", "/sys/")
+# Shells and runtimes try these places, and do without.
+_PROBED = re.compile(r"^/(dev|proc|sys)/|/__pycache__(/|$)")
 
 
 class Plan(NamedTuple):
@@ -282,7 +282,7 @@ def _report(operator: Operator, plan: Plan, outcomes: dict[str, Outcome]) -> Ite
         state = "gated" if not at(each.fields, "command") else state
         first, *rest = outcome.text.split("\n")
         rows.append((each.name, state if outcome.works else "stays, unconfined", first))
-        refused = [it for it in outcome.refused if not it.value.startswith(_PROBED)]
+        refused = [it for it in outcome.refused if not _PROBED.search(it.value)]
         lines = [f"  {line}" for line in rest if not (refused and line.startswith("E_SANDBOX"))]
         lines = lines[-_MOST_LINES:]
         if not (outcome.works and each.name in plan.known):
