@@ -2,8 +2,8 @@
 
     make dojo [ONLY="gateway strict"]
 
-docs/flow.md describes the method and its limits. The exit status is 1 if a control fails or a
-target is missed.
+docs/performance.md describes the method and its limits. The exit status is 1 if a control fails or
+a target is missed.
 """
 
 import copy

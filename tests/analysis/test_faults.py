@@ -10,7 +10,9 @@ from pipe_lang import stdlib
 from pipe_lang.errors import PipeError
 from pipe_lang.runtime.signature import signature_of
 
-BLOCK = re.compile(r"(?ms)(?:`(\w+\.pipe)`:\n\n)?^ *```pipe\b[^\n]*\n(.*?)^ *``` *$")
+BLOCK = re.compile(
+    r'(?ms)(?:`(\w+\.pipe)`:\n\n)?^ *```pipe\b(?: title="([\w.]+)")?[^\n]*\n(.*?)^ *``` *$'
+)
 OFFLINE = 'sandbox_profile "p" {network: false, exec: false}\n'
 LISTED = 'sandbox_profile "p" {network_whitelist: ["a.test/v1"], exec_whitelist: ["true"]}\n'
 ENTER = 'set_sandbox "p"\n'
@@ -203,12 +205,12 @@ def test_no_error_in_a_program_that_runs_cleanly(check):
 
 
 def test_no_error_in_the_manual(check, pipe):
-    """A block after "`NAME.pipe`:" is that file."""
+    """A block after "`NAME.pipe`:", or with that title, is that file."""
     errors = []
     for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for name, text in BLOCK.findall(page.read_text()):
-            if name:
-                pipe.write(name, text)
+        for name, title, text in BLOCK.findall(page.read_text()):
+            if name or title:
+                pipe.write(name or title, text)
             report = check(textwrap.dedent(text), filename=page.name)
             errors += [each for each in report.diagnostics if each.severity == "error"]
     assert errors == []

@@ -1,7 +1,8 @@
 """AI: embeddings and search
 
-OpenAI and Ollama make embeddings, and OpenRouter with `embed_model` set. With other providers the
-vector is made here from the text's words and letter triples: it finds shared spelling, not meaning.
+OpenAI and Ollama make embeddings, as do Azure, Gemini and OpenRouter with `embed_model` set.
+Otherwise the vector is made here from the text's words and letter triples: it finds shared
+spelling, not meaning.
 """
 
 from pipe_lang.ai import searches
