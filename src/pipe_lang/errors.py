@@ -31,6 +31,10 @@ class Fault(PipeError):
     """An error that gets the name of the running builtin put before it: `sqrt: TEXT`."""
 
 
+# A ceiling is a profile whose name is this and its file.
+CEILING_NAME_START = "ceiling:"
+
+
 class Refusal(PipeError):
     """The sandbox said no.
 
@@ -38,10 +42,22 @@ class Refusal(PipeError):
     """
 
     def __init__(self, reason: str, cure: str = "", allow: tuple[str, str] | None = None) -> None:
+        if (ceiling := f"profile '{CEILING_NAME_START}") in reason:
+            reason = reason.replace(ceiling, "the administrator's ceiling '")
+            cure, allow = _without_advice(cure), None
         super().__init__(f"E_SANDBOX: {reason}; {cure}" if cure else f"E_SANDBOX: {reason}")
         self.reason = reason
         self.cure = cure
         self.allow = allow
+
+
+def _without_advice(cure: str) -> str:
+    """What a cure explains, less the change that it advises, which would not lift a ceiling."""
+    import re
+
+    advice = r"(?:^|[;:,] )(?:if [^;]*?, |or )?(?:add|set|raise|state|give|list|leave|put) .*"
+    explanation = re.sub(advice, "", cure, flags=re.DOTALL)
+    return "; ".join(filter(None, [explanation, "no profile or flag lifts the ceiling"]))
 
 
 class BudgetExceeded(Refusal):

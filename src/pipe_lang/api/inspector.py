@@ -21,7 +21,7 @@ class Inspector:
     """It enters no profile, so it starts no trail: nothing here writes, connects or starts."""
 
     def __init__(self, options: Options | None = None) -> None:
-        self._operator = operator = new_operator(options or Options())
+        self._operator = operator = new_operator(options or Options(), runs_nothing=True)
         self.cwd = operator.environment.cwd
         self._requests = operator.part(FileRequests)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from pipe_lang.core.environment import ceiling_files
 from pipe_lang.handles import Operator, Options
 from pipe_lang.telemetry.setup import operators_spans
 
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from pipe_lang.packages.library import InstalledModules
 
 
-def new_operator(options: Options) -> Operator:
+def new_operator(options: Options, *, runs_nothing: bool = False) -> Operator:
+    """It is under the administrator's ceilings, unless it `runs_nothing` of the user's."""
+    ceilings = [] if runs_nothing else ceiling_files(options.environ or {})
     # The SDK reads the process's variables, so a runtime with its own would be misdirected.
     operator = Operator(
         options._replace(spans=operators_spans if options.environ is None else None)
@@ -31,4 +34,12 @@ def new_operator(options: Options) -> Operator:
 
     operator.modules.library = library
     operator.environment.fragments = with_fragments
+    if ceilings:
+        from pipe_lang.config.ceilings import impose_ceilings
+
+        try:
+            impose_ceilings(operator, ceilings)
+        except BaseException:
+            operator.close()
+            raise
     return operator

@@ -74,7 +74,7 @@ def main(words: list[str]) -> int:
     grants = [Grant(kind, value) for kind in KINDS for value in getattr(options, kind)]
     if options.server is not None and not (grants and options.server):
         parser.error("--server needs a name, and one of --host, --read, --write and --socket")
-    operator = new_operator(Options())
+    operator = new_operator(Options(), runs_nothing=True)
     with closing(operator), operator.threads.under(operator.sandbox.root):
         run = last_run_for(operator.environment.project, operator.trail.folder)
         if not grants and not (run and run.refusals):

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import TCPServer
@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 from pipe_lang.api.operator import new_operator
 from pipe_lang.cli.output import say, write
+from pipe_lang.config.ceilings import read_ceiling
+from pipe_lang.core.environment import ceiling_files
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.handles import Operator, Options
 from pipe_lang.jail.launch.launcher import DEFAULT_BACK_END
@@ -54,7 +56,9 @@ def main(words: list[str]) -> int:
         raise Fault(f"doctor takes no arguments, got '{words[0]}'")
     system = os.uname()
     machine = f"{system.sysname} {system.release} on {system.machine}"
-    write(f"{machine}, back end: {DEFAULT_BACK_END}\n\n")
+    write(f"{machine}, back end: {DEFAULT_BACK_END}\n")
+    _name_ceilings()
+    write("\n")
     with _stage() as (host, trials):
         results = [(trial.rule, *_verdict(host, trial)) for trial in trials]
         results.append(("timeout ends the whole tree", *_timeout_verdict(host)))
@@ -68,6 +72,15 @@ def main(words: list[str]) -> int:
         return 0
     write("\nPipe's own builtins obey every rule regardless.\n")
     return 1
+
+
+def _name_ceilings() -> None:
+    """Raises Fault for one that would stop every run."""
+    with closing(new_operator(Options(), runs_nothing=True)) as operator:
+        for path in ceiling_files({}):
+            keys = (name.partition(".")[0] for name in read_ceiling(operator, path).stated_keys())
+            stated = ", ".join(dict.fromkeys(keys)) or "nothing"
+            say(f"The administrator's ceiling {path} caps every run. It states {stated}.")
 
 
 @contextmanager
@@ -87,7 +100,9 @@ def _stage() -> Iterator[tuple[Operator, list[_Trial]]]:
         threading.Thread(target=web.serve_forever, args=(0.05,), daemon=True).start()
         stack.callback(web.shutdown)
         environ = {"PATH": os.defpath, "HOME": str(folder / "out"), "CANARY": "canary"}
-        operator = new_operator(Options(cwd=str(folder), environ=environ, stderr=io.BytesIO()))
+        options = Options(cwd=str(folder), environ=environ, stderr=io.BytesIO())
+        # The trials are our own, and a ceiling would refuse their controls.
+        operator = new_operator(options, runs_nothing=True)
         stack.callback(operator.close)
         stack.enter_context(operator.threads.under(operator.sandbox.root))
         network = [*_network_trials(listed, other), _inspection_trial(web.server_address[1])]

@@ -106,7 +106,7 @@ def main(words: list[str]) -> int:
             from pipe_lang.cli.default_profile import printed
 
             with (
-                closing(new_operator(Options())) as operator,
+                closing(new_operator(Options(), runs_nothing=True)) as operator,
                 operator.threads.under(operator.sandbox.root),
             ):
                 write(printed(operator, request.flags.profiles, request.includes, request.budget))
@@ -149,9 +149,9 @@ def _run(request: Request) -> int:
             profile_file=file and os.path.abspath(file),
             presets=[name for name in flags.profiles if not is_profile_file(name)] or "",
         )
-        command = with_settings(
-            command, operator.gate.chain, may_be_unconfined=options.unconfined_children
-        )
+        chain = operator.gate.chain
+        may_be_unconfined = options.unconfined_children and not chain.ceilings.needs_jail
+        command = with_settings(command, chain, may_be_unconfined=may_be_unconfined)
         usage = operator.part(Usage)
         status = _attend(operator, command, flags.timeout)
     if report := usage.report():

@@ -13,12 +13,20 @@ from pipe_lang.core.failures import reported
 from pipe_lang.core.masking import Masker
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.vault import Vault
+from pipe_lang.errors import Fault
 
 if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.declaration import Surroundings
     from pipe_lang.core.quotas.address import ValkeyAddress
 
 LEDGER_VARIABLE = "PIPE_LEDGER"
+
+
+MACHINE_CEILING = "/etc/pipe/policy.toml"
+CEILING_VARIABLE = "PIPE_POLICY"
+# Tells a Pipe in a jail which ceilings that jail enforces.
+HELD_VARIABLE = "PIPE_POLICY_HELD"
+STATE_VARIABLE = "PIPE_STATE_FOLDER"
 
 
 class Environment:
@@ -30,6 +38,8 @@ class Environment:
         self._masker = masker
         self.vault = Vault(masker)
         self._variables = dict(os.environ if variables is None else variables)
+        # What `dotenv` has loaded under a ceiling alone. Pipe's own settings are not among them.
+        self._loaded: dict[str, str] = {}
         # Merges a profile's fragments into its map. The result is parsed like any other map.
         self.fragments: Callable[[Mapping[str, Any], bool], Mapping[str, Any]] | None = None
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
@@ -74,6 +84,8 @@ class Environment:
 
     @property
     def state_folder(self) -> str:
+        if os.path.isabs(chosen := self._variables.get(STATE_VARIABLE, "")):
+            return chosen
         # platformdirs reads the process's environment, and a runtime may have its own.
         if os.path.isabs(chosen := self._variables.get("XDG_STATE_HOME", "")):
             return os.path.join(chosen, "pipe")
@@ -88,8 +100,18 @@ class Environment:
     def visible(self, name: str, chain: Chain) -> str | None:
         if not chain:
             return self._variables.get(name)
-        value = chain.variable(name)
+        value = self.passed(chain).get(name) if chain.passes_variables else chain.variable(name)
         return value and self.vault.concealed(value, chain)
+
+    def passed(self, chain: Chain) -> Mapping[str, str]:
+        """The variables that a program sees, which its next profile can pass on."""
+        if not chain:
+            return self._variables
+        if not chain.passes_variables:
+            return chain.variables
+        secret = dict(chain.stated_secrets)
+        given = self._variables | self._loaded
+        return {name: given[name] for name in given if name not in secret} | chain.variables
 
     def notice(self, name: str, value: str) -> None:
         """Learn of a variable from elsewhere, so that a secret one is masked."""
@@ -99,7 +121,12 @@ class Environment:
         """Set variables. Under a restricting profile they are for `env` alone."""
         for name, value in variables.items():
             self.notice(name, value)
-        if chain:
+        if chain and chain.passes_variables:
+            self._loaded = {**self._loaded, **variables}
+            # A provider's key is harmless. A proxy or a state folder would get round the ceiling.
+            keys = {name: value for name, value in variables.items() if name.endswith("_API_KEY")}
+            self._variables = {**self._variables, **keys}
+        elif chain:
             chain.active().loaded_variables.update(variables)
         else:
             self._variables = {**self._variables, **variables}
@@ -128,19 +155,44 @@ class Environment:
         from pipe_lang.core.locations import FOLDS_CASE, stated_path
         from pipe_lang.core.policy.keys.declaration import Surroundings
 
-        merge, is_first = self.fragments, not (chain or is_later)
+        merge, is_first = self.fragments, not (chain.own or is_later)
         return Surroundings(
             cwd=self.cwd,
             home=self.home,
             real_path=stated_path,
             find_program=self.find_program,
-            variable=(chain.variables if chain else self._variables).get,
+            variable=self.passed(chain).get,
             fold_case=FOLDS_CASE,
             placeholder=lambda name: self._placeholder(name, chain),
             with_fragments=None if merge is None else lambda config: merge(config, is_first),
         )
 
     def _placeholder(self, name: str, chain: Chain) -> str | None:
-        if not chain:
-            return self.vault.keep(name, self._variables.get(name))
+        if not chain.own:
+            return self.vault.keep(name, self._loaded.get(name, self._variables.get(name)))
         return chain.secrets[name].placeholder if name in chain.secrets else None
+
+
+def ceiling_files(variables: Mapping[str, str]) -> list[str]:
+    """The process's own variable counts too, or an embedder's `environ` would drop it."""
+    named = (each.get(CEILING_VARIABLE) for each in (os.environ, variables))
+    files = [MACHINE_CEILING] if _machine_has_ceiling() else []
+    for path in filter(None, named):
+        if not any(os.path.realpath(path) == os.path.realpath(each) for each in files):
+            files.append(os.path.abspath(path))
+    return files
+
+
+def _machine_has_ceiling() -> bool:
+    try:
+        os.lstat(MACHINE_CEILING)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        # A folder that cannot be searched may well hold one.
+        raise unusable_ceiling(f"{MACHINE_CEILING}: {error.strerror}") from None
+    return True
+
+
+def unusable_ceiling(problem: str) -> Fault:
+    return Fault(f"the administrator's ceiling cannot be used, so nothing runs: {problem}")

@@ -33,7 +33,9 @@ class Sandbox:
         environment: Environment,
         warn: Callable[[str, str], None],
     ) -> None:
-        self.root = root_scope(Chain())
+        # The administrator's ceilings, above the root, so that replacing profiles leaves them.
+        self.ceilings = root_scope(Chain())
+        self.root = Scope(self.ceilings)
         # Called after `set_sandbox`, by whatever holds things that may now be too wide.
         self.on_narrowed: list[Callable[[], None]] = []
         # Called by the watchdog, again and again, while some profile's time or memory is spent.
@@ -84,6 +86,14 @@ class Sandbox:
                 scope = self._imposed
                 self._add(scope, self._ratchet.entry_for(profile, scope.chain), profile.name)
 
+    def impose_ceiling(self, path: str, profile: Profile) -> None:
+        """Cap every scope with the profile that was read from `path`, before any is entered."""
+        from pipe_lang.core.ceiling import ceiling_entry
+
+        with self._switching:
+            entry = ceiling_entry(path, profile, self._environment.cwd, len(self.ceilings.chain))
+            self._add(self.ceilings, entry, profile.name)
+
     @contextmanager
     def replacing(self, why: str) -> Iterator[dict[Scope, Scope]]:
         """Replace the operator's profiles with those that the block imposes, unless it raises.
@@ -91,7 +101,7 @@ class Sandbox:
         The block runs under a new, empty root. For each scope that is to change too, it notes
         one that it has made. Any other keeps its own entries, under the new profiles.
         """
-        draft, successors = root_scope(Chain()), dict[Scope, Scope]()
+        draft, successors = Scope(self.ceilings), dict[Scope, Scope]()
         try:
             self._imposed = draft
             with self._threads.under(draft):
@@ -101,7 +111,7 @@ class Sandbox:
         with self._switching:
             old, new = self.root.chain, draft.chain
             self._gate.record_outcome("profile_replaced", why, old if old.audited else new)
-            self._carry_over(list(old), list(new))
+            self._carry_over(list(old.own), list(new.own))
             for scope, successor in successors.items():
                 self._carry_over(
                     [each for each in scope.chain if each not in old],
@@ -164,7 +174,7 @@ class Sandbox:
         return vouched
 
     def budget_spent(self) -> float:
-        chain = self._gate.chain
+        chain = self._gate.chain.own
         return chain.active().spent if chain else self._gate.ledger.total_spent
 
     def info(self, *, trail_always_on: bool) -> dict[str, Value]:
@@ -179,7 +189,7 @@ class Sandbox:
             "audit_log": trail_always_on or chain.audited,
             "locked": locked,
             "memory_left": memory_left,
-            "profile": chain.active_name,
+            "profile": chain.own.active_name,
             "seconds_left": seconds_left,
         }
         info: dict[str, Any] = in_force(chain) | state

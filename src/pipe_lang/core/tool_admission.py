@@ -194,7 +194,10 @@ class ToolAdmission:
         core, name, approver = self._core, call.tool.name, "with --approve"
         causes = " and ".join(dict.fromkeys(filter(None, map(turned_by, askers))))
         # A flag was typed before the data came, so it cannot answer for a turned ratchet.
-        if causes or not any(fnmatchcase(name, glob) for glob in core.options.approve):
+        # Nor does a flag answer for a ceiling.
+        by_ceiling = any(entry.ceiling for entry in askers)
+        is_approved = any(fnmatchcase(name, glob) for glob in core.options.approve)
+        if causes or by_ceiling or not is_approved:
             approver = "by the MCP client" if ask else "at the terminal"
             if ask is None:
                 from pipe_lang.core.terminal import Terminal
@@ -211,7 +214,8 @@ class ToolAdmission:
             if not (journal.approval(call.detail, put) if journal else put()):
                 profile = next(iter(askers)).name
                 reason = f"tool '{name}' needs approval under profile '{profile}' and got none"
-                cure = f"answer yes when asked, or start Pipe with --approve {name}"
+                cure = "answer yes when asked"
+                cure += "" if by_ceiling else f", or start Pipe with --approve {name}"
                 if causes:
                     reason += f". Nothing was done. It needs approval because {causes}"
                     cure = "only the user can allow it, so tell them and do not try another way"

@@ -145,7 +145,7 @@ class Setup:
         self.scopes.impose()
         if self.scopes.is_default:
             self._write(self.default_notice)
-        elif not self.operator.gate.chain:
+        elif not self.operator.gate.chain.own:
             self.say('under the profile "none", only a profile of its own confines a server')
         names = safe_names(each.name for each in self.config.servers)
         declared = []
@@ -207,7 +207,7 @@ class Setup:
                 registry_settings(self.operator, target.argv, variables)
             )
         unconfined = self.scopes.is_unconfined(name, entry.profile, entry.secrets)
-        if unconfined or not chain:
+        if unconfined or not chain.own:
             variables[_SERVING] = "\n".join([*self._serving, self.config.real_path])
         elif known := fragment_for(target):
             for variable, file in known.about.get("home_variables", {}).items():
@@ -240,7 +240,7 @@ def _tool_rules(entry: Entry, prefix: str) -> ToolRules | None:
 def _excess(entry: Entry, chain: Chain) -> str | None:
     """Rights that the server's own profile asks for and the operator's profiles deny."""
     if entry.profile is None or entry.profile is NONE:
-        return 'the profile "none" lifts nothing' if entry.profile and chain else None
+        return 'the profile "none" lifts nothing' if entry.profile and chain.own else None
     stated = {n: s for n, s in (entry.profile.secrets or {}).items() if n not in entry.secrets}
     own = replace(chain[-1], profile=replace(chain[-1].profile, secrets=stated))
-    return widening(own, Chain(chain[:-1]))
+    return widening(own, Chain(chain[:-1]).own)

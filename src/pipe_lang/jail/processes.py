@@ -237,7 +237,7 @@ class Processes:
                 granted_roots(Chain() if by_operator else core.gate.chain, write=False)
             ),
         )
-        if by_operator and core.gate.chain:
+        if by_operator and core.gate.chain.own:
             self._configured_writes[server] = granted_roots(core.gate.chain, write=True)
         return server
 
@@ -287,7 +287,8 @@ class Processes:
     def _others_write(self, server: Server, chain: Chain) -> tuple[str, ...]:
         if server.name is None:
             # The program and all its children are held to the first profile, if there is one.
-            return chain[0].roots(write=True) if chain else ()
+            first = chain.own[:1]
+            return tuple(granted_roots([*chain.ceilings, *first], write=True)) if first else ()
         others = (
             roots for each, roots in self._configured_writes.items() if each.name != server.name
         )
@@ -325,8 +326,11 @@ class Processes:
 
     def _admit(self, event: str, detail: str, word: str, *, exempt: bool = False) -> str:
         program = self._core.environment.find_program(word)
-        requests = [] if exempt else [ProcessStart(detail, word, program)]
-        self._core.gate.admit(event, *requests, detail=detail)
+        gate, start = self._core.gate, ProcessStart(detail, word, program)
+        # The operator's own commands are exempt from the operator's profiles, not from a ceiling.
+        if exempt and (refusal := start.refusal(gate.chain.ceilings)):
+            gate.refuse(event, detail, refusal)
+        gate.admit(event, *([] if exempt else [start]), detail=detail)
         if program is None:
             raise Fault(f'"{word}": executable file not found in $PATH')
         return program

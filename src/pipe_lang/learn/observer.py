@@ -38,7 +38,7 @@ class Observer:
         self._lock = threading.Lock()
         operator.sandbox.impose(Profile("learn"))
         # The one live entry that is ever changed, which only the operator's side may do.
-        self._entry = operator.sandbox.root.chain[0]
+        self._entry = operator.sandbox.root.chain.own[0]
         # A server is started afresh whenever the variables change, so they are best there early.
         for name in expected:
             self._show_variable(name)
@@ -79,7 +79,7 @@ class Observer:
 
     def _see(self, event: str, fact: object, chain: Chain) -> None:
         # A profile of the program's own hides the variables that it does not state.
-        is_open = len(chain) == 1
+        is_open = len(chain.own) == 1
         with self._lock:
             match fact:
                 case str() if event == "env":

@@ -69,7 +69,7 @@ class ModelFiles:
         operator = self._operator
         cache = ModelCache(operator.environment, model)
         operator.protected.add(cache.folder)
-        if not cache.snapshot() and not operator.gate.chain:
+        if not cache.snapshot() and not operator.gate.chain.own:
             from pipe_lang.local_model.hub import Download
 
             Download(operator, model, cache).run()

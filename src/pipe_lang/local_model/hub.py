@@ -121,7 +121,7 @@ class Download:
 
     @contextmanager
     def _get(self, path: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
-        if self._operator.gate.chain:
+        if self._operator.gate.chain.own:
             raise self._failure("a profile was entered meanwhile")
         request = httpx2.Request(
             "GET",

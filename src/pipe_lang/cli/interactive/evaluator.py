@@ -34,7 +34,7 @@ class Evaluator:
 
     @property
     def is_confined(self) -> bool:
-        return bool(self.operator.sandbox.root.chain)
+        return bool(self.operator.sandbox.root.chain.own)
 
     def take_over_ctrl_c(self) -> None:
         signal.signal(signal.SIGINT, self._on_ctrl_c)

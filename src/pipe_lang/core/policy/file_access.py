@@ -59,8 +59,8 @@ class FileAccess(Record):
         if self.write and self.is_trail:
             never = "the audit trail is never writable, nor is a journal"
             return Refusal(f"write of '{self.given}' blocked", never)
-        for entry in reversed(chain):
-            if cure := self._objection(entry):
+        for entry in chain.by_blame:
+            if cure := self._objection(entry) or self._protection(entry, chain):
                 kind, profile = "write" if self.write else "read", entry.profile
                 # A level alone would misdescribe a profile that has grants.
                 has_grants = profile.read or profile.write
@@ -111,7 +111,12 @@ class FileAccess(Record):
             return cure, self.real
         if self.hard_linked and is_temp_only and within(self.real, entry.sandbox_folder):
             return "the file has several hard links; replace it with a copy"
+        return None
+
+    def _protection(self, entry: ProfileEntry, chain: Chain) -> tuple[str, str] | None:
         root = self.protected_root
+        if entry.ceiling and (chain.own or not chain.protects_paths):
+            return None
         if self.write and root and not self._is_named(entry, root):
             cause = "it decides the next run"
             if posixpath.basename(root).lower() in GIT_MARKERS:

@@ -8,7 +8,7 @@ from pipe_lang.core.policy.keys.files import granted_roots
 from pipe_lang.core.policy.keys.network import granted_hosts, granted_listening, granted_sockets
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import HideList, PathGlob, outermost, within, within_any
-from pipe_lang.core.policy.protected import GitUser
+from pipe_lang.core.policy.protected import ANY_PATH, GitUser
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
 from pipe_lang.records import Record, replace
@@ -77,11 +77,12 @@ class Facts(NamedTuple):
 
 def rights_of(chain: Chain) -> Rights | None:
     """None under `none`, where a child is not confined."""
-    if not chain:
+    if not chain.needs_jail:
         return None
-    rights, home = _rights(chain), chain[0].profile.home
+    first = chain.own[:1]
+    rights, home = _rights(chain), first[0].profile.home if first else None
     # A narrower child must not plant code in the home of a wider one.
-    is_widest = home and rights == _rights(Chain(chain[:1]).with_followers())
+    is_widest = home and rights == _rights(Chain((*chain.ceilings, *first)).with_followers())
     return replace(rights, home=home) if is_widest else rights
 
 
@@ -130,6 +131,9 @@ def _rights(chain: Chain) -> Rights:
     hidden = {name: name in chain.secrets for name, _ in chain.stated_secrets}
     # Inspection cannot begin later: by then the child has chosen whose certificates it trusts.
     is_inspected = any(each.is_inspected for each in (chain, *chain.after_each_turn()))
+    lifting = (
+        [g for entry in chain for g in entry.first_grants] if chain.protects_paths else [ANY_PATH]
+    )
     return Rights(
         sensitive=frozenset(rule for each in chain.sensitive for rule in each.paths + each.hosts),
         read=frozenset(granted_roots(chain, write=False)),
@@ -139,7 +143,7 @@ def _rights(chain: Chain) -> Rights:
         listen=None if listen is None else frozenset(listen),
         variables=frozenset((chain.variables | hidden).items()),
         sandbox_folder=chain.temp_only[-1].sandbox_folder if chain.temp_only else None,
-        first_grants=frozenset(grant for entry in chain for grant in entry.first_grants),
+        first_grants=frozenset(lifting),
         audited=chain.audited,
         sockets=frozenset(map(str, granted_sockets(chain))),
         inspection=_inspection(chain) if hosts != [] and is_inspected else None,

@@ -4,7 +4,7 @@ import posixpath
 from typing import NamedTuple
 
 from pipe_lang.core.policy.paths import HideList, PathGlob, first_match, within, within_any
-from pipe_lang.core.policy.protected import GitUser, protected_root
+from pipe_lang.core.policy.protected import ANY_PATH, GitUser, protected_root
 
 SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", ".pipe", "/package.json")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -126,7 +126,10 @@ class Plan(NamedTuple):
 
     def lifts(self, root: str, real: str) -> bool:
         """Whether the first profile grants `real` by naming the protected `root`, or a part."""
-        return any(within(each, root) and within(real, each) for each in self.first_grants)
+        grants = self.first_grants
+        return ANY_PATH in grants or any(
+            within(each, root) and within(real, each) for each in grants
+        )
 
     def protected_below(self, real: str) -> str | None:
         """A protected path that would be diverted if `real` were replaced."""

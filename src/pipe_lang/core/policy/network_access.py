@@ -44,7 +44,7 @@ class Connection(Record):
         limiting = chain.joined(set_under) if set_under else chain
         if self.raw_to and HostRule(self.target.host, self.target.port) in granted_sockets(chain):
             limiting = Chain()
-        for entry in reversed(limiting):
+        for entry in limiting.by_blame:
             if entry.profile.network is False and (set_under is None or entry in set_under):
                 cure = f"set network: true to allow it{self._as_socket}"
                 if set_under:
@@ -158,10 +158,16 @@ class SecretUse(Record):
 
     def refusal(self, chain: Chain) -> Refusal | None:
         if objection := self._objection(chain):
-            return Refusal(
-                f"secret {self.detail} withheld by profile '{chain.active_name}'", objection
-            )
+            capping = (entry.name for entry in chain.ceilings if self._is_capped_by(entry))
+            name = next(capping, chain.active_name)
+            return Refusal(f"secret {self.detail} withheld by profile '{name}'", objection)
         return None
+
+    def _is_capped_by(self, ceiling: ProfileEntry) -> bool:
+        stated, variables = ceiling.profile.secrets, ceiling.profile.env
+        if stated is None:
+            return variables is not None and self.name not in variables
+        return not (self.name in stated and stated[self.name].is_for(self.connection.target))
 
     def _objection(self, chain: Chain) -> str | None:
         secret, target = chain.secrets.get(self.name), self.connection.target
@@ -188,7 +194,7 @@ class Listening(Record):
         return str(self.address)
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for entry in reversed(chain):
+        for entry in chain.by_blame:
             rules = entry.profile.listen_rules
             if rules is not None and not any(rule.covers(self.address) for rule in rules):
                 return Refusal(
@@ -202,7 +208,7 @@ class ModelCall(Record):
     detail: str
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for entry in reversed(chain):
+        for entry in chain.by_blame:
             if entry.profile.ai is False:
                 cure = "set ai: true to allow them"
                 if entry.name == "strict":

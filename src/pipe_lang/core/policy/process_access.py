@@ -18,7 +18,7 @@ class ProcessStart(Record):
     path: str | None
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for entry in reversed(chain):
+        for entry in chain.by_blame:
             if entry.profile.exec is False:
                 return Refusal(
                     f"exec blocked by profile '{entry.name}'", "set exec: true to allow it"

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pipe_lang.core.policy.paths import folded, within
 from pipe_lang.records import NamedTuple
 
+# Among the grants that lift protection, this one lifts it everywhere.
+ANY_PATH = "*"
 # What makes git run a program: hooks, config, and the files that say where those two are.
 _GIT_CONTROLS = (
     r"(?si).*?/\.git(?:\Z|(?:/modules/.+?|/worktrees/[^/]+)??"

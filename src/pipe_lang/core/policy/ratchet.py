@@ -9,7 +9,10 @@ from pipe_lang.records import replace
 
 
 class Ratchet:
-    """Not safe across threads: its caller makes each check and the switch after it one step."""
+    """Not safe across threads: its caller makes each check and the switch after it one step.
+
+    It looks past ceilings: a profile that is wider than one is cut to it by the chain.
+    """
 
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
@@ -20,7 +23,8 @@ class Ratchet:
     def register(self, profile: Profile, chain: Chain, *, for_good: bool = True) -> None:
         """`for_good` is false where part of `chain` ends with a `with_sandbox` call."""
         known = self._profiles.get(profile.name)
-        if known is NONE or known not in (None, PRESETS.get(profile.name)):
+        is_taken = any(entry.name == profile.name for entry in chain.ceilings)
+        if is_taken or known is NONE or known not in (None, PRESETS.get(profile.name)):
             raise Fault(f"profile '{profile.name}' already exists")
         self._checked_entry(profile, chain)
         if known and not for_good:
@@ -37,13 +41,14 @@ class Ratchet:
         return self._profiles[name]
 
     def lock(self, name: str | None, chain: Chain) -> None:
-        self._locked.add(chain.active_name if name is None else self.named(name).name)
+        self._locked.add(chain.own.active_name if name is None else self.named(name).name)
 
     def is_locked(self, chain: Chain) -> bool:
-        return chain.active_name in self._locked
+        return chain.own.active_name in self._locked
 
     def switch(self, builtin: str, profile: Profile, chain: Chain) -> ProfileEntry | None:
         """The entry to add to `chain` to enter `profile`, or None if that changes nothing."""
+        chain = chain.own
         if self.is_locked(chain):
             raise Refusal(f"profile '{chain.active_name}' is locked; {builtin} is disabled")
         # Entering the active profile again must not hand out fresh counters.
@@ -53,7 +58,7 @@ class Ratchet:
 
     def entry_for(self, profile: Profile, chain: Chain) -> ProfileEntry:
         """The entry that entering `profile` adds to `chain`, without the subset check."""
-        order = next(self._order)
+        order, chain = next(self._order), chain.own
         if not chain:
             work_dir, grants = profile.work_dir or self._cwd, profile.write or ()
             return ProfileEntry(
@@ -64,7 +69,7 @@ class Ratchet:
     def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
         entry = replace(self.entry_for(profile, chain), by_program=True)
         # A mark must not make a profile fail that could be entered before. The chain narrows it.
-        if key_at_fault := widening(entry, [each for each in chain if not each.follows]):
+        if key_at_fault := widening(entry, [each for each in chain.own if not each.follows]):
             raise Refusal(
                 f"profile '{profile.name}' is not a subset of active profile "
                 f"'{chain.active_name}'; the sandbox can only ratchet down",

@@ -58,6 +58,10 @@ class ProfileEntry(Record, eq=False):
     by_program: bool = False
     # For the profile of one of a server's callers: that caller's name.
     caller: str = ""
+    # For an administrator's ceiling, and the entries that its marks add: the ceiling's file.
+    ceiling: str = ""
+    # False for a ceiling that gives a child's jail nothing to enforce.
+    needs_jail: bool = True
 
     @property
     def known(self) -> Recipients:
@@ -106,9 +110,8 @@ class ProfileEntry(Record, eq=False):
         variables = self.variables if profile.env is None else profile.env
         secrets = self.secrets if profile.secrets is None else profile.secrets
         work_dir = profile.work_dir or self.work_dir
-        return ProfileEntry(
-            profile, order, work_dir, variables, self.first_grants, secrets, follows=follows
-        )
+        inherited = (work_dir, variables, self.first_grants, secrets)
+        return ProfileEntry(profile, order, *inherited, follows=follows, ceiling=self.ceiling)
 
     @property
     def quota(self) -> Quota | None:
@@ -149,7 +152,39 @@ class ProfileEntry(Record, eq=False):
 
 
 class Chain(tuple[ProfileEntry, ...]):
-    """The profiles in force at one moment, oldest first. Empty under `none`."""
+    """The profiles in force at one moment, oldest first. Empty under `none` with no ceiling.
+
+    Ceilings come first, and an effect must pass them like any profile. But they only cap: what
+    "the first profile" states is read from `own`.
+    """
+
+    @property
+    def ceilings(self) -> Chain:
+        return Chain(entry for entry in self if entry.ceiling)
+
+    @property
+    def own(self) -> Chain:
+        """The entries of the operator and the program."""
+        return Chain(e for e in self if not e.ceiling) if self and self[0].ceiling else self
+
+    @property
+    def by_blame(self) -> Iterable[ProfileEntry]:
+        """The order in which to ask. Where a ceiling refuses, no cure in a profile would help."""
+        return (*self.ceilings, *reversed(self.own)) if self and self[0].ceiling else reversed(self)
+
+    @property
+    def needs_jail(self) -> bool:
+        return any(entry.needs_jail for entry in self)
+
+    @property
+    def passes_variables(self) -> bool:
+        """Whether the host's variables are seen: there is no profile, and no ceiling has `env`."""
+        return all(entry.ceiling and entry.profile.env is None for entry in self)
+
+    @property
+    def protects_paths(self) -> bool:
+        """Whether the paths that decide the next run are read-only. A mere ceiling may not care."""
+        return not all(entry.ceiling and "/" in entry.roots(write=True) for entry in self)
 
     @property
     def active_name(self) -> str:
@@ -220,14 +255,26 @@ class Chain(tuple[ProfileEntry, ...]):
     @property
     def secrets(self) -> dict[str, Secret]:
         """The secrets that every profile keeps, for the hosts that every one lists."""
-        kept: dict[str, Secret] = dict(self[0].secrets) if self else {}
-        for entry in self[1:]:
+        own, ceilings = self.own, self.ceilings
+        # What a ceiling makes a secret stays one, also where the first profile lists it in `env`.
+        kept: dict[str, Secret] = {
+            name: secret
+            for entry in ceilings
+            for name, secret in entry.secrets.items()
+            if not own or name in own[0].variables
+        }
+        kept.update(own[0].secrets if own else {})
+        for entry in own[1:]:
             if kept and entry.profile.secrets is not None:
                 from pipe_lang.core.policy.secrets import common_secrets
 
                 kept = common_secrets(kept, entry.secrets)
-        for entry in self:
+        for entry in own:
             kept.update(entry.server_secrets)
+        for entry in ceilings if kept else ():
+            from pipe_lang.core.policy.secrets import capped_secrets
+
+            kept = capped_secrets(kept, entry.profile.secrets, entry.profile.env, entry.secrets)
         return kept
 
     @property
@@ -243,9 +290,10 @@ class Chain(tuple[ProfileEntry, ...]):
     def variables(self) -> dict[str, str]:
         """The variables that every profile lets through, which are what a child gets."""
         secret = dict(self.stated_secrets)
+        first = self.own[:1] or [entry for entry in self if entry.profile.env is not None][:1]
         plain = {
             name: value
-            for name, value in (self[0].variables.items() if self else ())
+            for name, value in (first[0].variables.items() if first else ())
             if value is not None
             and name not in secret
             and all(e.variables.get(name) == value for e in self if e.profile.env is not None)
@@ -256,7 +304,7 @@ class Chain(tuple[ProfileEntry, ...]):
         """What `env` sees under a restricting profile."""
         if name in self.secrets:
             return self.secrets[name].placeholder
-        for entry in reversed(self):
+        for entry in reversed(self.own or self):
             if name in entry.loaded_variables:
                 return entry.loaded_variables[name]
             if entry.profile.env is not None and name not in entry.profile.env:

@@ -1,6 +1,6 @@
 """Secrets: variables that show a placeholder, and the hosts that may be sent the real value."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pipe_lang.core.policy.hosts import HostRule, Target
 from pipe_lang.records import NamedTuple
@@ -27,6 +27,23 @@ def common_secrets(first: Secrets, second: Secrets) -> dict[str, Secret]:
     common = {}
     for name, secret in first.items():
         if (other := second.get(name)) and other.placeholder == secret.placeholder:
-            met = (a.meet(b) for a in secret.hosts for b in other.hosts if a.host == b.host)
-            common[name] = secret._replace(hosts=tuple(dict.fromkeys(filter(None, met))))
+            common[name] = _for_hosts_of(other, secret)
     return common
+
+
+def capped_secrets(
+    secrets: Secrets, stated: Secrets | None, variables: Collection[str] | None, in_force: Secrets
+) -> dict[str, Secret]:
+    """What a ceiling leaves of them, given the `secrets` and `env` that it states."""
+    if stated is not None:
+        return {n: _for_hosts_of(stated[n], each) for n, each in secrets.items() if n in stated}
+    return {
+        name: each
+        for name, each in secrets.items()
+        if variables is None or name in variables or name in in_force
+    }
+
+
+def _for_hosts_of(other: Secret, secret: Secret) -> Secret:
+    met = (a.meet(b) for a in secret.hosts for b in other.hosts if a.host == b.host)
+    return secret._replace(hosts=tuple(dict.fromkeys(filter(None, met))))

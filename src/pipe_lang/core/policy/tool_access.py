@@ -35,7 +35,7 @@ class ToolCall:
     arguments: Mapping[str, Value]
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        for entry in reversed(chain):
+        for entry in chain.by_blame:
             rules = entry.profile.tools
             if rules and (objection := rules.objection(self.tool, self.arguments, entry.known)):
                 reason = f"tool '{self.tool.name}' blocked by profile '{entry.name}'"
@@ -59,7 +59,7 @@ class ToolCall:
         """The entries that want this call approved, each with the recipients it does not know."""
         return {
             entry: strangers
-            for entry in reversed(chain)
+            for entry in chain.by_blame
             if (rules := entry.profile.tools)
             and (strangers := rules.asks(self.tool, self.arguments, entry.known)) is not None
         }

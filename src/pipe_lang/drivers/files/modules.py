@@ -169,7 +169,7 @@ class Modules:
 
     def _download(self, path: str, importer: str | None) -> str:
         # A confined program could be the server too, so it leaves nothing for a later run.
-        keep = not self._gate.chain
+        keep = not self._gate.chain.own
         place, source = self.library().download(path, self._project_folders(), keep=keep)
         self._downloaded.setdefault(os.path.realpath(place), source)
         # It searches again, so that the places passed over are protected.

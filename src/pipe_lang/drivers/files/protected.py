@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pipe_lang.core.environment import MACHINE_CEILING
 from pipe_lang.core.locations import FOLDS_CASE, names_of, status_of
 from pipe_lang.core.state import Core
 
@@ -90,6 +91,7 @@ class ProtectedPaths:
             *_installation(),
             *self._repositories.controls_around(environment.cwd),
             *self._git_settings[1],
+            MACHINE_CEILING,
             environment.state_folder,
             environment.config_folder,
             os.path.join(environment.home, ".pipe"),

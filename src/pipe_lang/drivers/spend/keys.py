@@ -38,7 +38,7 @@ class Keys:
         self._lock = threading.RLock()
 
     def set_operators_host(self, text: str) -> None:
-        if self._core.gate.chain or self._operators_url:
+        if self._core.gate.chain.own or self._operators_url:
             raise Fault("the operator's host is set once, before any profile")
         self._operators_url = _base_url(text)
 
@@ -55,22 +55,24 @@ class Keys:
             raise Fault(f"provider '{provider.name}' runs in this process and has no host")
         url, chain = _base_url(text), self._core.gate.chain
         is_own = _address(url) == _address(provider.host)
-        is_free = is_own or (provider, url) in self.freely_chosen
-        return self._issue(provider, url, Chain() if is_free else chain)
+        set_under = chain.ceilings if (provider, url) in self.freely_chosen else chain
+        return self._issue(provider, url, Chain() if is_own else set_under)
 
     def in_force(self, origin: Origin) -> Origin:
         """For one that is selected or called. The operator's host goes to the first, and stays."""
         with self._lock:
             if not (url := self.operators_host(origin.provider)):
                 return origin
-            self._operators = self._operators or self._issue(origin.provider, url, Chain())
+            is_own = _address(url) == _address(origin.provider.host)
+            set_under = Chain() if is_own else self._core.sandbox.ceilings.chain
+            self._operators = self._operators or self._issue(origin.provider, url, set_under)
             return self._operators
 
     def _issue(self, provider: Provider, url: str, set_under: Chain) -> Origin:
         origin = Origin(provider, url, set_under)
         with self._lock:
             self._issued.add(origin)
-            if not set_under and url != provider.host:
+            if not set_under.own and url != provider.host:
                 self.freely_chosen |= {(provider, url)}
         return origin
 
@@ -106,7 +108,9 @@ class Keys:
         if not (key := key.strip()):
             raise Fault(f"{provider.key_variable} not set; export it, or call ai_set_key")
         for entry in reversed(origin.set_under):
-            if entry not in given_under:
+            # A ceiling that lets the program read the key has no cause to keep it back.
+            seen = self._core.environment.passed(Chain([entry])) if entry.ceiling else {}
+            if entry not in given_under and seen.get(provider.key_variable, "").strip() != key:
                 raise Refusal(
                     f"the {provider.name} key is not sent to '{origin.url}', "
                     f"a host that was set inside profile '{entry.name}'",

@@ -77,6 +77,8 @@ class Child:
         self.memory = 0
         # The chain whose time it runs on: its first caller's or, for a server, the latest one's.
         self.used_under = Chain()
+        # An `unconfined` server, which a ceiling holds all the same.
+        self.only_under_ceilings = False
         # The scope that a server was declared in.
         self.declared_in = root_scope(Chain())
         # The last chain that was found to fit: working that out costs more than a call.
@@ -176,7 +178,8 @@ class Child:
         """
         wanted = chain.joined(self.declared_in.chain)
         own = self._broker.chain if self._broker else Chain()
-        if self.ended_by or (wanted not in (own, self._fitted) and _terms(wanted) != _terms(own)):
+        jail = wanted.ceilings if self.only_under_ceilings else wanted
+        if self.ended_by or (wanted not in (own, self._fitted) and _terms(jail) != _terms(own)):
             return False
         self._fitted = wanted
         self.used_under = max(self.used_under, wanted, key=_timed_entries)

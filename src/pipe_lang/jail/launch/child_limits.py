@@ -23,7 +23,9 @@ class ChildLimits:
     def check(self, event: str, name: str, chain: Chain) -> None:
         """Refuse a child whose memory could not be measured."""
         if least_memory(chain) and sys.platform != "linux":
-            if not self._core.options.unconfined_children:
+            if least_memory(chain.ceilings):
+                chain = chain.ceilings
+            if chain.active().ceiling or not self._core.options.unconfined_children:
                 refusal = Refusal(
                     f"'{name}' cannot be held to max_memory of profile '{chain.active_name}' here",
                     "that needs Linux; leave the key out, or pass --unconfined-children",

@@ -6,9 +6,10 @@ import sys
 import threading
 from contextlib import ExitStack, suppress
 
+from pipe_lang.core.environment import HELD_VARIABLE
 from pipe_lang.core.failures import reported
 from pipe_lang.core.policy.file_access import FileAccess
-from pipe_lang.core.policy.launch import Rights, is_carried, rights_of
+from pipe_lang.core.policy.launch import Facts, Rights, is_carried, plan_for, rights_of
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import within_any
 from pipe_lang.core.policy.scope import Chain
@@ -24,7 +25,13 @@ from pipe_lang.jail.launch.commands import Command
 from pipe_lang.jail.launch.fork_client import ForkClient
 from pipe_lang.jail.launch.history import History
 from pipe_lang.jail.launch.preparation import Preparation
-from pipe_lang.jail.monitor.wire import Refused, SpawnRequest, Started, Unenforceable
+from pipe_lang.jail.monitor.wire import (
+    INSIDE_A_SANDBOX,
+    Refused,
+    SpawnRequest,
+    Started,
+    Unenforceable,
+)
 from pipe_lang.records import replace
 from pipe_lang.values.text import printable
 
@@ -51,8 +58,12 @@ class Launcher:
     def start(self, event: str, launch: Launch, chain: Chain, *, one_output: bool = False) -> Child:
         rights = rights_of(chain)
         with reported("start", launch.argv[0]):
-            if launch.unconfined:
+            if launch.unconfined and not chain.ceilings.needs_jail:
                 return self._start_unconfined(launch, chain)
+            if launch.unconfined:
+                launch = self._under_ceilings_only(launch, chain)
+                chain = chain.ceilings
+                rights = rights_of(chain)
             request = self._preparation.spawn_request(launch, chain, self.back_end)
             if launch.streams:
                 request = _for_operator(request, launch.streams)
@@ -94,11 +105,15 @@ class Launcher:
         self._warnings.discard(warning)
         self._warn(warning)
         self._core.gate.record("unconfined_child", f"{server.name} (as the operator chose)")
-        hidden = dict(chain.stated_secrets)
-        plain = {name: value for name, value in chain.variables.items() if name not in hidden}
-        server = replace(server, variables={**plain, **server.variables})
-        request = self._preparation.spawn_request(server, Chain(), self.back_end)
+        server = _with_plain_variables(server, chain)
+        request = self._preparation.spawn_request(server, chain.ceilings, self.back_end)
         return self._spawn(request, server, chain, False, confined=False)
+
+    def _under_ceilings_only(self, server: Launch, chain: Chain) -> Launch:
+        held = f"held only by the administrator's ceiling '{chain[0].ceiling}'"
+        self._warn(f"server '{server.name}' is free of your profiles, and {held}")
+        self._core.gate.record("unconfined_child", f"{server.name} (as the operator chose; {held})")
+        return _with_plain_variables(server, chain)
 
     def _narrow_children(self) -> None:
         with self._starting:
@@ -171,6 +186,7 @@ class Launcher:
                 raise Fault("it was killed while it was being confined")
             self._has_confined |= confined and request.plan is not None
             child.declared_in = launch.scope
+            child.only_under_ceilings = launch.unconfined and not chain.own
             self._children[child] = request.plan if confined else None
             child.follow(channel, lifeline, broker, lambda: self._forget(child))
             on_failure.pop_all()
@@ -181,6 +197,17 @@ class Launcher:
     def _refuse_or_warn(self, event: str, request: SpawnRequest, chain: Chain, reason: str) -> None:
         """Refuse the child, unless the operator has said otherwise or there is nothing to hold."""
         gate, name, plan = self._core.gate, _name(request), request.plan
+        # A Pipe in the jail of another can make none, but that jail holds its children too.
+        held = self._core.environment.of_host.get(HELD_VARIABLE, "").split("\n")
+        for entry in chain.ceilings:
+            if entry.needs_jail and not (entry.ceiling in held and INSIDE_A_SANDBOX in reason):
+                why = f"'{name}' cannot be confined to profile '{entry.name}': {reason}"
+                gate.refuse(event, name, Refusal(why, "see `pipe doctor`"))
+        if not chain.own:
+            gate.record("unconfined_child", f"{name} (the jail around Pipe holds the ceiling)")
+            return
+        if chain.ceilings and (rights := rights_of(chain.own)) and plan:
+            plan = plan_for(rights, Facts(request.cwd))._replace(logged=plan.logged)
         has_no_rules = plan is not None and plan.limits_nothing and not plan.logged
         # A free child could read a secret's value in our environment, also one that was dropped.
         # And where a child has been confined, the machine is not the cause: that child may be.
@@ -219,6 +246,12 @@ class Launcher:
             self._warnings.add(text)
             with suppress(PipeError):
                 self._core.console.write_error(printable(f"pipe: warning: {text}") + "\n")
+
+
+def _with_plain_variables(server: Launch, chain: Chain) -> Launch:
+    hidden = dict(chain.stated_secrets)
+    plain = {name: value for name, value in chain.variables.items() if name not in hidden}
+    return replace(server, variables={**plain, **server.variables})
 
 
 def _carried(plan: Plan) -> Plan:

@@ -6,6 +6,12 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 
+from pipe_lang.core.environment import (
+    CEILING_VARIABLE,
+    HELD_VARIABLE,
+    MACHINE_CEILING,
+    STATE_VARIABLE,
+)
 from pipe_lang.core.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.core.policy.paths import within, within_any
 from pipe_lang.core.policy.scope import Chain
@@ -61,12 +67,16 @@ class Preparation:
         cwd = self._start_folder(launch, rights)
         private = self._private_folder(launch, rights) if rights else None
         lasting = self._lasting_home(launch, chain, rights) if rights else None
-        if rights and private:
+        if rights and private and not chain.own:
+            given = self._variables_under_ceiling(launch, chain, private)
+        elif rights and private:
             home = lasting or f"{private}/home"
             self._furnish(home, rights, may_be_stale=bool(lasting))
             given = _variables_for_jail(of_host, private) | {"HOME": home}
+        elif launch.is_server:
+            given = _variables_for_unconfined_server(of_host)
         else:
-            given = _variables_for_unconfined_server(of_host) if launch.is_server else dict(of_host)
+            given = dict(self._environment.passed(chain))
         cache = launch.package and packages.cache_for(
             launch.package, chain, self._environment, is_download=launch.is_download
         )
@@ -91,7 +101,7 @@ class Preparation:
                 given["LOCALDOMAIN"] = "."
         stated = {name: _with_folders(value, given) for name, value in chain.variables.items()}
         own = {name: _with_folders(value, given) for name, value in launch.variables.items()}
-        launch = replace(launch, variables={**given, **stated, **own})
+        launch = replace(launch, variables={**given, **stated, **own, **_about_ceilings(chain)})
         programs = cache and cache.programs
         if launch.code and launch.others_write:
             launch = self._guarded(launch, launch.code, cwd, private, has_runner=not programs)
@@ -112,6 +122,22 @@ class Preparation:
             seconds=None if launch.is_server and not launch.is_download else chain.limited(None),
             ends_as_one=launch.is_server,
         )
+
+    def _variables_under_ceiling(
+        self, launch: Launch, chain: Chain, private: str
+    ) -> dict[str, str]:
+        """With no profile, a child keeps of the user's own what the ceilings leave it."""
+        of_host = self._environment.of_host
+        if not chain.passes_variables:
+            given = _basics(of_host) | {"HOME": self._environment.home}
+        elif launch.is_server:
+            given = _variables_for_unconfined_server(of_host)
+        else:
+            given = dict(self._environment.passed(chain))
+        if chain.protects_paths:
+            given |= {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
+        # A Pipe in the jail may write neither our trails nor our private folders.
+        return given | {STATE_VARIABLE: f"{private}/state"}
 
     def confined(self, request: SpawnRequest) -> SpawnRequest:
         """With what only a child that is really held to its plan may be given."""
@@ -212,8 +238,10 @@ class Preparation:
         return folder
 
     def _lasting_home(self, launch: Launch, chain: Chain, rights: Rights) -> str | None:
-        for entry in chain[1:]:
-            if entry.profile.home not in (None, chain[0].profile.home):
+        if not (own := chain.own):
+            return None
+        for entry in own[1:]:
+            if entry.profile.home not in (None, own[0].profile.home):
                 self._warn(f"home in profile '{entry.name}' is ignored: state it in the first one")
         if launch.is_download:
             return None
@@ -256,7 +284,11 @@ class Preparation:
         with_repositories = list(filter(self._may_hold_repository, rights.write))
         return Facts(
             cwd=cwd,
-            needs=[*needed, *(cache.needs if cache else ())],
+            needs=[
+                *needed,
+                *(cache.needs if cache else ()),
+                *map(os.path.realpath, _ceilings(chain)),
+            ],
             sources=sources,
             private=[private, cache.folder] if cache and cache.folder else [private],
             missing={path for path in granted if not os.path.lexists(path)},
@@ -321,6 +353,17 @@ class Preparation:
             [path for path in found.paths if within_any(path, server.readable_then)],
             [path for path in sources if within_any(path, server.readable_then)],
         )
+
+
+def _ceilings(chain: Chain) -> list[str]:
+    return list(dict.fromkeys(entry.ceiling for entry in chain.ceilings))
+
+
+def _about_ceilings(chain: Chain) -> dict[str, str]:
+    """For a Pipe that the child starts, which is under the same ceilings."""
+    files = _ceilings(chain)
+    about = {CEILING_VARIABLE: files[-1]} if files and files[-1] != MACHINE_CEILING else {}
+    return about | ({HELD_VARIABLE: "\n".join(files)} if files and chain.needs_jail else {})
 
 
 def _search_path(launch: Launch) -> str | None:

@@ -140,7 +140,7 @@ class ServerScopes:
         """Raises Fault where that would void a later profile, or reveal a secret."""
         if not (self.profiles or secrets) and own in (None, NONE):
             # Under "none", the rules for its tools are no reason for a jail.
-            return bool(self._core.gate.chain)
+            return bool(self._core.gate.chain.own)
         if not ((table := self.tables.get(name)) and table.unconfined):
             return False
         if secrets:
@@ -162,7 +162,7 @@ class ServerScopes:
 
     def hiding(self, profile: Profile) -> Profile:
         # The first profile of a chain hides them for all that follow.
-        return profile if self._core.gate.chain else self._hidden(profile)
+        return profile if self._core.gate.chain.own else self._hidden(profile)
 
     def _hidden(self, profile: Profile) -> Profile:
         """Only what could be read is denied, since a `deny` rule slows every open."""

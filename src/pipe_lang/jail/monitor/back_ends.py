@@ -10,7 +10,7 @@ from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.jail.monitor import landlock, linux, seatbelt, seccomp, terminals
 from pipe_lang.jail.monitor.filter import Features, filter_for
 from pipe_lang.jail.monitor.supervisor import Supervisor
-from pipe_lang.jail.monitor.wire import Channel, SpawnRequest, Unenforceable
+from pipe_lang.jail.monitor.wire import INSIDE_A_SANDBOX, Channel, SpawnRequest, Unenforceable
 
 
 class Unconfined:
@@ -120,7 +120,7 @@ def _why_unsupervised(error: OSError) -> str:
         )
     if error.errno in (errno.EBUSY, errno.EPERM):
         return (
-            "Pipe is itself inside a sandbox that allows no second supervisor (start Pipe outside "
+            f"{INSIDE_A_SANDBOX} that allows no second supervisor (start Pipe outside "
             "it; an unconfined child would still be held by that sandbox's rules)"
         )
     return f"its system calls cannot be supervised ({error.strerror})"

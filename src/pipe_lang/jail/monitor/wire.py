@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, get_args
 
 from pipe_lang.core.policy.launch_plan import Plan
 
+INSIDE_A_SANDBOX = "Pipe is itself inside a sandbox"
+
 
 class Unenforceable(Exception):
     """This machine cannot hold a child to its plan. The text says why."""

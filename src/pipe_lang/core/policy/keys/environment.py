@@ -94,6 +94,9 @@ class _Chain(Protocol):
     @property
     def is_inspected(self) -> bool: ...
 
+    @property
+    def passes_variables(self) -> bool: ...
+
 
 class EnvironmentKeys(KeyGroup):
     env: Mapping[str, str | None] | None = key(
@@ -147,8 +150,8 @@ class EnvironmentKeys(KeyGroup):
     @staticmethod
     def in_force(chain: _Chain) -> dict[str, Value]:
         return {
-            "env": sorted(chain.variables) if chain else None,
+            "env": None if chain.passes_variables else sorted(chain.variables),
             "secrets": {name: texts(each.hosts) for name, each in sorted(chain.secrets.items())},
             "inspect_tls": chain.is_inspected,
-            "home": next((entry.profile.home for entry in chain), None),
+            "home": next((entry.profile.home for entry in chain if not entry.ceiling), None),
         }

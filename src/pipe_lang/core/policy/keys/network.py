@@ -137,15 +137,20 @@ def granted_hosts(chain: Sequence[Entry[NetworkKeys]]) -> list[HostRule] | None:
 
 def granted_sockets(chain: Sequence[Entry[NetworkKeys]]) -> tuple[SocketRule, ...]:
     """Those of the first profile that every other keeps."""
-    first = chain[0].profile.sockets if chain else None
-    return tuple(rule for rule in first or () if withholding(rule, chain) is None)
+    granting = [entry for entry in chain if not entry.ceiling][:1] or chain
+    stated = dict.fromkeys(rule for entry in granting for rule in entry.profile.sockets or ())
+    return tuple(rule for rule in stated if withholding(rule, chain) is None)
 
 
 def withholding(socket: SocketRule, chain: Sequence[Entry[NetworkKeys]]) -> str | None:
     """The name of a profile that does not grant this socket."""
+    # With no profile, a ceiling on writing stands in: a socket's server may write anywhere.
+    first = next((entry for entry in chain if not entry.ceiling), None) or next(
+        (entry for entry in chain if "/" not in entry.roots(write=True)), None
+    )
     for entry in chain:
         profile = entry.profile
-        must_list = entry is chain[0] or profile.network is False or profile.network_whitelist
+        must_list = entry is first or profile.network is False or profile.network_whitelist
         if (must_list or profile.sockets is not None) and socket not in (profile.sockets or ()):
             return profile.name
     return None
