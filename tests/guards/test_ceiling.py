@@ -1,5 +1,6 @@
 """The administrator's ceiling caps every run, and only caps."""
 
+import json
 import os
 import shlex
 import socket
@@ -126,7 +127,8 @@ def test_neither_a_program_nor_its_child_can_change_it(run, pipe, ceiling, grant
     named, path = ceiling("max_tool_calls = 5"), ceiling.path
     profile = {"write": [str(path.parent), str(path)]} if grants else ()
     assert named in refusal(run, f'write_file "{path}" ""', profile=profile).reason
-    tries = f"echo >{path}; rm {path}; mv open {path}; ln {path} l && echo >l; mv {path.parent} {path.parent}2"
+    tries = f"echo >{path}; rm {path}; mv open {path}; ln {path} l && echo >l"
+    tries += f"; mv {path.parent} {path.parent}-moved"
     run(f'exec "{tries}; echo done >../beside"', profile=profile)
     assert path.read_text() == "max_tool_calls = 5"
     assert (path.parent / "beside").exists()
@@ -200,6 +202,30 @@ def test_it_outlasts_a_reload_with_its_counts(pipe, ceiling):
             operator.sandbox.impose(operator.sandbox.parse("new", {"env": ["PLAIN"]}))
         assert runtime.run('env "PLAIN"') == "plain-canary"
         assert "ceiling" in refusal(runtime.run, 'tool_call "t" {}').reason
+
+
+def test_its_quota_lasts_beside_the_users_and_in_the_ledger_that_it_names(run, pipe, ceiling):
+    named = ceiling('ledger = "sqlite"\nquota = {name = "all", max_tool_calls = 2, per = "month"}')
+    call = 'fn t\n    "ran"\nai_tool "t" "A tool." {} t\nprint (tool_call "t" {})'
+    own = 'sandbox_profile "p" {quota: {name: "mine", max_tool_calls: 9, per: "month"}}\n'
+    assert run(f'{own}set_sandbox "p"\n{call}') == run(call) == ["ran"]
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        pipe.env["PIPE_LEDGER"] = f"valkey://127.0.0.1:{other.getsockname()[1]}"
+        refused = refusal(run, call)
+    assert f"exceeded in quota 'all' of {named}" in refused.reason
+    assert "raise" not in refused.cure
+
+
+def test_a_servers_entry_gets_no_variable_that_it_withholds(pipe, ceiling):
+    ceiling('env = ["PLAIN"]\nsecrets = {TOKEN = ["127.0.0.1"]}')
+    pipe.env["OTHER"] = "other-canary"
+    gateways = Gateways(pipe)
+    gateways.configure(a=plain(env={n: f"${{env:{n}}}" for n in ("PLAIN", "TOKEN", "OTHER")}))
+    with gateways.serving("none") as client:
+        about = json.dumps(client.about("a"))
+    assert "plain-canary" in about
+    assert "token-canary" not in about
+    assert "other-canary" not in about
 
 
 def test_every_command_that_runs_code_is_under_it(pipe, ceiling):

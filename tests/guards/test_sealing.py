@@ -54,7 +54,7 @@ EXTRA = {
     "api": "asyncio.run os.PathLike os.fspath os.path",
     "audit": "base64 codecs fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
-    "config": "codecs copy dotenv.parser io json5 open os secrets shutil tomlkit tomllib",
+    "config": "codecs copy dotenv.parser io json5 open os pwd secrets shutil tomlkit tomllib",
     "fragments": "configparser glob os sys sysconfig tomllib zipfile",
     "gateway": "fnmatch",
     "gateway/copies.py": "open os stat",

@@ -5,6 +5,7 @@ import pwd
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pipe_lang.config.config_files import ConfigFile
 from pipe_lang.config.operator_profiles import read_profile_file
 from pipe_lang.core.environment import CEILING_VARIABLE, MACHINE_CEILING, unusable_ceiling
 from pipe_lang.core.policy.profile import BadKey, Profile, parse_profile
@@ -17,7 +18,8 @@ _FOR_THE_USER = ("home", "servers", "callers", "identity")
 
 
 def impose_ceilings(operator: Operator, files: Sequence[str]) -> None:
-    for path, profile in [(path, read_ceiling(operator, path)) for path in files]:
+    # The machine's is read last, so that its `ledger` wins.
+    for path, profile in reversed([(path, read_ceiling(operator, path)) for path in files[::-1]]):
         operator.sandbox.impose_ceiling(path, profile)
 
 
@@ -39,12 +41,35 @@ def _read(operator: Operator, path: str) -> Profile:
     for key in _FOR_THE_USER:
         if key in file.content:
             raise file.fault(f"a ceiling only caps, so '{key}' belongs in the user's profile", key)
+    keys = dict(file.content)
+    if "ledger" in keys:
+        _hold_to_ledger(operator, keys.pop("ledger"), file)
     where = operator.environment.surroundings(Chain(), is_later=True)
     if path == MACHINE_CEILING:
         # Or another HOME would lift `deny = ["~/.ssh"]`.
         with suppress(KeyError):
             where = replace(where, home=pwd.getpwuid(os.getuid()).pw_dir)
     try:
-        return parse_profile(CEILING_NAME_START + path, file.content, where)
+        profile = parse_profile(CEILING_NAME_START + path, keys, where)
     except BadKey as bad:
         raise file.fault(bad.text, bad.key) from None
+    if profile.quota and not profile.quota.name:
+        raise file.fault("a ceiling's quota needs a name", "quota")
+    return profile
+
+
+def _hold_to_ledger(operator: Operator, url: object, file: ConfigFile) -> None:
+    """Or `--ledger` could name an empty one. The login stays the user's to give."""
+    from pipe_lang.core.quotas.address import parse_address
+
+    try:
+        address = parse_address(url if isinstance(url, str) else "")
+    except Fault:
+        raise file.fault(
+            'ledger must be "sqlite", or a URL such as valkey://HOST', "ledger"
+        ) from None
+    if address and address.password:
+        problem = "children can read a ceiling, so leave the ledger's password to PIPE_LEDGER"
+        raise file.fault(problem, "ledger")
+    if str(operator.environment.ledger) != str(address):
+        operator.environment.choose_ledger(str(url))

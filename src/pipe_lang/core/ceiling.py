@@ -9,7 +9,7 @@ from pipe_lang.core.policy.scope import ProfileEntry
 from pipe_lang.records import replace
 
 # Before every other entry, also those that the gateway puts in front of its root scope.
-_FIRST_ORDER = -100
+_FIRST_ORDER = -(2**48)
 # These bind only a child that is inspected, which some other key must ask for.
 _IF_INSPECTED = ("budget", "ai")
 

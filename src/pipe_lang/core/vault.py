@@ -42,6 +42,9 @@ class Vault:
                 "its value has a line break or control character, so no header can carry it"
             )
         with self._keeping:
+            # A server's entry is given the placeholder of what a ceiling has made a secret.
+            if value in self._kept and self._kept[value].name == name:
+                return value
             for kept in self._kept.values():
                 if (kept.name, kept.value) == (name, value):
                     return kept.placeholder

@@ -104,7 +104,7 @@ class _Reader:
             # Zed's older form.
             self._fields |= {"command" if k == "path" else k: v for k, v in nested.items() if v}
         self._entries = entries
-        self._references = References(config, operator.environment)
+        self._references = References(config, operator.environment, operator.sandbox.ceilings.chain)
 
     def read(self, of_table: Secrets) -> None:
         env_file = self._env_file()

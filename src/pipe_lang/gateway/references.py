@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from pipe_lang.core.environment import Environment
+from pipe_lang.core.policy.scope import Chain
 from pipe_lang.drivers.files.saved_text import read_saved_text
 from pipe_lang.gateway.clients import GEMINI, OPENCODE, at
 from pipe_lang.gateway.config import Config
@@ -52,7 +53,7 @@ def _in_common_form(config: Config, text: str) -> str:
 class References:
     """For one entry."""
 
-    def __init__(self, config: Config, environment: Environment) -> None:
+    def __init__(self, config: Config, environment: Environment, ceilings: Chain) -> None:
         # Each value that came from outside the file, by its variable.
         self.taken: dict[str, str] = {}
         # The `${env:NAME}` that were not set, which VS Code and Cursor take to be empty.
@@ -60,7 +61,7 @@ class References:
         # The files that values came from.
         self.files: list[str] = []
         self._config = config
-        self._variables = environment.of_host
+        self._variables = environment.passed(ceilings)
         self._home = environment.home
         self._predefined = {
             "workspaceFolder": config.workspace,

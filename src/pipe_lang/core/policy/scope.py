@@ -158,19 +158,19 @@ class Chain(tuple[ProfileEntry, ...]):
     "the first profile" states is read from `own`.
     """
 
-    @property
+    @cached_property
     def ceilings(self) -> Chain:
         return Chain(entry for entry in self if entry.ceiling)
 
     @property
     def own(self) -> Chain:
         """The entries of the operator and the program."""
-        return Chain(e for e in self if not e.ceiling) if self and self[0].ceiling else self
+        return Chain(e for e in self if not e.ceiling) if self.ceilings else self
 
     @property
     def by_blame(self) -> Iterable[ProfileEntry]:
         """The order in which to ask. Where a ceiling refuses, no cure in a profile would help."""
-        return (*self.ceilings, *reversed(self.own)) if self and self[0].ceiling else reversed(self)
+        return (*self.ceilings, *reversed(self.own)) if self.ceilings else reversed(self)
 
     @property
     def needs_jail(self) -> bool:

@@ -78,9 +78,9 @@ class Quotas:
             return None
         ticket, taken = self._take(Claim(chain.quotas, chain.caller, calls=1))
         if isinstance(taken, Shortfall):
-            most = taken.quota.max_tool_calls
+            most, title = taken.quota.max_tool_calls, _title(taken.quota, chain)
             raise Refusal(
-                f"max tool calls ({most} per {taken.quota.per}) exceeded in {_title(taken.quota)}",
+                f"max tool calls ({most} per {taken.quota.per}) exceeded in {title}",
                 _cure(taken.quota, "max_tool_calls"),
             )
         return ticket
@@ -105,9 +105,9 @@ class Quotas:
             return Lease(ticket, most if taken == wanted else taken / UNITS_PER_DOLLAR)
         if taken.is_tied_up:
             return None
-        quota = taken.quota
+        quota, title = taken.quota, _title(taken.quota, chain)
         raise BudgetExceeded(
-            f"budget exceeded ({quota.budget:.4f} USD per {quota.per}) in {_title(quota)}",
+            f"budget exceeded ({quota.budget:.4f} USD per {quota.per}) in {title}",
             f"{taken.used / UNITS_PER_DOLLAR:.6f} is spent and this request needs "
             f"{least:.6f}{why}: {_cure(quota, 'budget')}",
         )
@@ -244,7 +244,10 @@ def _money_left(quota: Quota, use: Use) -> float:
     return max(0, units_allowed(quota) - use.money) / UNITS_PER_DOLLAR
 
 
-def _title(quota: Quota) -> str:
+def _title(quota: Quota, chain: Chain) -> str:
+    for entry in chain.ceilings:
+        if entry.quota == quota:
+            return f"quota '{quota.name}' of profile '{entry.name}'"
     if quota.name.startswith(CALLERS_OWN):
         return f"the quota of caller '{quota.name.removeprefix(CALLERS_OWN)}'"
     return f"quota '{quota.name}'"

@@ -182,8 +182,10 @@ class ServerScopes:
 
     def check_secrets(self, variables: Mapping[str, str], own: Secrets, chain: Chain) -> None:
         """A profile's secret stands for the gateway's own variable, and hides no other value."""
-        for name, _ in chain.stated_secrets:
+        for name, secret in chain.stated_secrets:
             value = "" if name in own else variables.get(name)
+            if value == secret.placeholder:
+                continue
             if value and self._core.environment.vault.concealed(value, chain) == value:
                 raise Fault(
                     f'a profile makes {name} a secret, but "env" gives it a value of its own; '
