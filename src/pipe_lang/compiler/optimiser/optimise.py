@@ -1,4 +1,4 @@
-"""One hot loop or function, from tree to optimised code objects. See docs/compiler.md."""
+"""One hot loop or function, from tree to optimised code objects."""
 
 import ast
 from collections.abc import Collection, Mapping, Sequence
