@@ -122,7 +122,8 @@ packaging: .venv/.installed-dev fixtures
 
 # Measurements and long runs, which `make test` leaves out.
 .PHONY: bench soak fuzz
-bench: .venv/.installed-dev .fixtures/rivals/.installed .fixtures/real/builds/.installed
+bench: .venv/.installed-dev .fixtures/rivals/.installed .fixtures/real/builds/.installed \
+		.fixtures/team/.installed
 	$(BIN)/python bench/run.py $(ONLY)
 
 .fixtures/rivals/.installed: bench/rivals.sh | $(BIN)/python

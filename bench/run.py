@@ -4,6 +4,7 @@
 
 `serving` needs the rivals that `bench/rivals.sh` installs. `bench/gateway.py` is run apart.
 `jail` needs the builds that `tests/real/install/builds.sh` installs.
+`quota` needs the Valkey that `tests/team/install.sh` installs.
 """
 
 import importlib
@@ -17,6 +18,7 @@ TITLES = {
     "language": "The language",
     "start": "Starting",
     "serving": "Serving MCP",
+    "quota": "Quotas",
     "models": "Parallel model calls",
     "inspection": "Inspecting children's traffic",
     "confinement": "Confinement",

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.command import Command
 
+pytest.register_assert_rewrite("support.ledger_suite")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -29,4 +29,7 @@ jobs:
       # `make conformance` and the browser's sandbox need them, and Ubuntu 24.04 withholds them.
       - name: Allow user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      # The runner has conda, with which `make test-team` installs Valkey and nginx.
       - run: .ci/run
+        env:
+          CONDA: conda

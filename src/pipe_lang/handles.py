@@ -198,6 +198,10 @@ class Operator(Core):
         # Each profile file that has been read, with its `stamp_of` from just before.
         self.profile_files: dict[str, object] = {}
         self.task = Task(self)
+        if ledger := self.environment.ledger:
+            from pipe_lang.drivers.net.reserved import ReservedAddresses
+
+            self.part(ReservedAddresses).add(ledger.host, ledger.port, "the ledger of quotas")
 
     @property
     def files(self) -> Files:

@@ -33,6 +33,7 @@ class Runtime:
     `profile` is a preset's name, a .json or .toml file, a dict of profile keys, or a list of those
     to form a chain. The streams, `cwd` and `environ` default to this process's own. `resolver`
     replaces DNS. `script` is what the trail and the spans call this run.
+    `ledger` is where quotas are counted: "sqlite", or a Valkey URL.
     The other options are the command's flags of the same names.
     """
 

@@ -46,7 +46,7 @@ server on standard input and output.
   --http-host NAME         a further name by which clients reach it; repeatable
   --status ADDRESS         serve /healthz, /readyz and /metrics there, as in :9464
   --drain SECONDS          how long --http lets calls finish after SIGTERM (25)
-  --approve GLOB, --audit-file PATH, --timeout SECONDS, --unconfined-children
+  --approve GLOB, --audit-file PATH, --ledger URL, --timeout SECONDS, --unconfined-children
                            as in pipe --help
 
 Instead of serving:
@@ -145,7 +145,7 @@ def _change_client(request: Request, path: str) -> bool:
         return True
     flags.profiles = [os.path.abspath(n) if is_profile_file(n) else n for n in flags.profiles]
     flags.audit_file = flags.audit_file and os.path.abspath(flags.audit_file)
-    program = os.path.abspath(sys.argv[0])
+    program, options = os.path.abspath(sys.argv[0]), _options(flags)
 
     def asking(engine: Engine) -> Callable[[str], bool]:
         terminal = engine.operator.part(Terminal)
@@ -162,7 +162,7 @@ def _change_client(request: Request, path: str) -> bool:
         outcomes = takeover.try_servers(setup, plan)
         if plan.follows_client:
             del words[2:4]
-        argv = [program, *words, *_options(flags)]
+        argv = [program, *words, *options]
         return takeover.finish(engine.operator, plan, outcomes, argv, asking(engine))
 
     try:
@@ -222,6 +222,10 @@ def _words(path: str, flags: Flags) -> list[str]:
 
 def _options(flags: Flags) -> list[str]:
     options = [f"--approve={glob}" for glob in flags.approve]
+    if flags.ledger and "@" in flags.ledger:
+        raise UsageError("a password must not go into the client's entry; put it in PIPE_LEDGER")
+    if flags.ledger:
+        options.append(f"--ledger={flags.ledger}")
     if flags.audit_file:
         options.append(f"--audit-file={os.path.abspath(flags.audit_file)}")
     return options + ([f"--timeout={flags.timeout:g}"] if flags.timeout else [])

@@ -31,6 +31,7 @@ The sandbox:
   check          list a program's effects and faults without running it
   learn          run a trusted program and write the profile that it needs
   audit          show what a run did, or check its trail
+  usage          show each quota's use, by period and caller
   approve        answer the tool call that a run with --resume is waiting on
   gateway        sandbox the MCP servers of a client's configuration
   doctor         report what this machine can enforce on child processes
@@ -55,6 +56,8 @@ Flags that grant something or write a file, read only before FILE:
   --ai-host URL            the provider's origin
   --approve GLOB           approve these tools in advance; repeatable
   --audit-file PATH        keep the audit trail, in this file
+  --ledger URL             where quotas are counted: sqlite (the default), or valkey://HOST:PORT.
+                           PIPE_LEDGER says the same, and is the place for a password
   --record FILE            write the model requests and tool calls to a new journal
   --replay FILE            take the model's replies from a journal; tools run
   --resume FILE            record, or go on from a journal without repeating its steps

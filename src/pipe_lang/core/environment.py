@@ -82,8 +82,9 @@ class Environment:
     def processors(self) -> int:
         return os.cpu_count() or 1
 
-    @property
+    @cached_property
     def state_folder(self) -> str:
+        """Read as the runtime starts, so that no `dotenv` can move it to a fresh ledger."""
         if os.path.isabs(chosen := self._variables.get(STATE_VARIABLE, "")):
             return chosen
         # platformdirs reads the process's environment, and a runtime may have its own.

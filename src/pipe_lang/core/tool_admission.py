@@ -173,13 +173,18 @@ class ToolAdmission:
                 # The scope may have narrowed while the question was open.
                 gate.check(EVENT, call)
             with ExitStack() as running:
-                with self._within_quotas(call) if gate.chain.quotas else nullcontext():
+                # A call that a journal answers is in the quotas since the run that made it.
+                is_due = bool(gate.chain.quotas)
+                is_skipped = is_due and gate.journal and gate.journal.will_skip(call.detail)
+                with self._within_quotas(call) if is_due and not is_skipped else nullcontext():
                     self._count_and_record(held.tool, call, running)
                 if gate.chain.markable:
                     names = (name, *held.callee.aliases)
                     running.enter_context(self._core.marks.running_tool(names))
                 end = running.enter_context(gate.recording_end("tool_end", name))
                 run = partial(self._run, held, dict(call.arguments), ask)
+                if is_skipped:
+                    run = partial(self._run_after_all, call, run)
                 if gate.journal:
                     return gate.journal.tool_call(name, call.detail, held.scope, run, end)
                 return run()
@@ -244,6 +249,12 @@ class ToolAdmission:
             is_admitted = True
         finally:
             quotas.end_call(ticket, chain, is_admitted=is_admitted)
+
+    def _run_after_all(self, call: ToolCall, run: Callable[[], Value]) -> Value:
+        """Another task's equal call has taken the journal's answer."""
+        with self._within_quotas(call):
+            self._core.gate.check(EVENT)
+        return run()
 
     def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
         """As one step, or a call that ends in between would use up the cap unlogged."""

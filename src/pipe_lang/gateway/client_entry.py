@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from pipe_lang.config.profile_text import as_tables
+from pipe_lang.core.environment import LEDGER_VARIABLE
 from pipe_lang.gateway.clients import CLINE, CODEX, CURSOR, GEMINI, OPENCODE, VS_CODE, WINDSURF, at
 from pipe_lang.gateway.config import Config
 from pipe_lang.gateway.references import input_variable, inputs_in, variables_in
@@ -26,6 +27,9 @@ def section_of(config: Config) -> tuple[str, ...]:
 def stdio_entry(config: Config, argv: Sequence[str], of_host: Mapping[str, str]) -> Json:
     """Of the configuration it holds only the names of what the client must pass on or ask for."""
     client, needed = config.client, variables_in(config)
+    if LEDGER_VARIABLE in of_host and not any(word.startswith("--ledger=") for word in argv):
+        # Or the gateway would count its quotas afresh, in SQLite.
+        needed = [*needed, LEDGER_VARIABLE]
     variables = {name: of_host[name] for name in _OUR_FOLDERS if name in of_host}
     variables |= {input_variable(name): f"${{input:{name}}}" for name in _asked(config)}
     if client is OPENCODE:

@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import Any, NoReturn
 
 from pipe_lang.cancellation import checkpoint
@@ -168,6 +169,14 @@ class Recording:
             self._wait_for_answer(step, "needs approval")
         self._write("answer", step, approved=bool(approved))
         return approved
+
+    def will_skip(self, call: str) -> bool:
+        """Whether an earlier run made this call, so that `tool_call` will not run it."""
+        running, key = self._running(), _digest(["call", self._masked(call)])
+        with self._lock:
+            queue = self._queues.get(self._place(running.step if running else None, key), ())
+            is_over = any(step.ended or step.approved is False for step in islice(queue, 1))
+        return is_over and self._mode != "replay"
 
     def tool_call(
         self,

@@ -68,6 +68,7 @@ class Ratchet:
 
     def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
         entry = replace(self.entry_for(profile, chain), by_program=True)
+        entry.named_quota()
         # A mark must not make a profile fail that could be entered before. The chain narrows it.
         if key_at_fault := widening(entry, [each for each in chain.own if not each.follows]):
             raise Refusal(

@@ -113,9 +113,8 @@ class ProfileEntry(Record, eq=False):
         inherited = (work_dir, variables, self.first_grants, secrets)
         return ProfileEntry(profile, order, *inherited, follows=follows, ceiling=self.ceiling)
 
-    @property
-    def quota(self) -> Quota | None:
-        """Its profile's, under the name that it is stored by."""
+    def named_quota(self) -> Quota | None:
+        """Its profile's, under the name that it is stored by. Raises if nothing names it."""
         if (quota := self.profile.quota) is None or quota.name:
             return quota
         if not self.caller:
@@ -229,7 +228,7 @@ class Chain(tuple[ProfileEntry, ...]):
 
     @cached_property
     def quotas(self) -> tuple[Quota, ...]:
-        return tuple(dict.fromkeys(quota for entry in self if (quota := entry.quota)))
+        return tuple(dict.fromkeys(quota for entry in self if (quota := entry.named_quota())))
 
     @property
     def temp_only(self) -> list[ProfileEntry]:
@@ -379,8 +378,7 @@ class Scope:
                 f"E008: sandbox depth exceeded ({MAX_CHAIN_LENGTH})",
                 hint="each switch to another profile adds to those in force; nest fewer",
             )
-        # It raises for a quota that nothing names.
-        _ = entry.quota
+        entry.named_quota()
         self._own = Chain((*self._own, entry))
         if self._has_children:
             Scope._epoch = object()
