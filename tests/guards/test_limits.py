@@ -235,7 +235,9 @@ def test_a_wait_for_input_is_stopped_and_takes_none_from_the_caller(pipe):
 def test_the_tasks_of_a_scope_are_stopped_and_no_others(run):
     count = "fn count into\n    while true\n        push into 1\n        sleep 1\n"
     before = f"{count}inside: []\noutside: []\ngo count outside"
+    # A task may finish the step that it was in.
     after = """
+sleep 50
 counts: [len inside, len outside]
 while len(outside) < counts[1] + 50
     sleep 1

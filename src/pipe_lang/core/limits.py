@@ -99,6 +99,9 @@ class Limits:
 
     def enforce(self, state: ThreadState, scope: Scope) -> None:
         if spent := self.spent_in(scope.chain):
+            if not spent.is_swept:
+                # Its other tasks must not go on until the watchdog's next tick.
+                self._cancel()
             self._record_stop(spent, scope)
             self._raise_if_within(state)
             raise spent.refusal from None
@@ -196,9 +199,11 @@ class Limits:
             spent = [each for each in allowances if each.has_run_out()]
             is_news = not all(each.is_swept for each in spent)
             if is_news or (spent and ticks % _TICKS_BETWEEN_SWEEPS == 0):
+                self._cancel()
                 for allowance in spent:
                     allowance.is_swept = True
-                self._sweep()
+                for notify in list(self._on_spent):
+                    notify()
             ticks += 1
             time.sleep(_TICK_SECONDS)
 
@@ -213,7 +218,7 @@ class Limits:
                     return []
         return list(self._allowances.copy().values())
 
-    def _sweep(self) -> None:
+    def _cancel(self) -> None:
         """Cancel what runs under a spent profile."""
         found: dict[Allowance, Scope] = {}
 
@@ -226,8 +231,6 @@ class Limits:
         self._threads.cancel(is_due)
         for spent, scope in found.items():
             self._record_stop(spent, scope)
-        for notify in list(self._on_spent):
-            notify()
 
 
 class MemoryMeter:
