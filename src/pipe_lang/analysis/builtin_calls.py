@@ -61,6 +61,8 @@ class BuiltinCalls(Calls, ABC):
             self.perform(node, act)
         if builtin.effect is Effect.SANDBOX:
             return self._change_sandbox(node, builtin.name, arguments)
+        if builtin.name == "ai_provider":
+            self.flow.is_scripted = next(iter(arguments.values())) == "script"
         if builtin.name == "ai_tool":
             self._register_tool(node, arguments["name"], arguments["function"])
             name, parameters = arguments["name"], plain(arguments["parameters"], self.era)

@@ -21,6 +21,8 @@ _ALL = {Effect.FS_READ, Effect.NET}
 
 class Flow:
     def __init__(self, findings: Findings, operators: Chain) -> None:
+        # The provider of tests obeys no instruction.
+        self.is_scripted = False
         self._findings = findings
         self._profiles = [entry.profile for entry in operators]
         self._tools: dict[str, tuple[list[str], Position]] = {}
@@ -48,7 +50,7 @@ class Flow:
         self._reach = {each for effect in self._servers for each in _reach(effect, chain)}
         yield
         is_open = sandbox.exact and not any(entry.followers for entry in chain)
-        if is_open and self._reach >= _ALL and builtin.startswith("ai_"):
+        if is_open and self._reach >= _ALL and builtin.startswith("ai_") and not self.is_scripted:
             message = (
                 "this model's tools can read outside text, read files and send, "
                 "so an instruction planted in that text can leak the files"
