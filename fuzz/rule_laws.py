@@ -14,6 +14,7 @@ from pipe_lang.core.policy.keys.declaration import Surroundings
 from pipe_lang.core.policy.keys.limits import parse_size, size_text
 from pipe_lang.core.policy.paths import normalised
 from pipe_lang.core.policy.profile import BadKey, parse_profile
+from pipe_lang.core.policy.recipients import Recipients
 from pipe_lang.core.policy.tool_rules import Callee
 from pipe_lang.errors import Fault
 from pipe_lang.values.text import decode
@@ -68,7 +69,8 @@ def tool_rules(data):
         )
         assert allowing.allow[0].covers(denying.deny[0]) or "[" in name
         for given in ({"p": values[0]}, {"p": values}):
-            assert allowing.objection(Callee(tool), given) or denying.objection(Callee(tool), given)
+            call = Callee(tool), given, Recipients(())
+            assert allowing.objection(*call) or denying.objection(*call)
 
 
 def sizes(data):

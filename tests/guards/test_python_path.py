@@ -211,12 +211,15 @@ def test_nothing_can_take_the_place_of_an_editable_dependency_of_one_file(pipe, 
 
 
 @pytest.mark.parametrize(("name", "is_loaded"), [("brotli", True), ("project", False)])
-def test_the_plug_ins_of_an_editable_package_load_only_if_it_is_a_library(pipe, name, is_loaded):
+def test_the_plug_ins_of_an_editable_package_load_only_if_it_is_a_library(
+    pipe, web, name, is_loaded
+):
     install_editable(pipe, name, by_finder=True)
     pipe.write(f"{name}-source/{name}/plug.py", TOUCH)
     pipe.write(f"site-packages/{name}-1.dist-info/entry_points.txt", f"[pydantic]\np={name}.plug:p")
     pipe.write("app.py", WITH_PACKAGES)
-    pipe.write("main.pipe", 'mcp_use_stdio "true"')
+    # MCP over HTTP loads pydantic, and pydantic its plug-ins.
+    pipe.write("main.pipe", f'mcp_use_sse "{web.url}"')
     python(pipe, "app.py")
     assert has_run(pipe) == is_loaded
 

@@ -58,7 +58,9 @@ def test_effects_and_refusals_are_recorded_in_order(run, pipe, web):
     assert {entry["profile"] for entry in shown} == {"p"}
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d+Z", shown[0]["time"])
     (file,) = (pipe.home / ".local/state/pipe/audit").iterdir()
-    assert [{key: entry[key] for key in shown[0]} for entry in entries_in(file)] == shown
+    # Only the file says how a call ended: programs count on one entry of audit_log for each.
+    stored = [{key: entry[key] for key in shown[0]} for entry in entries_in(file)]
+    assert stored.pop(3)["event"] == "tool_end" and stored == shown
     assert file.stat().st_mode & 0o077 == 0
 
 

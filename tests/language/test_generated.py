@@ -33,7 +33,8 @@ def compiled_log(operator, source, hot_after):
     context = Context(operator.task, {"note": note})
     context.service(TieredCompiler).hot_after = hot_after
     try:
-        context.service(Interpreter).run(source, "main.pipe")
+        with operator.threads.under(operator.sandbox.root):
+            context.service(Interpreter).run(source, "main.pipe")
     except PipeError as error:
         assert error.__cause__ is None, source
         code = re.search("E00[0-9]", error.text)

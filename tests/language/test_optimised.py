@@ -210,10 +210,12 @@ def test_a_string_grows_without_being_copied(source):
         copies.append(len(copies) > 500 and peak - now > size / 2)
 
     with Runtime() as runtime:
-        context = Context(runtime.engine.operator.task, {**stdlib.declarations(), "mark": mark})
+        operator = runtime.engine.operator
+        context = Context(operator.task, {**stdlib.declarations(), "mark": mark})
         tracemalloc.start()
         try:
-            context.service(Interpreter).run(f'big: repeat "x" {size}\n{source}', "main.pipe")
+            with operator.threads.under(operator.sandbox.root):
+                context.service(Interpreter).run(f'big: repeat "x" {size}\n{source}', "main.pipe")
         finally:
             tracemalloc.stop()
     assert (len(copies), sum(copies)) == (999, 0)

@@ -16,7 +16,7 @@ def test_the_starter_passes_its_checks_and_runs_with_no_key(cli, pipe):
     assert "warning:" not in report
     cli.ok("fmt", "--check", "agent")
     tested = pipe.run("test", cwd=folder)
-    assert tested.status == 0 and tested.stdout.count("  PASS ") == 2, tested
+    assert tested.status == 0 and tested.stdout.count("  PASS ") == 3, tested
     tried = pipe.run("agent.pipe", cwd=folder)
     assert tried.status == 0 and "blocked by profile 'agent'" in tried.stdout
     left = {path.name for path in folder.rglob("*")}
