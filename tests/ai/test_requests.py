@@ -13,7 +13,7 @@ from pipe_lang.drivers.spend.usage import MAX_LISTED_CALLS, Tokens, Usage
 
 @pytest.fixture
 def sleeps(monkeypatch):
-    """The waits asked for, which take no time."""
+    """The waits asked for, which take no time. Name it before the runtime, which binds `sleep`."""
     asked = []
     monkeypatch.setattr("pipe_lang.core.threads.Threads.sleep", lambda _, s: asked.append(s))
     return asked
@@ -214,13 +214,13 @@ def test_429_and_5xx_are_retried_with_backoff_and_retry_after(sleeps, any_ai, pr
         (error(401), 1),
     ],
 )
-def test_retries_end_within_the_timeout(ai, provider, sleeps, answer, requests):
+def test_retries_end_within_the_timeout(sleeps, ai, provider, answer, requests):
     provider.default = answer
     assert ai.fails('ask "q"').startswith(f"ask: API error {answer.status}")
     assert len(provider.requests) == requests
 
 
-def test_the_rate_limit_spaces_every_kind_of_request(ai, provider, sleeps):
+def test_the_rate_limit_spaces_every_kind_of_request(sleeps, ai, provider):
     ai('ai_rate_limit 0.001\nask "q"\nembed "t"\nai_stream "s" "u"\nai_batch "s" [1, 2]')
     assert [round(wait, -3) for wait in sorted(sleeps)] == [0, 1000, 2000, 3000, 4000]
     ai('ai_rate_limit 0\nask "q"')
