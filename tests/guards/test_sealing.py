@@ -52,7 +52,7 @@ PARTS = """
 EXTRA = {
     "ai": "anthropic openai",
     "api": "asyncio.run os.PathLike os.fspath os.path",
-    "audit": "base64 codecs fnmatch importlib.resources open os stat",
+    "audit": "base64 codecs fcntl fnmatch importlib.resources open os stat",
     "bundle": "io open os stat tempfile zipfile zlib",
     "config": "codecs copy dotenv.parser io json5 open os pwd secrets shutil tomlkit tomllib",
     "fragments": "configparser glob os sys sysconfig tomllib zipfile",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pipe_lang.audit.entries import Entry, parse_entry
 from pipe_lang.core import trail_format
+from pipe_lang.core.trail_parts import part_in
 from pipe_lang.errors import Fault
 
 MAX_CUTS_LISTED = 20
@@ -29,6 +30,8 @@ class Reader:
         # The first lines that a kill or a full disk cut short. They are no flaw.
         self.cut_lines: list[int] = []
         self.count = 0
+        # The part that the trail begins with, and the one being read. Earlier ones may be pruned.
+        self.first_part = self._part = 1
         self.last: Entry | None = None
         self.last_hash = trail_format.FIRST_HASH
         # Since the last entry: the first line that is none, and the hash of the latest.
@@ -55,15 +58,23 @@ class Reader:
 
     def _take(self, entry: Entry, line: bytes) -> None:
         before = self.last_hash
+        part = part_in(entry.fields.get("rolled")) if "rolled" in entry.fields else None
+        is_pruned = part is not None and not (self.count or self._fragments)
         if self._fragments:
             before = self._fragments[1]
             self._settle_fragments(were_cut="resumes" in entry.fields)
         if not trail_format.is_unchanged(line):
             self._found(entry.line, "this entry was changed")
+        elif part and is_pruned:
+            self.first_part = part.number
+        elif part and part.number != self._part + 1:
+            why = f"part {part.number} comes after part {self._part}"
+            self._found(entry.line, f"{why}: a part is missing or out of its place")
         elif entry.fields.get("prev") != before or (
             entry.fields.get("resumes", self.last_hash) != self.last_hash
         ):
             self._found(entry.line, self._why_unlinked(entry))
+        self._part = part.number if part else self._part
         self.count += 1
         self.last, self.last_hash = entry, trail_format.digest(line)
 

@@ -23,7 +23,7 @@ _WANTED = (b'"decision":"deny"', b'"event":"exec_run"', b'"event":"child_read_hi
 # The profiles of a run are entered first, and its own entry follows.
 _LINES_TO_START = 50
 # Beside the trails: the wanted lines of a run whose trail lies elsewhere.
-_EXCERPT = ".refused"
+EXCERPT = ".refused"
 # Shells and runtimes try these at every start, and do without them. Only the trail lists them.
 _NEEDLESS = {
     "read": r"/etc/(profile|bash\.bashrc|bashrc|bash\.bash_logout|(zsh/)?z(shenv|profile|shrc))",
@@ -84,7 +84,7 @@ def last_run_in(trail: str) -> Run | None:
 
 def last_run_for(project: str, folder: str) -> Run | None:
     """The latest run of `pipe exec` in a project, among the trails in `folder`."""
-    for trail in past_trails(folder, (SUFFIX, _EXCERPT)):
+    for trail in past_trails(folder, (SUFFIX, EXCERPT)):
         with suppress(Fault):
             start = zip(range(_LINES_TO_START), read_lines(trail), strict=False)
             is_exec = any(b'"event":"exec_run"' in line for _, line in start)
@@ -102,7 +102,7 @@ def keep_excerpt(trail: str, folder: str) -> None:
         if any(mark in line for mark in _WANTED):
             lines.append(line)
     seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{milliseconds:03}Z{_EXCERPT}"
+    name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{milliseconds:03}Z{EXCERPT}"
     os.makedirs(folder, 0o700, exist_ok=True)
     replace_file(os.path.join(folder, name), lines)
 

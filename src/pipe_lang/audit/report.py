@@ -55,6 +55,7 @@ class Report:
             "refusals": [asdict(group) for group in summary.refusals],
             "flaw": reader.flaw and reader.flaw._asdict(),
             "cut_lines": reader.cut_lines,
+            **({"first_part": reader.first_part} if reader.first_part > 1 else {}),
             "last_hash": reader.last_hash if reader.count else None,
         }
 

@@ -14,6 +14,8 @@ class Verdict(NamedTuple):
     runs: int
     last_hash: str | None
     cut_lines: list[int]
+    # Above 1 if the parts before it were pruned.
+    first_part: int = 1
 
 
 def verify(lines: Iterable[bytes], head: str | None, last_run: int | None) -> Verdict:
@@ -36,7 +38,7 @@ def verify(lines: Iterable[bytes], head: str | None, last_run: int | None) -> Ve
         raise no_such_run(last_run, runs)
     if not flaw and head and head != last_hash:
         flaw = _not_the_head(last, at_head)
-    return Verdict(flaw, count, runs, last_hash, reader.cut_lines)
+    return Verdict(flaw, count, runs, last_hash, reader.cut_lines, reader.first_part)
 
 
 def _not_the_head(last: Entry | None, at_head: Entry | None) -> Flaw:

@@ -1,7 +1,8 @@
-"""`pipe audit`: show, list and verify trails."""
+"""`pipe audit`: show, list, verify and prune trails."""
 
 import json
 import os
+import time
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ def main(words: list[str]) -> int:
         return _list(parse_audit_flags("list", words[1:]))
     if words[:1] == ["verify"]:
         return _verify(parse_audit_flags("verify", words[1:]))
+    if words[:1] == ["prune"]:
+        return _prune(parse_audit_flags("prune", words[1:]))
     return _show(parse_audit_flags("show", words))
 
 
@@ -70,6 +73,8 @@ def _show(flags: Namespace) -> int:
         _show_table(report, flags)
     catch_up()
     _note_cuts(report.reader.cut_lines)
+    if report.reader.first_part > 1:
+        _warn(_pruned(report.reader.first_part))
     return 0
 
 
@@ -95,18 +100,49 @@ def _verify(flags: Namespace) -> int:
     verdict = verify(trail_files.read_lines(path), flags.head, flags.run)
     if flags.json:
         flaw = verdict.flaw and verdict.flaw._asdict()
-        write_text([json.dumps({"file": path, **verdict._asdict(), "flaw": flaw}), "\n"])
+        found = {"file": path, **verdict._asdict(), "flaw": flaw}
+        if verdict.first_part == 1:
+            del found["first_part"]
+        write_text([json.dumps(found), "\n"])
     elif verdict.flaw:
         _warn(f"{path} fails at {verdict.flaw}")
     else:
         size = f"{counted(verdict.entries, 'entry', 'entries')} in {counted(verdict.runs, 'run')}"
         write_text([f"{printable(path)}: ok, {size}, last hash {verdict.last_hash or 'none'}\n"])
         _note_cuts(verdict.cut_lines)
+        if verdict.first_part > 1:
+            write_text([f"Note: {_pruned(verdict.first_part)}.\n"])
         if not flags.head:
             write_text(
                 ["Without --head HASH, a removed tail or a rewritten chain would not show.\n"]
             )
     return 1 if verdict.flaw else 0
+
+
+def _pruned(first_part: int) -> str:
+    return f"this trail begins at its part {first_part}; what came before was pruned or moved"
+
+
+def _prune(flags: Namespace) -> int:
+    from pipe_lang.audit.pruning import Pruning
+
+    pruning = Pruning(time.time() - flags.older_than, dry_run=flags.dry_run)
+    place = trail_files.usual_folder() if flags.file is None else flags.file
+    if flags.file is not None or os.path.lexists(place):
+        pruning.prune(place)
+    if flags.json:
+        found = {"removed": pruning.removed, "bytes": pruning.size, "in_use": pruning.in_use}
+        write_text([json.dumps(found | {"dry_run": flags.dry_run}), "\n"])
+    else:
+        write_text(f"{printable(path)}\n" for path in pruning.removed if flags.dry_run)
+        amount = f"{counted(len(pruning.removed), 'file')} ({pruning.size:,} bytes)"
+        verb = "Would remove" if flags.dry_run else "Removed"
+        write_text([f"{verb} {amount} of trails from {printable(place)}.\n"])
+        for path in pruning.in_use:
+            _warn(f"{path} stays, since a run is writing it")
+    for problem in pruning.problems:
+        _warn(problem)
+    return 1 if pruning.problems else 0
 
 
 def _list(flags: Namespace) -> int:

@@ -12,9 +12,12 @@ Usage:
   pipe audit list [FILE] [--limit N] [--json]    past runs, or those in FILE, newest first
   pipe audit verify [FILE] [--head HASH] [--run N] [--json]
                                                  exit with 1 if the trail was altered
+  pipe audit prune [FILE] --older-than AGE [--dry-run] [--json]
+                                                 remove trails last written before AGE, such as 90d
 
-FILE is a trail, or a run as `pipe audit list` names it. A run keeps a trail only under a profile
-with audit_log: true, or in the file that --audit-file names.
+FILE is a trail, or a run as `pipe audit list` names it; list and prune take a folder too. A run
+keeps a trail only under a profile with audit_log: true, or where --audit-file says.
+A trail rolls over into FILE.d/ at 64M, or at PIPE_AUDIT_PART_SIZE, and is read as a whole.
 
 Filters, which leave the totals whole:
   --denied          only refusals
@@ -41,6 +44,10 @@ def parse_audit_flags(action: str, words: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true")
     if action == "list":
         parser.add_argument("--limit", type=_positive, default=DEFAULT_LIMIT)
+        return parser.parse_args(words)
+    if action == "prune":
+        parser.add_argument("--older-than", type=_age, required=True)
+        parser.add_argument("--dry-run", action="store_true")
         return parser.parse_args(words)
     parser.add_argument("--run", type=_positive)
     if action == "verify":
@@ -82,6 +89,15 @@ def _file_name(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("needs the name of a file to write")
     return text
+
+
+def _age(text: str) -> int:
+    """In seconds. No unit is guessed, and `3M` could mean months."""
+    if not (age := re.fullmatch(r"([0-9]{1,9})([smhd])", text)):
+        raise argparse.ArgumentTypeError(
+            f"needs a whole number and s, m (minutes), h or d, such as 90d, not '{text}'"
+        )
+    return int(age[1]) * dict(_SECONDS_IN)[age[2]]
 
 
 def _time(text: str) -> str:

@@ -144,7 +144,7 @@ def _change_client(request: Request, path: str) -> bool:
         _in_runtime(flags, lambda engine: takeover.undo(engine.operator, path))
         return True
     flags.profiles = [os.path.abspath(n) if is_profile_file(n) else n for n in flags.profiles]
-    flags.audit_file = flags.audit_file and os.path.abspath(flags.audit_file)
+    flags.audit_file = flags.audit_file and _absolute(flags.audit_file)
     program, options = os.path.abspath(sys.argv[0]), _options(flags)
 
     def asking(engine: Engine) -> Callable[[str], bool]:
@@ -227,7 +227,7 @@ def _options(flags: Flags) -> list[str]:
     if flags.ledger:
         options.append(f"--ledger={flags.ledger}")
     if flags.audit_file:
-        options.append(f"--audit-file={os.path.abspath(flags.audit_file)}")
+        options.append(f"--audit-file={_absolute(flags.audit_file)}")
     return options + ([f"--timeout={flags.timeout:g}"] if flags.timeout else [])
 
 
@@ -269,3 +269,8 @@ def _print_config(setup: Setup, request: Request, words: list[str]) -> None:
         f"{setup.config.file.name} itself,\nfirst copy that file and print the entry for the copy, "
         "or the client will also start the servers unconfined."
     )
+
+
+def _absolute(path: str) -> str:
+    """A last slash stays, since it asks for a folder that may not be there yet."""
+    return os.path.join(os.path.abspath(path), "") if path.endswith("/") else os.path.abspath(path)

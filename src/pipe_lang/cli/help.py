@@ -55,7 +55,7 @@ Flags that grant something or write a file, read only before FILE:
   --allow-ai               let --sandbox call models
   --ai-host URL            the provider's origin
   --approve GLOB           approve these tools in advance; repeatable
-  --audit-file PATH        keep the audit trail, in this file
+  --audit-file PATH        keep the audit trail in this file, or one file a run in this folder
   --ledger URL             where quotas are counted: sqlite (the default), or valkey://HOST:PORT.
                            PIPE_LEDGER says the same, and is the place for a password
   --record FILE            write the model requests and tool calls to a new journal

@@ -17,7 +17,7 @@ from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.sandbox import Sandbox
 from pipe_lang.core.spans import Spans
 from pipe_lang.core.threads import Threads
-from pipe_lang.core.trail import Trail
+from pipe_lang.core.trail import Trail, part_size
 from pipe_lang.errors import Stop
 from pipe_lang.records import NamedTuple
 from pipe_lang.values.text import printable
@@ -61,7 +61,13 @@ class Core:
         self.environment.choose_ledger(options.ledger)
         cwd = self.environment.cwd
         audit_file = options.audit_file and os.path.join(cwd, options.audit_file)
-        self.trail = Trail(self.environment.state_folder, audit_file, self.masker, options.script)
+        self.trail = Trail(
+            self.environment.state_folder,
+            audit_file,
+            self.masker,
+            options.script,
+            part_size(self.environment.of_host),
+        )
         self._warned: set[str] = set()
         self.threads = Threads()
         self.threads.warn_of_loss = self._warn_once
@@ -77,7 +83,13 @@ class Core:
         OPEN_RUNTIMES.add(id(self))
         if self.trail.always_on:
             self.trail.open()
-            if self.trail.path != audit_file:
+            if self.trail.is_in_chosen_folder:
+                if any(f"{cwd}/".startswith(f"{name.rstrip('/')}/") for name in self.trail.names):
+                    self._warn(
+                        f"warning: nothing in {options.audit_file} can be written, since it holds "
+                        "trails; give --audit-file a folder of its own"
+                    )
+            elif self.trail.path != audit_file:
                 self._warn(
                     f"another run is writing {audit_file}; this one's trail is {self.trail.path}"
                 )

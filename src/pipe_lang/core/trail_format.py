@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # These tell how an earlier entry's effect ended. They are no effects themselves.
 ENDINGS = ("tool_end", "exec_end")
+# It opens each later part of a trail that has rolled over.
+ROLLED = "trail_rolled"
 FIRST_HASH = "0" * 64
 LINE_START = b'{"v":'
 MAX_LINE_BYTES = 16 * 1024 * 1024
