@@ -245,6 +245,7 @@ def reachable(start):
         if id(thing := pending.pop()) in seen:
             continue
         seen[id(thing)] = thing
+        assert len(seen) < 50_000, f"a property makes new objects without end: {thing!r}"
         if hasattr(thing, "items") and hasattr(thing, "keys") and not isinstance(thing, type):
             pending += [*thing.keys(), *thing.values()]
         elif isinstance(thing, list | tuple | set | frozenset):

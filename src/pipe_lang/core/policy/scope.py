@@ -159,7 +159,8 @@ class Chain(tuple[ProfileEntry, ...]):
 
     @cached_property
     def ceilings(self) -> Chain:
-        return Chain(entry for entry in self if entry.ceiling)
+        found = Chain(entry for entry in self if entry.ceiling)
+        return self if found == self else found
 
     @property
     def own(self) -> Chain:
