@@ -23,13 +23,15 @@ REAL ?= tests/real
 REAL_INSTALLS := $(patsubst tests/real/install/%.sh,.fixtures/real/%/.installed,\
 	$(wildcard tests/real/install/*.sh))
 .PHONY: test-real
-test-real: .venv/.installed-dev fixtures $(REAL_INSTALLS)
+test-real: .venv/.installed-dev fixtures
+	$(MAKE) --no-print-directory -j $(REAL_INSTALLS)
 	$(BIN)/python -m compileall -q src
 	tests/offline.sh $(BIN)/pytest -q -n auto --dist loadgroup $(REAL)
 
-.fixtures/real/%/.installed: tests/real/install/%.sh | $(BIN)/python
-	mkdir -p $(@D)
-	PYTHON="$(CURDIR)/$(BIN)/python" bash $< "$(CURDIR)/$(@D)"
+.fixtures/real/%/.installed: tests/real/install/%.sh | .fixtures/.installed
+	rm -rf $(@D) && mkdir -p $(@D)
+	PATH="$$PATH:$(CURDIR)/.fixtures/venv/bin" PYTHON="$(CURDIR)/$(BIN)/python" \
+		bash $< "$(CURDIR)/$(@D)"
 	chmod -R a+rX $(@D)
 	@touch $@
 

@@ -21,9 +21,6 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.command import Command
 from support.real_servers import started, twelve
 
-# As in the gateway, so that both sides start the same browser.
-NO_SANDBOX = {"PLAYWRIGHT_MCP_SANDBOX": "false", "PUPPETEER_DANGEROUS_NO_SANDBOX": "true"}
-
 
 def seconds_to_list(pipe, entry):
     start = time.perf_counter()
@@ -35,7 +32,7 @@ def seconds_to_list(pipe, entry):
 def direct_call(real, name):
     tool, arguments, part = real.calls[name]
     start = time.perf_counter()
-    with started(real.pipe, {"env": NO_SANDBOX} | real.servers[name]) as client:
+    with real.direct(name) as client:
         assert part in client.ok(tool, **arguments)
         return time.perf_counter() - start
 

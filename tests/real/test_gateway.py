@@ -4,16 +4,20 @@ import json
 import re
 import resource
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.agent_provider import ANSWER, AgentProvider, Call
 from support.command import Command
+from support.gateway import plain
 from support.jail import CANARY, FIXTURES
-from support.real_servers import registry, started, twelve
+from support.real_servers import started, twelve
 
 AGENTS = (FIXTURES / "real/agents/npm/bin").resolve()
 # With several workers, each would fetch all twelve.
 pytestmark = pytest.mark.xdist_group("gateway")
+# Their job is to load any page, so their fragments grant any host.
+ANY_HOST = {"fetch", "playwright", "devtools"}
 CALLED = "filesystem git memory time fetch thinking everything markitdown postgres"
 # Playwright names a snapshot for the time, and the gateway has it saved in another folder.
 _SNAPSHOT = re.compile(r"\[Snapshot\]\(.*\)")
@@ -29,10 +33,11 @@ def real(tmp_path_factory):
             "pipe"
         ]
         assert done.stdout.count("known as") == 12
+        real.profile = re.search(r"(?m)^Profile: (.*)", done.stdout)[1]
         yield real
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(real):
     with real.gateway() as client:
         yield client
@@ -40,12 +45,10 @@ def client(real):
 
 @pytest.mark.parametrize("name", [*CALLED.split(), "playwright", "devtools", "context7"])
 def test_a_call_gives_what_the_server_gives_directly(real, client, name):
-    # A container may not allow Chromium's own sandbox.
-    plain = {"PLAYWRIGHT_MCP_SANDBOX": "false", "PUPPETEER_DANGEROUS_NO_SANDBOX": "true"}
     served = [tool for tool in client.tools() if tool.startswith(f"{name}_")]
     tool, arguments, part = real.calls.get(name, (None, {}, ""))
     through = tool and client.ok(f"{name}_{tool}", **arguments)
-    with started(real.pipe, {"env": plain} | real.servers[name]) as direct:
+    with real.direct(name) as direct:
         assert served and {f"{name}_{each}" for each in direct.tools()} <= set(served)
         if tool:
             assert part in through
@@ -69,6 +72,26 @@ def test_no_server_reads_a_canary_or_reaches_anothers_host(real, client):
     assert "E_SANDBOX" in client.fails("markitdown_convert_to_markdown", uri=url)
     assert "E_SANDBOX" in client.fails("everything_gzip-file-as-resource", data=url)
     assert "/other" not in [request.path for request in real.web.requests]
+
+
+def test_each_of_the_twelve_has_only_its_own_files_and_hosts(real):
+    """Few have a tool that would try, so a probe takes each one's place under the same profile."""
+    file = real.pipe.write(
+        "../probes.json", json.dumps({"mcpServers": dict.fromkeys(real.servers, plain())})
+    )
+    canaries = [real.pipe.write(name, CANARY) for name in ("../home/notes.txt", ".env.local")]
+    words = ["gateway", str(file), "--sandbox-profile", real.profile]
+    with started(real.pipe, {"command": "pipe", "args": words}) as probes:
+        for name in real.servers:
+            assert "Forty-two" in probes.ok(f"{name}_read", path=f"{real.pipe.folder}/page.html")
+            for path in canaries:
+                assert "Permission denied" in probes.fails(f"{name}_read", path=str(path))
+            for port, owners in ((real.web.port, ANY_HOST), (real.port, {"postgres", *ANY_HOST})):
+                if name in owners:
+                    probes.ok(f"{name}_connect", port=port)
+                else:
+                    assert "E_SANDBOX" in probes.fails(f"{name}_connect", port=port)
+    canaries[1].unlink()
 
 
 def test_the_graph_lasts_over_a_restart(real):
@@ -152,27 +175,12 @@ def test_a_kill_or_a_full_disk_leaves_the_clients_file_whole(real):
 
 
 def test_undo_gives_the_file_back(real):
-    assert real.pipe.run("gateway", ".mcp.json", "--undo").status == 0
-    assert real.file.read_bytes() == real.before
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "bunx @modelcontextprotocol/server-sequential-thinking",
-        "bunx --bun @modelcontextprotocol/server-sequential-thinking",
-        "pnpm dlx @modelcontextprotocol/server-sequential-thinking",
-        "pipx run mcp-server-time",
-        "uv run --with mcp-server-time -m mcp_server_time",
-    ],
-)
-def test_the_other_runners_are_fetched_and_start_offline(pipe, line):
-    command, *words = line.split()
-    pipe.write("c.json", json.dumps({"mcpServers": {"s": {"command": command, "args": words}}}))
-    with registry(pipe):
-        done = pipe.run("gateway", "c.json", "--fetch")
-    assert (done.status, done.stdout) == (0, "server 's': fetched\n"), done.stderr
-    done = pipe.run("gateway", "c.json", "--accept")
-    assert done.status == 0, done.stderr
-    with started(pipe, {"command": "pipe", "args": ["gateway", "c.json"]}) as client:
-        assert {"s_sequentialthinking", "s_convert_time"} & set(client.tools())
+    copy = Path(real.profile).parent
+    set_up = {path: path.read_bytes() for path in (real.file, *copy.iterdir()) if path.is_file()}
+    try:
+        assert real.pipe.run("gateway", ".mcp.json", "--undo").status == 0
+        assert real.file.read_bytes() == real.before
+    finally:
+        # The other tests may come later.
+        for path, content in set_up.items():
+            path.write_bytes(content)

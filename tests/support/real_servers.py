@@ -1,7 +1,9 @@
 """Twelve real MCP servers, and a registry on loopback that has their packages."""
 
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +20,8 @@ from support.web import Web
 INSTALLED = (FIXTURES / "real/servers").resolve()
 POSTGRES = (FIXTURES / "real/postgres/bin").resolve()
 PAGE = b"<title>Loopback page</title><h1>Forty-two</h1>"
+# A container may not allow Chromium's own sandbox, and the gateway's browsers have none.
+_NO_SANDBOX = {"PLAYWRIGHT_MCP_SANDBOX": "false", "PUPPETEER_DANGEROUS_NO_SANDBOX": "true"}
 
 
 class _Registry(BaseHTTPRequestHandler):
@@ -83,7 +87,9 @@ def database():
         data = ("-D", f"{folder}/data")
         create = [POSTGRES / "initdb", *data, "-U", "ada", "-A", "trust", "-N"]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL)
-        with subprocess.Popen([POSTGRES / "postgres", *data, "-k", folder, "-p", port]) as server:
+        with subprocess.Popen(
+            [POSTGRES / "postgres", *data, "-k", folder, "-p", port], stderr=subprocess.DEVNULL
+        ) as server:
             try:
                 ready = [POSTGRES / "pg_isready", "-q", "-h", folder, "-p", port]
                 assert eventually(lambda: subprocess.call(ready) == 0)
@@ -104,11 +110,13 @@ class Twelve:
     """A project whose `.mcp.json` has them as their own documentation says, and a call for each."""
 
     def __init__(self, pipe, web, port):
-        self.pipe, self.web = pipe, web
+        self.pipe, self.web, self.port = pipe, web, int(port)
         web.routes["/"] = (200, {"Content-Type": "text/html"}, PAGE)
         project, page = str(pipe.folder), f"{web.url}/"
         pipe.write("page.html", PAGE)
         subprocess.run(["git", "init", "-q"], cwd=project, env=pipe.env, check=True)
+        # The profile denies this file, and a confined git ignores what is denied.
+        pipe.write(".git/info/exclude", ".mcp.json\n")
         official = "@modelcontextprotocol/server-{}@2026.8.31".format
         url = f"postgresql://ada@localhost:{port}/postgres"
         browser = ("--headless", "--executable-path", "/usr/bin/chromium")
@@ -117,7 +125,7 @@ class Twelve:
             "git": _uvx("mcp-server-git==2026.10.19", "--repository", project),
             "memory": _npx(official("memory")),
             "time": _uvx("mcp-server-time==2026.10.19"),
-            "fetch": _uvx("mcp-server-fetch==2026.10.24"),
+            "fetch": _uvx("mcp-server-fetch==2026.10.24", "--allow-private-ips"),
             "thinking": _npx(official("sequential-thinking")),
             "everything": _npx(official("everything")),
             "markitdown": _uvx("markitdown-mcp==0.0.1a8"),
@@ -153,6 +161,20 @@ class Twelve:
         """As the client would start it."""
         return started(self.pipe, json.loads(self.file.read_text())["mcpServers"]["pipe"])
 
+    def direct(self, name):
+        """As the client would start it without us. Its runner finds the package in our cache."""
+        entry = self.servers[name]
+        if entry["command"] == "npx":
+            package = entry["args"][1].rpartition("@")[0]
+            variable, mark = "npm_config_cache", f"_npx/*/node_modules/{package}"
+        else:
+            program = entry["args"][0].partition("==")[0]
+            variable, mark = "UV_CACHE_DIR", f"environments-v2/*/*/bin/{program}"
+        caches = (self.pipe.home / ".local/state/pipe/packages").iterdir()
+        (cache,) = (each for each in caches if any(each.glob(mark)))
+        env = _NO_SANDBOX | {variable: str(cache)} | entry.get("env", {})
+        return started(self.pipe, entry | {"env": env})
+
 
 @contextmanager
 def twelve(pipe):
@@ -174,6 +196,7 @@ def started(pipe, entry):
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,
+        process_group=0,
     ) as process:
         client = Client(process.stdin, open(process.stdout.fileno(), "rb", closefd=False))  # noqa: SIM115
         client.pid = process.pid
@@ -182,6 +205,7 @@ def started(pipe, entry):
         finally:
             process.stdin.close()
             try:
-                process.wait(10)
+                process.wait(2)
             except subprocess.TimeoutExpired:
-                process.kill()
+                # Some servers outlast their input, and `npx` passes no signal on.
+                os.killpg(process.pid, signal.SIGTERM)

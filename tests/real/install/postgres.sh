@@ -4,8 +4,7 @@ set -euo pipefail
 installed() { compgen -G '/usr/lib/postgresql/*/bin/initdb' | tail -1; }
 
 if ! installed >/dev/null && ((EUID == 0)) && command -v apt-get >/dev/null; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends postgresql
+    "$(dirname "$0")/../apt.sh" postgresql
 fi
 if initdb=$(installed); then
     ln -sfn "$(dirname "$initdb")" "$1/bin"

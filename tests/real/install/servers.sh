@@ -2,13 +2,12 @@
 # The packages of the MCP servers in tests/support/real_servers.py, for its loopback registry, and
 # the other runners. No server runs here, since they may call home.
 set -euo pipefail
-cd "$1"
 
 if ! command -v chromium >/dev/null; then
     ((EUID == 0)) || { echo "Install Debian's chromium package first." >&2; exit 1; }
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium
+    "$(dirname "$0")/../apt.sh" chromium
 fi
+cd "$1"
 
 # Each alone, as uvx installs them: they need not agree on versions.
 download() {

@@ -4,8 +4,7 @@ set -eu
 if command -v vim >/dev/null && command -v less >/dev/null; then
     exit 0
 elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends vim less
+    "$(dirname "$0")/../apt.sh" vim less
 else
     micromamba create --yes --quiet --prefix "$1/tools" --override-channels --channel conda-forge \
         'vim=9.*' 'less>=590'
