@@ -216,6 +216,12 @@ def test_its_quota_lasts_beside_the_users_and_in_the_ledger_that_it_names(run, p
     assert "raise" not in refused.cure
 
 
+def test_the_ledger_that_it_names_is_out_of_reach(run, ceiling, web):
+    ceiling(f'ledger = "valkey://{web.address}"')
+    assert "the ledger of quotas" in refusal(run, f'http_get "{web.url}"').text
+    assert not web.connections
+
+
 def test_a_servers_entry_gets_no_variable_that_it_withholds(pipe, ceiling):
     ceiling('env = ["PLAIN"]\nsecrets = {TOKEN = ["127.0.0.1"]}')
     pipe.env["OTHER"] = "other-canary"

@@ -61,6 +61,7 @@ def _read(operator: Operator, path: str) -> Profile:
 def _hold_to_ledger(operator: Operator, url: object, file: ConfigFile) -> None:
     """Or `--ledger` could name an empty one. The login stays the user's to give."""
     from pipe_lang.core.quotas.address import parse_address
+    from pipe_lang.drivers.net.reserved import ReservedAddresses
 
     try:
         address = parse_address(url if isinstance(url, str) else "")
@@ -73,3 +74,5 @@ def _hold_to_ledger(operator: Operator, url: object, file: ConfigFile) -> None:
         raise file.fault(problem, "ledger")
     if str(operator.environment.ledger) != str(address):
         operator.environment.choose_ledger(str(url))
+        if address:
+            operator.part(ReservedAddresses).add(address.host, address.port, "the ledger of quotas")

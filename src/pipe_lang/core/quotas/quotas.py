@@ -246,7 +246,7 @@ def _money_left(quota: Quota, use: Use) -> float:
 
 def _title(quota: Quota, chain: Chain) -> str:
     for entry in chain.ceilings:
-        if entry.quota == quota:
+        if entry.named_quota() == quota:
             return f"quota '{quota.name}' of profile '{entry.name}'"
     if quota.name.startswith(CALLERS_OWN):
         return f"the quota of caller '{quota.name.removeprefix(CALLERS_OWN)}'"
