@@ -71,7 +71,13 @@ class Task:
         gate, threads, environment = core.gate, core.threads, core.environment
         self.args = core.options.args
         self.clock, self.console, self.masker = core.clock, core.console, core.masker
-        self.spans = _only(core.spans, "serving carrier")
+        self.spans = _only(
+            core.spans,
+            "carrier",
+            serving=lambda method, version, params: core.spans.serving(
+                method, version, params, gate.chain.caller
+            ),
+        )
         self.trail = _only(core.trail, "entries always_on")
         self.usage = _only(core.part(Usage), "totals reset")
         self.modules = _only(core.part(Modules), "entry find read access_to")
@@ -182,6 +188,7 @@ class Task:
 _GATED = (
     "core.tool_admission.BridgedTools",
     "drivers.net.http.asgi.Listener",
+    "drivers.net.http.authentication.Authenticator",
     "drivers.net.http.async_transport.AsyncGatedTransport",
     "drivers.net.http.transport.GatedTransport",
     "drivers.spend.metering.call_in_process",

@@ -26,7 +26,7 @@ WITH_OPERATOR = {
 
 # Libraries that reach nothing outside the process.
 PURE = """
-    __future__ abc ast binascii bisect collections concurrent.futures contextlib contextvars
+    __future__ abc ast binascii bisect collections concurrent.futures contextlib contextvars copy
     cryptography.exceptions cryptography.hazmat.primitives dataclasses datetime decimal difflib
     email.utils enum errno fnmatch functools gc hashlib heapq hmac html inspect itertools json
     jsonschema
@@ -37,7 +37,7 @@ PURE = """
 PARTS = """
     asyncio.AbstractEventLoop anyio.create_task_group anyio.current_time
     anyio.move_on_after asyncio.Event asyncio.Future asyncio.Queue asyncio.Semaphore asyncio.Task
-    asyncio.TaskGroup asyncio.TimerHandle asyncio.create_task asyncio.gather
+    asyncio.TaskGroup asyncio.Timeout asyncio.TimerHandle asyncio.create_task asyncio.gather
     asyncio.get_running_loop asyncio.sleep asyncio.timeout asyncio.wait asyncio.wait_for
     asyncio.wrap_future httpx2.AsyncBaseTransport httpx2.AsyncByteStream httpx2.AsyncClient
     httpx2.Auth httpx2.BaseTransport httpx2.Client httpx2.ConnectError httpx2.HTTPError
@@ -89,8 +89,9 @@ PUBLIC = {
     "core.policy.hosts": "ListenRule Target address_of is_loopback normal_host split_authority",
     "core.policy.network_access": "Connection ModelCall",
     "core.policy.profile": "Profile",
+    "core.policy.roster": "Identity",
     "core.policy.scope": "Chain Scope",
-    "core.policy.tool_access": "Offer",
+    "core.policy.tool_access": "Offer ServerUse",
     "core.policy.tool_names": "MAX_NAME_LENGTH is_safe_name safe_names",
     "core.threads": "Worker",
     "core.tool_admission": "Ask BridgedTools EVENT LOCAL Tool further_profile",
@@ -101,6 +102,7 @@ PUBLIC = {
     "drivers.files.saved_text": "saved_text",
     "drivers.net.http.asgi": "Application Listener respond",
     "drivers.net.http.async_transport": "AsyncGatedTransport",
+    "drivers.net.http.authentication": "Authenticator Credential TurnedAway",
     "drivers.net.http.headers": "FRAMING Headers checked_header header_map without",
     "drivers.net.http.sending": "is_event_stream",
     "drivers.net.http.server": "HttpServer Incoming Outgoing plain_text",

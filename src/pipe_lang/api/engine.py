@@ -1,7 +1,7 @@
 """What a `Runtime` runs on. Pipe's own commands use it too, but it is no part of the stable API."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from pipe_lang import stdlib
@@ -14,6 +14,7 @@ from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.values import Value
 
 if TYPE_CHECKING:
+    from pipe_lang.config.operator_profiles import ProfileSource
     from pipe_lang.journal.recording import Recording
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ class Engine:
         self.operator = operator
         self.context = Context(operator.task, stdlib.declarations())
         self.context.open_model = self._open_model
+        self.context.following_profiles = self._following_profiles
+        self.profile_sources: list[ProfileSource] = []
         operator.modules.downloads = True
         self.journal: Recording | None = None
         self._closed = False
@@ -73,6 +76,11 @@ class Engine:
             self._closed = True
             with closing(self.journal) if self.journal else nullcontext(), closing(self.operator):
                 self.context.close()
+
+    def _following_profiles(self, on_change: Callable[[], None]) -> AbstractContextManager[None]:
+        from pipe_lang.config.profile_watch import following
+
+        return following(self.operator, self.profile_sources, on_change)
 
     def _open_model(self, model: str) -> Mapping[str, BinaryIO] | None:
         from pipe_lang.local_model.files import ModelFiles

@@ -87,10 +87,12 @@ class Runtime:
                     if ai_provider:
                         settings = self.engine.context.service(Settings)
                         settings.set_provider(ai_provider, {"host": ai_host} if ai_host else {})
-                for source in profile if isinstance(profile, list | tuple) else [profile]:
+                sources = list(profile) if isinstance(profile, list | tuple) else [profile]
+                self.engine.profile_sources = cast("list[ProfileSource]", sources)
+                for source in self.engine.profile_sources:
                     from pipe_lang.config.operator_profiles import load_profile
 
-                    operator.sandbox.impose(load_profile(operator, cast("ProfileSource", source)))
+                    operator.sandbox.impose(load_profile(operator, source))
         except BaseException:
             self.close()
             raise

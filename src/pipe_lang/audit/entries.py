@@ -28,6 +28,11 @@ class Entry(NamedTuple):
     fields: dict[str, Any]
 
     @property
+    def attributed(self) -> str:
+        """The detail, after the name of the caller that it was for."""
+        return f"[{caller}] {self.detail}" if (caller := self.text("caller")) else self.detail
+
+    @property
     def refused(self) -> bool:
         return self.decision != "allow"
 

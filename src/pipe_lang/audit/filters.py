@@ -16,12 +16,14 @@ class Filter(NamedTuple):
     text: str = ""
     # In the trail's own spelling, in which text order is time order.
     since: str = ""
+    callers: Sequence[str] = ()
 
     def passes(self, entry: Entry) -> bool:
         return (
             (entry.refused or not self.denied)
             and _matches(entry.event, self.events)
             and _matches(entry.profile, self.profiles)
+            and _matches(entry.text("caller"), self.callers)
             and (not self.text or self.text.casefold() in entry.detail.casefold())
             and entry.time >= self.since
         )

@@ -45,7 +45,7 @@ def as_page(report: Report, most: int = MAX_ENTRIES) -> Iterator[str]:
 
 def _row(entry: Entry) -> list[object]:
     """In the order in which `page.js` takes them."""
-    common = [entry.line, entry.run, entry.time, entry.event, entry.profile, entry.detail]
+    common = [entry.line, entry.run, entry.time, entry.event, entry.profile, entry.attributed]
     return [*common, entry.rule, entry.text("cure")] if entry.refused else common
 
 

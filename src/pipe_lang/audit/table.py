@@ -68,7 +68,7 @@ class Table:
         return self._line(f"Run {run.number}{script}, started {moment(run.started)} UTC", _BOLD)
 
     def _row(self, entry: Entry) -> Iterator[str]:
-        detail = entry.detail
+        detail = entry.attributed
         if ending := entry.text("outcome"):
             status = entry.fields.get("status")
             detail += f" ({ending}, status {status})" if type(status) is int else f" ({ending})"

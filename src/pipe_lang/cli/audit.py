@@ -46,7 +46,9 @@ def _found(name: str | None) -> str:
 
 def _show(flags: Namespace) -> int:
     path = _found(flags.file)
-    wanted = Filter(flags.denied, flags.event, flags.profile, flags.grep, flags.since or "")
+    wanted = Filter(
+        flags.denied, flags.event, flags.profile, flags.grep, flags.since or "", flags.caller
+    )
     warned = False
 
     def catch_up() -> None:

@@ -23,6 +23,7 @@ Filters, which leave the totals whole:
   --denied          only refusals
   --event GLOB      only these events, such as 'http_*'; repeatable
   --profile GLOB    only under these active profiles; repeatable
+  --caller GLOB     only on behalf of these callers; repeatable
   --grep TEXT       only where the detail holds this text, in either case
   --since WHEN      only from a time (2026-03-01T09:00, in UTC) or an age (90s, 15m, 2h, 7d)
 
@@ -56,6 +57,7 @@ def parse_audit_flags(action: str, words: list[str]) -> argparse.Namespace:
     parser.add_argument("--denied", action="store_true")
     parser.add_argument("--event", action="append", default=[])
     parser.add_argument("--profile", action="append", default=[])
+    parser.add_argument("--caller", action="append", default=[])
     parser.add_argument("--grep", default="")
     parser.add_argument("--since", type=_time)
     parser.add_argument("--summary", action="store_true")

@@ -32,6 +32,7 @@ MODULES: Mapping[str, str] = {
     "run": "run",
     "search": "search",
     "test": "test_runner",
+    "token": "token",
     "usage": "usage",
     "validate": "validate",
     "version": "version",

@@ -34,6 +34,7 @@ The sandbox:
   usage          show each quota's use, by period and caller
   approve        answer the tool call that a run with --resume is waiting on
   gateway        sandbox the MCP servers of a client's configuration
+  token          make a bearer token for one of a server's callers
   doctor         report what this machine can enforce on child processes
 
 Modules:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pipe_lang.core.locations import stamp_of
-from pipe_lang.core.policy.profile import NONE, PRESETS, BadKey, Profile, suggestion
+from pipe_lang.core.policy.profile import NONE, PRESETS, ROSTER_TABLES, BadKey, Profile, suggestion
 from pipe_lang.errors import Fault
 from pipe_lang.handles import Operator
+from pipe_lang.records import replace
 
 if TYPE_CHECKING:
     from pipe_lang.config.config_files import ConfigFile
@@ -23,7 +25,7 @@ def load_profile(operator: Operator, source: ProfileSource, *, is_later: bool = 
     if isinstance(source, Profile):
         return source
     if isinstance(source, Mapping):
-        return operator.sandbox.parse("operator", source, is_later=is_later)
+        return _parsed(operator, "operator", source, is_later)
     name = os.fspath(source)
     if is_profile_file(name):
         return profile_in(operator, read_profile_file(operator, name), is_later=is_later)
@@ -64,6 +66,21 @@ def profile_in(operator: Operator, file: "ConfigFile", *, is_later: bool = False
         raise file.fault('only the first profile of pipe gateway can have "servers"', "servers")
     name = os.path.splitext(os.path.basename(file.name))[0]
     try:
-        return operator.sandbox.parse(name, file.content, is_later=is_later)
+        return _parsed(operator, name, file.content, is_later)
     except BadKey as bad:
-        raise file.fault(bad.text, bad.key) from None
+        raise file.fault(bad.text, *bad.keys) from None
+
+
+def _parsed(operator: Operator, name: str, config: Mapping[str, Any], is_later: bool) -> Profile:
+    keys = {key: value for key, value in config.items() if key not in ROSTER_TABLES}
+    profile = operator.sandbox.parse(name, keys, is_later=is_later)
+    if len(keys) == len(config):
+        return profile
+    from pipe_lang.core.callers import Callers
+    from pipe_lang.core.policy.roster import parse_roster
+
+    roster = parse_roster(config, partial(operator.sandbox.parse, is_later=True))
+    if roster.identity and operator.part(Callers).is_outdated is not Callers.NEVER:
+        # A running server must keep its profile if it could not check the new one's tokens.
+        import pipe_lang.drivers.net.identity  # noqa: F401
+    return replace(profile, roster=roster)

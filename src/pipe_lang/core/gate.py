@@ -158,6 +158,7 @@ class Gate:
         kept = self._trail.always_on or chain.audited
         if not (kept or self.spans.exporting):
             return {}
+        facts = {"caller": chain.caller} | facts
         given = {name: fact for name, fact in facts.items() if fact != ""}
         entry = {"event": event, "decision": decision}
         entry |= harmless({"profile": chain.active_name, "detail": detail, **given}, self._masker)

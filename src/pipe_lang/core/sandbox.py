@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,9 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.gate import Gate
-from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope, replace_scopes, root_scope
+from pipe_lang.core.policy.scope import (
+    Chain,
+    ProfileEntry,
+    Scope,
+    replace_entries,
+    replace_scopes,
+    root_scope,
+    set_mark,
+)
 from pipe_lang.core.threads import Threads
-from pipe_lang.errors import Refusal
+from pipe_lang.errors import Fault, Refusal
 from pipe_lang.records import replace
 from pipe_lang.values import Value
 
@@ -38,14 +47,20 @@ class Sandbox:
         self.root = Scope(self.ceilings)
         # Called after `set_sandbox`, by whatever holds things that may now be too wide.
         self.on_narrowed: list[Callable[[], None]] = []
+        # Called after the operator's profiles were replaced.
+        self.on_replaced: list[Callable[[], None]] = []
         # Called by the watchdog, again and again, while some profile's time or memory is spent.
         self.on_spent: list[Callable[[], None]] = []
         # None until a profile with `max_seconds` or `max_memory` is entered.
         self.limits: Limits | None = None
+        # Whether a program may enter profiles of its own while the operator's are replaced.
+        self.is_served_by_program = False
         # Where `impose` puts profiles: the root scope, or one that is to replace it.
         self._imposed = self.root
         # Asks the ledger what each quota of a chain has left. `Core` sets it.
         self.quotas_left: Callable[[Chain], list[dict[str, Any]]]
+        # Orders for entries that replace others, and must still come before the program's.
+        self._early_orders = itertools.count(-(2**40))
         self._gate = gate
         self._warn = warn
         self._threads = threads
@@ -84,7 +99,20 @@ class Sandbox:
         if profile is not NONE:
             with self._switching:
                 scope = self._imposed
-                self._add(scope, self._ratchet.entry_for(profile, scope.chain), profile.name)
+                if profile.roster and any(each.profile.roster for each in scope.chain):
+                    raise Fault(f"'{profile.name}' is a second profile with callers; keep one")
+                entry = self._ratchet.entry_for(profile, scope.chain)
+                if scope is not self.root and self.is_served_by_program:
+                    entry = replace(entry, order=next(self._early_orders))
+                self._add(scope, entry, profile.name)
+
+    def enter_caller(self, name: str, profile: Profile, own: Scope, *, after: Chain) -> None:
+        """Make a caller's entry the only one of `own`. It goes on from what the last has used."""
+        made = root_scope(Chain())
+        with self._switching:
+            self._narrow(made, replace(self._ratchet.entry_for(profile, after), caller=name))
+            self._carry_over(list(own.chain[:1]), list(made.chain))
+            replace_entries(own, Chain(made.chain[:1]))
 
     def impose_ceiling(self, path: str, profile: Profile) -> None:
         """Cap every scope with the profile that was read from `path`, before any is entered."""
@@ -111,13 +139,15 @@ class Sandbox:
         with self._switching:
             old, new = self.root.chain, draft.chain
             self._gate.record_outcome("profile_replaced", why, old if old.audited else new)
-            self._carry_over(list(old.own), list(new.own))
+            self._carry_over([e for e in old.own if not e.origin.by_program], list(new.own))
             for scope, successor in successors.items():
                 self._carry_over(
                     [each for each in scope.chain if each not in old],
                     [each for each in successor.chain if each not in new],
                 )
             replace_scopes(self.root, draft, successors)
+        for notify in self.on_replaced:
+            notify()
 
     def _carry_over(self, old: list[ProfileEntry], new: list[ProfileEntry]) -> None:
         """Each new entry goes on from what its namesake has used."""
@@ -125,7 +155,8 @@ class Sandbox:
             if before := next((each for each in reversed(old) if each.name == entry.name), None):
                 old.remove(before)
                 for kind, cause in entry.marks.items():
-                    before.origin._used.marks.setdefault(kind, cause)
+                    if kind not in before.marks:
+                        set_mark([before.origin], kind, cause)
                 vars(entry)["_used"] = before._used
                 for kind in entry.followers.keys() & before.followers.keys():
                     vars(entry.followers[kind])["_used"] = before.followers[kind]._used

@@ -18,7 +18,7 @@ class Spans:
         return nullcontext()
 
     def serving(
-        self, method: str, version: str, params: Mapping[str, Any]
+        self, method: str, version: str, params: Mapping[str, Any], caller: str = ""
     ) -> AbstractContextManager[None]:
         """The same for an MCP client's request, which goes on with the client's trace."""
         return nullcontext()

@@ -107,7 +107,7 @@ def _listings(setup: Setup) -> dict[str, dict[str, list[Json]]]:
 def _listing(setup: Setup, server: Declared) -> dict[str, list[Json]]:
     with setup.operator.threads.under(server.scope):
         connections = setup.context.service(Connections)
-        return connections.use(server.start, server.prefix, server.settings).listed
+        return dict(connections.use(server.start, server.prefix, server.settings).listed)
 
 
 def _proposed(pinned: Pinned, listed: list[Json] | None) -> list[Json]:

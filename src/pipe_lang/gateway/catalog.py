@@ -33,16 +33,20 @@ class GatewayCatalog(Catalog):
         self._upstreams = upstreams
         self._first_deadline: float | None = None
         self._has_waited = False
-        # The server that each URI was given out for, oldest first.
-        self._links: dict[str, Connection] = {}
+        # The server that each URI was given out for, oldest first, by caller.
+        self._links_of: dict[str, dict[str, Connection]] = {}
         self._linking = threading.Lock()
+
+    @property
+    def _links(self) -> dict[str, "Connection"]:
+        return self._links_of.setdefault(self.task.gate.chain.caller, {})
 
     def instructions(self) -> str | None:
         """Indented, so that one server's words cannot pass for another's."""
         sections = [
             f"Server '{each.settings.name}', whose tools are named {each.prefix}*:\n"
             + "\n".join(f"  {line}" for line in item["text"].splitlines())
-            for each in self._connections.all
+            for each in self._connections.visible
             for item in each.listed["instructions"]
         ]
         return to_plain("\n\n".join(sections)) or None
@@ -125,7 +129,7 @@ class GatewayCatalog(Catalog):
 
     def _link(self, source: str, uri: str) -> str:
         """The URI under which a client reads what this server calls `uri`."""
-        if not (server := next((e for e in self._connections.all if e.prefix == source), None)):
+        if not (server := next((e for e in self._connections.visible if e.prefix == source), None)):
             return uri
         with self._linking:
             if (self._owner(uri) or server) is not server or self._qualifier(uri):
@@ -150,16 +154,16 @@ class GatewayCatalog(Catalog):
         raise ProtocolFault(wire.INVALID_PARAMS, f"resource not found: {uri}", {"uri": uri})
 
     def _qualifier(self, uri: str) -> "Connection | None":
-        servers = self._connections.all
+        servers = self._connections.visible
         return next((e for e in servers if uri.startswith(qualified_uri(e.prefix, ""))), None)
 
     def _owner(self, uri: str) -> "Connection | None":
-        if (linked := self._links.get(uri)) in self._connections.all:
+        if (linked := self._links.get(uri)) in self._connections.visible:
             return linked
-        for server in self._connections.all:
+        for server in self._connections.visible:
             if any(each["uri"] == uri for each in server.listed["resources"]):
                 return server
-        for server in self._connections.all:
+        for server in self._connections.visible:
             if any(
                 matches(each["uriTemplate"], uri) for each in server.listed["resourceTemplates"]
             ):
@@ -171,10 +175,10 @@ class GatewayCatalog(Catalog):
         scheme = uri.partition(":")[0] + ":"
         servers = [
             server
-            for server in self._connections.all
+            for server in self._connections.visible
             for kind in ("resources", "resourceTemplates")
             if any(each[wire.LISTS[kind].key].startswith(scheme) for each in server.listed[kind])
-        ] or [each for each in self._connections.all if "resources" in each.capabilities]
+        ] or [each for each in self._connections.visible if "resources" in each.capabilities]
         return servers[0] if len(set(servers)) == 1 else None
 
 

@@ -285,7 +285,10 @@ class _Reader:
                 raise ValueError("it must be a preset, a .json or .toml file, or a map of keys")
             if is_profile_file(source):
                 source = self._path(source, posixpath.dirname(self._config.real_path))
-            return load_profile(self._operator, source, is_later=self._confined)
+            profile = load_profile(self._operator, source, is_later=self._confined)
+            if profile.roster:
+                raise ValueError("only the operator's profile can state callers")
+            return profile
 
     def _names_a_profile(self, key: str) -> bool:
         """Other keys belong to the clients. A misspelt one of ours must not pass for such a key."""

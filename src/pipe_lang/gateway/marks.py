@@ -1,7 +1,7 @@
 """The marks of a gateway, whose reader is a client that it cannot see.
 
 The client may have read anything, so `after_untrusted` holds from the start. It also remembers
-what it has read when it reconnects, so the sensitive mark is stored.
+what it has read when it reconnects, so the sensitive mark is stored. Each caller has their own.
 """
 
 import json
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable
 
+from pipe_lang.core.callers import Callers
 from pipe_lang.core.policy.scope import SENSITIVE, UNTRUSTED, ProfileEntry, Scope
 from pipe_lang.drivers.files.pin_file import PinFile
 from pipe_lang.gateway.setup import Setup
@@ -21,9 +22,16 @@ _UNSEEN = "whatever the gateway's client has read"
 
 
 class GatewayMarks:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, caller: str = "") -> None:
         self._operator = operator = setup.operator
         self._file = PinFile(operator, setup.config.real_path, f"{operator.protected.sealed}marks")
+        self._callers_folder = f"{self._file.path}.callers"
+        if caller:
+            self._file = PinFile(operator, caller, self._callers_folder)
+        self._caller = caller
+        self._of_callers: dict[str, GatewayMarks] = {}
+        # The scope whose first entry counts the calls.
+        self._counted = operator.sandbox.root
         self._setup = setup
         self._scopes: list[Scope] = []
         self._cause: str | None = None
@@ -35,6 +43,8 @@ class GatewayMarks:
         with self._file.locked():
             cause = self._stored()
             self._write(None)
+            if count := PinFile(self._operator, "", self._callers_folder).remove_folder():
+                cause = ", and ".join(filter(None, [cause, f"stored for {count} of the callers"]))
         self._setup.say(
             f"the sensitive mark ({cause}) is lifted from the next start. Use a new conversation; "
             "a gateway that is still running would store the mark again"
@@ -48,24 +58,38 @@ class GatewayMarks:
         self._noted = (0.0, 0) if self._cause else None
         self._operator.marks.enforcers.append(self._keep)
         self.apply(scopes)
+        if not self._caller:
+            self._operator.part(Callers).on_entered.append(self._apply_to_caller)
         if self._cause:
+            by = self._caller and f" by caller '{self._caller}'"
             self._setup.say(
-                f"sensitive data was read earlier ({self._cause}), so after_sensitive holds; "
+                f"sensitive data was read earlier{by} ({self._cause}), so after_sensitive holds; "
                 "lift that with --reset-marks"
             )
 
     def apply(self, scopes: Iterable[Scope]) -> None:
         """Mark the calling thread's scope and the servers', before any of them is used."""
         scopes = [self._operator.threads.scope, *scopes]
-        entries = _entries(scopes)
+        entries = self._entries(scopes)
         self._operator.marks.mark(UNTRUSTED, _UNSEEN, entries)
         if self._cause:
             self._operator.marks.mark(SENSITIVE, self._cause, entries)
         # Earlier ones stay: their calls may still be running, or the change may yet fail.
         self._scopes = list(dict.fromkeys([*self._scopes, *scopes]))
 
+    def _apply_to_caller(self, own: Scope) -> None:
+        if marks := self._of_callers.get(name := own.chain.caller):
+            marks.apply(self._scopes)
+        else:
+            marks = GatewayMarks(self._setup, name)
+            marks._counted = own
+            marks.start(self._scopes)
+            self._of_callers[name] = marks
+
     def note_use(self) -> None:
         """Keep a mark from lapsing while calls are being made."""
+        for marks in list(self._of_callers.values()):
+            marks.note_use()
         if self._cause and self._noted:
             then, calls = self._noted
             if calls != self._calls() and time.time() - then >= _NOTING_SECONDS:
@@ -73,7 +97,7 @@ class GatewayMarks:
 
     def _keep(self) -> None:
         """After a turn, and before the data is handed over. Raises if it cannot be stored."""
-        entries = _entries([self._operator.sandbox.root, *self._scopes])
+        entries = self._entries([self._operator.sandbox.root, *self._scopes])
         causes = (entry.marks[SENSITIVE] for entry in entries if SENSITIVE in entry.marks)
         if cause := self._cause or next(causes, None):
             self._cause = cause
@@ -106,8 +130,9 @@ class GatewayMarks:
         return f"unknown, since {self._file.path} cannot be understood"
 
     def _calls(self) -> int:
-        return sum(entry.tool_calls for entry in self._operator.sandbox.root.chain[:1])
+        return sum(entry.tool_calls for entry in self._counted.chain[:1])
 
-
-def _entries(scopes: Iterable[Scope]) -> list[ProfileEntry]:
-    return list(dict.fromkeys(entry for scope in scopes for entry in scope.chain))
+    def _entries(self, scopes: Iterable[Scope]) -> list[ProfileEntry]:
+        entries = (entry for scope in scopes for entry in scope.chain)
+        seen = (each.as_seen_by(self._caller) for each in entries) if self._caller else entries
+        return list(dict.fromkeys(seen))

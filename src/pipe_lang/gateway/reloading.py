@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from pipe_lang.core.locations import real_path, stamp_of, status_of
+from pipe_lang.config.profile_watch import ProfileWatch, refuse_empty
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Entry
 from pipe_lang.gateway.marks import GatewayMarks
@@ -32,23 +32,17 @@ class Reloader:
         self._chosen = chosen
         # Those that are served no more, until their calls have finished.
         self._leaving: list[Upstream] = []
+        self._files = ProfileWatch(setup.operator, self._reload)
 
     def watch(self) -> None:
-        known, before = self._operator.profile_files, None
         while True:
             self._operator.threads.sleep(WATCH_SECONDS)
-            now = {path: stamp_of(path) for path in known}
-            changed = [path for path in now if now[path] != known[path]]
-            # A file that is still being written may lack the very keys that limit.
-            if changed and now == before:
-                known.update(now)
-                self._reload(changed)
-            before = now
+            self._files.look()
             with suppress(PipeError):
                 self._marks.note_use()
             for upstream in self._upstreams:
-                upstream.connection.instances.end_retired()
-            self._leaving = [e for e in self._leaving if e.connection.instances.end_retired()]
+                upstream.connection.end_retired()
+            self._leaving = [e for e in self._leaving if e.connection.end_retired()]
 
     def _reload(self, changed: list[str]) -> None:
         old, names = self._setup, ", ".join(changed)
@@ -82,10 +76,7 @@ class Reloader:
         new.say(f"{names} has changed, and is now in force")
 
     def _read(self, changed: list[str]) -> Setup:
-        for path in changed:
-            # As TOML, a file that a full disk has emptied would allow everything.
-            if (status := status_of(real_path(path))) and not status.st_size:
-                raise Fault(f"{path} is empty")
+        refuse_empty(changed)
         new = self._setup.read_again()
         if len(new.entries.faults) > len(self._setup.entries.faults):
             raise Fault("a server's entry or its own profile can no longer be read")

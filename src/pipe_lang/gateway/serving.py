@@ -44,10 +44,11 @@ def _serve_http(setup: Setup, http: Http) -> None:
 
     name, port = parsed_address(http.address)
     token = setup.operator.environment.of_host.get(TOKEN_VARIABLE)
-    if token is None and not is_loopback(name):
+    has_callers = any(profile.roster for profile in setup.profiles.given)
+    if token is None and not is_loopback(name) and not has_callers:
         raise Fault(
             f"other machines can reach {http.address}, so it needs a bearer token: "
-            f"set {TOKEN_VARIABLE}, or serve on :{port}"
+            f"set {TOKEN_VARIABLE}, or serve on :{port}; or state callers in the profile"
         )
 
     def others(read: Setup) -> list[Entry]:
@@ -58,7 +59,10 @@ def _serve_http(setup: Setup, http: Http) -> None:
 
     # The operator's address needs no right, so it is bound before the profiles are entered.
     endpoint = HttpEndpoint(
-        setup.context, http.address, Admission(token, http.hosts), for_good=True
+        setup.context,
+        http.address,
+        Admission(token, http.hosts, expects_callers=has_callers),
+        for_good=True,
     )
     with _running(setup, others) as catalog:
         endpoint.serve(NAME, version("pipe-lang"), catalog)

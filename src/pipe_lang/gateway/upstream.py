@@ -1,5 +1,6 @@
 """One server's life: offered from its pins, started when needed, and restarted with back-off."""
 
+import copy
 import math
 import threading
 from contextlib import suppress
@@ -59,7 +60,7 @@ class Upstream:
         self._roots = Roots(operator)
         self._backoff = Backoff()
         self._is_starting = self._has_opened = False
-        self._failure = ""
+        self._failure = self._caller = ""
         settings = server.settings._replace(pins=self._pins, supervisor=self)
         with operator.threads.under(server.scope):
             self.connection = setup.context.service(Connections).add(
@@ -80,7 +81,18 @@ class Upstream:
         self._backoff = Backoff()
         settings = server.settings._replace(pins=self._pins, supervisor=self)
         self.connection.redeclare(server.start, settings)
-        self.connection.instances.retire(every=not is_same_program)
+        self.connection.retire(every=not is_same_program)
+
+    def for_caller(self, name: str) -> "Upstream":
+        """One caller's roots are not another's, nor do their instance's failures delay others."""
+        made = copy.copy(self)
+        made._caller, made._failure, made._is_starting = name, "", False
+        made._roots, made._backoff = Roots(self._operator), Backoff()
+        return made
+
+    @property
+    def _title(self) -> str:
+        return f"server '{self.server.name}'" + (self._caller and f" of caller '{self._caller}'")
 
     def wait_until_settled(self, deadline: float | None) -> bool:
         with suppress(TimeoutError):
@@ -94,15 +106,15 @@ class Upstream:
         if not self.wait_until_settled(deadline_in(seconds)):
             return f"server '{self.server.name}' has not started within {seconds:g} s"
         try:
-            if not self.connection.instances.running:
-                self.connection.refresh()
+            if not (own := self.connection.own()).instances.running:
+                own.refresh()
         except PipeError as error:
             return f"server '{self.server.name}' is not running: {error.text}"
         reason = self.connection.bridge.withheld.get(tool)
         return f"it is withheld: {reason}" if reason else ""
 
     def before_request(self) -> None:
-        if self._roots.follow_client() and (running := self.connection.instances.running):
+        if self._roots.follow_client() and (running := self.connection.own().instances.running):
             for session in running:
                 session.notify(ROOTS_CHANGED)
             self._roots.wait_until_applied()
@@ -127,7 +139,7 @@ class Upstream:
             self._backoff.opened(self._operator.clock.monotonic())
             count = len(self.connection.bridge.definitions)
             tools = "1 tool" if count == 1 else f"{count} tools"
-            self._setup.say(f"server '{self.server.name}' is running, with {tools}")
+            self._setup.say(f"{self._title} is running, with {tools}")
             self._settled.set()
             if self._roots.current:
                 self._roots.wait_until_applied()
@@ -158,10 +170,13 @@ class Upstream:
                 if stamp != (stamp := self._setup.pins.stamp()):
                     self._take_up_pins()
                 if self._is_due():
+                    self.connection.is_doubted = False
                     self.connection.refresh()
             self._operator.threads.sleep(_WATCH_SECONDS)
 
     def _is_due(self) -> bool:
+        if self.connection.is_doubted and self._seconds_to_wait() <= 0:
+            return True
         is_unknown = not (self._has_opened or any(self.connection.listed.values()))
         if not (self.server.is_eager or is_unknown) or self._seconds_to_wait() > 0:
             return False
@@ -175,6 +190,7 @@ class Upstream:
             return
         self._accepted = accepted
         connection = self.connection
+        connection.relist_for_callers()
         if not connection.instances.running:
             connection.restore({kind: pinned.listed for kind, pinned in known.items()})
             if any(connection.listed.values()):
@@ -188,7 +204,7 @@ class Upstream:
         is_repeat = _gist(reason) == _gist(self._failure) and pause > FIRST_PAUSE_SECONDS
         shown = _gist(reason) if is_repeat else reason
         self._failure = reason
-        self._setup.say(f"server '{self.server.name}' {how} (next try in {pause:g} s): {shown}")
+        self._setup.say(f"{self._title} {how} (next try in {pause:g} s): {shown}")
 
     def _seconds_to_wait(self) -> float:
         return self._backoff.not_before - self._operator.clock.monotonic()

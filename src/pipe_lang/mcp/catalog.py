@@ -117,8 +117,8 @@ class Catalog(Service):
             entry.owner.subscribe(uri)
 
     def entries(self, kind: str) -> Iterator[Entry]:
-        yield from list(self._own[kind].values())
-        for connection in self._connections.all:
+        yield from filter(self._is_visible, list(self._own[kind].values()))
+        for connection in self._connections.visible:
             yield from (Entry(each, connection) for each in connection.listed[kind])
 
     def served(self, kind: str) -> list[Entry]:
@@ -139,11 +139,15 @@ class Catalog(Service):
         own, key = self._own[kind].get(name), wire.LISTS[kind].key
         remote = [
             Entry(each, connection)
-            for connection in self._connections.all
+            for connection in self._connections.visible
             for each in connection.listed[kind]
             if each[key] == name
         ]
-        return [own, *remote] if own else remote
+        return [own, *remote] if own and self._is_visible(own) else remote
+
+    def _is_visible(self, entry: Entry) -> bool:
+        """What was registered for one caller is not there for another."""
+        return entry.chain.caller in ("", self.task.gate.chain.caller)
 
     def _serving(self, uri: str) -> list[Entry]:
         templates = self.entries("resourceTemplates")
@@ -179,6 +183,8 @@ class Catalog(Service):
         server = entry.owner if entry else None
         values: Value = []
         completer = self._completers.get(name)
+        if completer and not self._is_visible(Entry({}, completer)):
+            completer = None
         if completer and not (entry and _is_narrower(completer.scope.chain, entry.chain)):
             others = from_plain(as_map(as_map(params.get("context")).get("arguments")))
             values = self._run(completer, argument["name"], argument["value"], others) or []

@@ -1,10 +1,14 @@
 """A server that we use: its lists, kept fresh, and the requests that go to it."""
 
 import asyncio
+import copy
 import threading
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import AbstractContextManager, suppress
 
+from pipe_lang.core.policy.scope import Chain
+from pipe_lang.core.policy.tool_access import ServerUse
 from pipe_lang.core.tool_admission import BridgedTools
 from pipe_lang.errors import Fault, PipeError, Refusal
 from pipe_lang.mcp import answers, wire
@@ -27,7 +31,11 @@ _KINDS = (*wire.LISTS, "instructions")
 
 
 class Connection:
-    """Every request runs under the scope that this was made in, and its caller's."""
+    """Every request runs under the scope that this was made in, and its caller's.
+
+    Each caller of our own server gets a copy, with instances and lists of its own. The tools that
+    are registered are only ever those that the original's instances list.
+    """
 
     def __init__(
         self,
@@ -35,14 +43,14 @@ class Connection:
         start: Callable[[], Transport],
         prefix: str,
         settings: Settings,
-        announce: Callable[[str, str | None], None],
+        announce: Callable[[str, str | None, str | None], None],
     ) -> None:
         self.prefix = prefix
         self.capabilities: Json = {}
         self.settings = settings
         # The latest definitions, by the keys of `wire.LISTS`, and the instructions as one more.
         # Only the tools include what is withheld, since the bridge leaves that out.
-        self.listed: dict[str, list[Json]] = {kind: [] for kind in _KINDS}
+        self.listed: MutableMapping[str, list[Json]] = {kind: [] for kind in _KINDS}
         # Why each prompt, or the instructions, are left out.
         self.withheld: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS}
         self.bridge = context.task.gated(BridgedTools)(
@@ -57,10 +65,62 @@ class Connection:
         self._task = task = context.task
         self._scope = task.threads.scope
         self._announce = announce
+        self.caller = self._scope.chain.caller
+        # Set when a caller's instance lists other tools than these, which may then be out of date.
+        self.is_doubted = False
+        self._original = self
+        self._copies: dict[str, Connection] = {}
+        self._copying = threading.Lock()
+        self._use = ServerUse(prefix, settings.name)
+        self._begin(start)
+
+    def _begin(self, start: Callable[[], Transport]) -> None:
+        task, settings = self._task, self.settings
         self.instances = Instances(task, start, settings, self._on_notice, self._mark_all_stale)
         self._stale: set[str] = set()
         self._listing = threading.RLock()
         self._refreshing: asyncio.Task[None] | None = None
+
+    @property
+    def with_callers(self) -> list["Connection"]:
+        return [self, *list(self._copies.values())]
+
+    def own(self) -> "Connection":
+        """The one for the calling thread's caller."""
+        caller = self._task.gate.chain.caller
+        return self.for_caller(caller) if caller and not self.caller else self
+
+    def for_caller(self, name: str) -> "Connection":
+        with self._copying:
+            if name not in self._copies:
+                made = copy.copy(self)
+                made.caller, made._copies = name, {}
+                # Until its own instance has listed, it offers what the original does.
+                made.listed = ChainMap({}, self.listed)
+                made.withheld = {kind: {} for kind in _KINDS}
+                made.settings = _for_caller(self.settings, name)
+                made._begin(self.instances.start)
+                made._mark_all_stale()
+                if self.instances.is_closed:
+                    made.instances.refuse_more()
+                self._copies[name] = made
+            return self._copies[name]
+
+    def is_open_to(self, chain: Chain) -> bool:
+        return self.caller in ("", chain.caller) and not self._use.refusal(chain)
+
+    def retire(self, *, every: bool) -> None:
+        for each in self.with_callers:
+            each.instances.retire(every=every)
+
+    def end_retired(self) -> bool:
+        """Gives whether any instance is left."""
+        return sum(each.instances.end_retired() for each in self.with_callers) > 0
+
+    def relist_for_callers(self) -> None:
+        """Before each one's next request."""
+        for each in self.with_callers[1:]:
+            each._mark_all_stale()
 
     def refresh(self) -> None:
         """Start an instance for the caller if there is none, and fetch every list."""
@@ -80,13 +140,16 @@ class Connection:
 
     def redeclare(self, start: Callable[[], Transport], settings: Settings) -> None:
         """For further calls and instances."""
-        self.instances.start = start
-        self.settings = self.instances.settings = settings
+        with self._copying:
+            for each in self.with_callers:
+                each.settings = settings if each is self else _for_caller(settings, each.caller)
+                each.instances.start, each.instances.settings = start, each.settings
 
     def fetch(self, event: str, method: str, params: Json) -> Json:
         """A request that is no tool call, recorded in the trail as `event`."""
         subject = params.get("uri") or params.get("name") or method
         with self._under_both_scopes():
+            self._task.gate.check(event, self._use)
             facts = {"server": self.prefix, "method": method, "target": subject}
             with self._task.gate.recording(event, f"{subject} from {self.prefix}", **facts):
                 try:
@@ -102,16 +165,17 @@ class Connection:
 
     def subscribe(self, uri: str) -> None:
         with self._under_both_scopes():
-            self._task.gate.record("mcp_subscribe", f"{uri} from {self.prefix}")
+            self._task.gate.admit("mcp_subscribe", self._use, detail=f"{uri} from {self.prefix}")
             self.instances.watched |= {uri}
             self._ready()
 
     def stop_too_wide(self) -> None:
-        self.instances.stop_too_wide()
+        for each in self.with_callers:
+            each.instances.stop_too_wide()
 
     def close(self) -> list[Session]:
         """Ask each instance to end, and give them to wait for."""
-        return self.instances.close(at_once=False)
+        return self._close(at_once=False)
 
     def withdraw(self) -> None:
         for kind in _KINDS:
@@ -120,7 +184,12 @@ class Connection:
     def drop(self) -> list[Session]:
         """Like `close`, but at once, and the tools are taken out of the toolbox."""
         self.bridge.clear()
-        return self.instances.close(at_once=True)
+        return self._close(at_once=True)
+
+    def _close(self, *, at_once: bool) -> list[Session]:
+        self.instances.refuse_more()
+        with self._copying:
+            return [s for each in self.with_callers for s in each.instances.close(at_once=at_once)]
 
     def _is_contained(self) -> bool:
         server = getattr(self.instances.start, "server", None)
@@ -133,7 +202,7 @@ class Connection:
     def _call_tool(self, definition: Json, arguments: Json) -> RichResult:
         name, schema = definition["name"], as_map(definition.get("inputSchema"))
         try:
-            result, transport = self._request(
+            result, transport = self.own()._request(
                 "tools/call", {"name": name, "arguments": arguments}, schema
             )
         except Fault as fault:
@@ -172,9 +241,11 @@ class Connection:
         if self.settings.pins and method in (wire.CALL_TOOL, "prompts/get"):
             is_tool = method == wire.CALL_TOOL
             offered = self.bridge.definitions.values() if is_tool else self.listed["prompts"]
+            if is_own_list := self._original is not self and is_tool:
+                offered = self.listed["tools"]
             if all(each["name"] != params["name"] for each in offered):
-                reasons = self.withheld["prompts"].get(params["name"])
-                if is_tool:
+                reasons = self.withheld["tools" if is_tool else "prompts"].get(params["name"])
+                if is_tool and not is_own_list:
                     reasons = self.bridge.withheld.get(self.prefix + params["name"])
                 raise Fault(f"it is withheld: {reasons or 'the server has changed or dropped it'}")
         return session
@@ -241,9 +312,9 @@ class Connection:
 
     def _on_notice(self, session: Session, method: str, params: Json) -> None:
         if method == wire.RESOURCE_UPDATED and isinstance(params.get("uri"), str):
-            self._announce(method, params["uri"])
+            self._announce(method, params["uri"], self.caller)
             if self.settings.stands_for_client:
-                self._announce(method, wire.qualified_uri(self.prefix, params["uri"]))
+                self._announce(method, wire.qualified_uri(self.prefix, params["uri"]), self.caller)
         kinds = [
             k for k, each in wire.LISTS.items() if method == wire.list_changed(each.capability)
         ]
@@ -287,10 +358,13 @@ class Connection:
 
     def _take(self, kind: str, listed: list[Json]) -> None:
         pins, supervisor = self.settings.pins, self.settings.supervisor
-        if kind == "tools":
+        is_copy = self._original is not self
+        if kind == "tools" and not is_copy:
             self.listed[kind], news = listed, self.bridge.update(listed)
         else:
-            reasons = pins.objections(listed, kind) if pins else {}
+            reasons = pins.objections(listed, kind, is_private=is_copy) if pins else {}
+            if is_copy and (reasons or (kind == "tools" and listed != self._original.listed[kind])):
+                self._original.is_doubted = True
             news = {n: why for n, why in reasons.items() if self.withheld[kind].get(n) != why}
             self.withheld[kind] = reasons
             for name in news:
@@ -304,12 +378,14 @@ class Connection:
             supervisor.on_withheld(kind, news)
 
     def _offer(self, kind: str, listed: list[Json]) -> None:
-        if kind == "tools" and not listed:
+        if kind == "tools" and not listed and self._original is self:
             self.bridge.clear()
         if listed != self.listed[kind]:
             self.listed[kind] = listed
             if kind in wire.LISTS:
-                self._announce(wire.list_changed(wire.LISTS[kind].capability), None)
+                self._announce(
+                    wire.list_changed(wire.LISTS[kind].capability), None, self.caller or None
+                )
 
     def _list(self, session: Session, kind: str) -> list[Json] | None:
         """None if a list that the server can do without has failed."""
@@ -354,6 +430,12 @@ class Connection:
             cursors.add(str(cursor))
             params = {"cursor": cursor}
         raise Fault(f"the list has more than {MAX_PAGES} pages or {MAX_LISTED} entries")
+
+
+def _for_caller(settings: Settings, name: str) -> Settings:
+    return settings._replace(
+        supervisor=settings.supervisor and settings.supervisor.for_caller(name)
+    )
 
 
 def _without_envelope(result: Json) -> Json:

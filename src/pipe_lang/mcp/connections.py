@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pipe_lang.core.vault import PLACEHOLDER_START
 from pipe_lang.errors import Fault
 from pipe_lang.mcp.settings import Credentials, Settings
+from pipe_lang.mcp.wire import list_changed
 from pipe_lang.runtime.context import Context, Service
 
 if TYPE_CHECKING:
@@ -22,11 +23,19 @@ class Connections(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.all: tuple[Connection, ...] = ()
-        # Given the method of a change notice, and the URI if it is about one resource.
-        self.on_notice: list[Callable[[str, str | None], None]] = []
+        # Given the method of a change notice, the URI if it is about one resource, and the
+        # caller if it is for one alone.
+        self.on_notice: list[Callable[[str, str | None, str | None], None]] = []
         self._ending: list[Session] = []
         self._lock = threading.Lock()
         self.task.sandbox.on_narrowed.append(self._stop_too_wide)
+
+    @property
+    def visible(self) -> Sequence["Connection"]:
+        """As the calling thread's caller has them, less those that are closed to that caller."""
+        if not (chain := self.task.gate.chain).caller:
+            return self.all
+        return [each.own() for each in self.all if each.is_open_to(chain)]
 
     def stdio(self, argv: Sequence[str], variables: Mapping[str, str]) -> Callable[[], "Transport"]:
         for variable, value in variables.items():
@@ -84,15 +93,33 @@ class Connections(Service):
 
     def retire(self, connection: "Connection") -> None:
         """Offer nothing more of it, and let its calls finish."""
-        connection.instances.retire(every=True)
-        connection.instances.refuse_more()
+        for each in connection.with_callers:
+            each.instances.retire(every=True)
+            each.instances.refuse_more()
         connection.withdraw()
         with self._lock:
             self.all = tuple(each for each in self.all if each is not connection)
 
-    def announce(self, method: str, uri: str | None = None) -> None:
+    def announce(self, method: str, uri: str | None = None, only: str | None = None) -> None:
         for notify in list(self.on_notice):
-            notify(method, uri)
+            notify(method, uri, only)
+
+    def follow_profiles(self) -> None:
+        """After the operator's have changed. An instance that no longer fits finishes its calls."""
+        for connection in self.all:
+            connection.retire(every=False)
+        self.announce(list_changed("tools"))
+
+    def end_unused(self, seconds: float, listening: Mapping[str, bool]) -> None:
+        """Retired instances, and callers' that have been idle for `seconds` or have no caller.
+
+        `listening` says, for each caller being served, whether a notice could reach them.
+        """
+        for connection in self.all:
+            connection.end_retired()
+            for each in connection.with_callers[1:]:
+                if not (each.instances.watched and listening.get(each.caller)):
+                    each.instances.end_idle(seconds if each.caller in listening else 0)
 
     def close(self) -> None:
         sessions = [session for connection in self.all for session in connection.close()]

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MAX_RUNNING = 512
 MAX_PARKED = 256
+MAX_PARKED_FOR_CALLER = 32
 PARKED_SECONDS = 600
 
 _ANSWER_FIELD = {wire.ELICIT: "action", wire.SAMPLE: "content", wire.ROOTS: "roots"}
@@ -163,7 +164,8 @@ class Exchange(ServedCall):
 class Parking:
     """The exchanges of one server that wait for their client's next request."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, most: int) -> None:
+        self._most = most
         self.lock = threading.RLock()
         self._task = task
         # In the order in which they expire.
@@ -171,7 +173,7 @@ class Parking:
 
     def park(self, exchange: Exchange, questions: Questions) -> None:
         """Under the lock."""
-        if len(self._parked) >= MAX_PARKED:
+        if len(self._parked) >= self._most:
             self._give_up(next(iter(self._parked)))
         token = self._task.clock.secure_bytes(24).hex()
         exchange.unanswered, questions.deadline = questions, deadline_in(PARKED_SECONDS)

@@ -37,7 +37,7 @@ class Instances:
         self._on_notice = on_notice
         self._on_restart = on_restart
         self._sessions: dict[Session, Watcher | None] = {}
-        self._closed = False
+        self.is_closed = False
         self._lock = threading.RLock()
 
     def fitting(self) -> Session:
@@ -77,7 +77,7 @@ class Instances:
                 session.is_retired = every or session.is_too_wide()
 
     def refuse_more(self) -> None:
-        self._closed = True
+        self.is_closed = True
 
     def end_retired(self) -> bool:
         """Those that have no call. Gives whether any instance is left."""
@@ -87,6 +87,12 @@ class Instances:
                     session.end("the server was stopped because its profile changed", at_once=True)
             return any(session.usable for session in self._sessions)
 
+    def end_idle(self, seconds: float) -> None:
+        with self._lock:
+            for session in self.running:
+                if session.is_idle and self._task.clock.monotonic() - session.used_at > seconds:
+                    session.end("the server was stopped because it was idle", at_once=False)
+
     def stop_too_wide(self) -> None:
         with self._lock:
             for session in self._sessions:
@@ -94,7 +100,7 @@ class Instances:
                     session.end("the server was stopped because the sandbox narrowed", at_once=True)
 
     def close(self, *, at_once: bool) -> list[Session]:
-        self._closed = True
+        self.is_closed = True
         sessions = list(self._sessions)
         for session in sessions:
             session.end("the connection was closed", at_once=at_once)
@@ -107,7 +113,7 @@ class Instances:
                 if session.transport.fits(chain):
                     session.note_use()
                     return session
-            if self._closed:
+            if self.is_closed:
                 raise Fault("the connection was closed")
             if self.settings.supervisor:
                 self.settings.supervisor.before_start()

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.connections import Connections
 from pipe_lang.runtime.context import Context
@@ -13,9 +14,16 @@ from pipe_lang.tools.toolbox import Toolbox
 
 @contextmanager
 def announcing(
-    context: Context, announce: Callable[[str, str | None], Awaitable[None]]
+    context: Context,
+    announce: Callable[[str, str | None], Awaitable[None]],
+    scope: Scope | None = None,
 ) -> Iterator[None]:
-    """`announce` gets each notice's method, and its URI if it has one, on the loop."""
+    """`announce` gets each notice's method, and its URI if it has one, on the loop.
+
+    If `scope` is a caller's, it hears nothing of what happens to other callers.
+    """
+    chain = scope and scope.chain
+    caller = chain.caller if chain else ""
     due: dict[tuple[str, str | None], None] = {}
     sending: set[asyncio.Task[None]] = set()
 
@@ -32,18 +40,26 @@ def announcing(
             task.add_done_callback(sending.discard)
         due[method, uri] = None
 
-    def changed(method: str = wire.list_changed("tools"), uri: str | None = None) -> None:
-        context.task.loop.call_soon(schedule, method, uri)
+    def changed(
+        method: str = wire.list_changed("tools"), uri: str | None = None, only: str | None = None
+    ) -> None:
+        if only in (None, caller):
+            context.task.loop.call_soon(schedule, method, uri)
 
-    hooks: list[list[Any]] = [
-        context.service(Toolbox).on_change,
-        context.task.sandbox.on_narrowed,
-        context.service(Connections).on_notice,
+    def narrowed() -> None:
+        nonlocal chain
+        if not (scope and caller) or chain != (chain := scope.chain):
+            changed()
+
+    hooks: list[tuple[list[Any], object]] = [
+        (context.service(Toolbox).on_change, changed),
+        (context.task.sandbox.on_narrowed, narrowed),
+        (context.service(Connections).on_notice, changed),
     ]
-    for listeners in hooks:
-        listeners.append(changed)
+    for listeners, listener in hooks:
+        listeners.append(listener)
     try:
         yield
     finally:
-        for listeners in hooks:
-            listeners.remove(changed)
+        for listeners, listener in hooks:
+            listeners.remove(listener)

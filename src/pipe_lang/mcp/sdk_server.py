@@ -25,10 +25,10 @@ RequestContext = ServerRequestContext[Any, Any]
 
 
 class SdkServer(Server[Any]):
-    def __init__(self, server: McpServer, loop: Loop) -> None:
+    def __init__(self, server: McpServer, loop: Loop, room: int | None = None) -> None:
         self._server = server
         self._loop = loop
-        self._room = asyncio.Semaphore(MAX_RUNNING)
+        self._room = asyncio.Semaphore(room or MAX_RUNNING)
         # Clients of the stateless revision listen on the bus; the others keep a connection.
         self._bus = InMemorySubscriptionBus()
         self._listen = ListenHandler(self._bus)

@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 
 from pipe_lang.core.loop import Call
+from pipe_lang.core.policy.scope import Scope
 from pipe_lang.core.policy.tool_names import is_safe_name, safe_names
 from pipe_lang.core.tool_admission import LOCAL, Tool
 from pipe_lang.errors import PipeError
 from pipe_lang.mcp import fitting, shapes, wire
 from pipe_lang.mcp.catalog import Catalog
 from pipe_lang.mcp.content import RemoteToolFailed, RichResult, text_part, tool_result
-from pipe_lang.mcp.exchange import Exchange, Parking
+from pipe_lang.mcp.exchange import MAX_PARKED, MAX_PARKED_FOR_CALLER, Exchange, Parking
 from pipe_lang.mcp.framing import failure
 from pipe_lang.mcp.message_limits import PIPE_NESTING, sendable
 from pipe_lang.mcp.peer import Peer
@@ -45,22 +46,27 @@ class _UnknownTool(ProtocolFault):
 class McpServer:
     """Answers the requests of MCP clients, over any transport.
 
-    Make it on the thread whose scope is to govern every request.
+    Every request is governed by `scope`, or else by that of the thread that makes it.
     """
 
     def __init__(
-        self, context: Context, name: str, version: str, catalog: Catalog | None = None
+        self,
+        context: Context,
+        name: str,
+        version: str,
+        catalog: Catalog | None = None,
+        scope: Scope | None = None,
     ) -> None:
         self._task = context.task
-        self._scope = context.task.threads.scope
+        self.scope = scope or context.task.threads.scope
+        self.caller = self.scope.chain.caller
         self._loop = context.task.loop
         self._toolbox = context.service(Toolbox)
         self._catalog = catalog or context.service(Catalog)
         self._failures = context.service(Failures)
-        self._parking = Parking(context.task)
+        self._parking = Parking(context.task, MAX_PARKED_FOR_CALLER if self.caller else MAX_PARKED)
         self._warned_of: set[str] = set()
         self.identity = {"name": to_plain(name), "version": to_plain(version)}
-        self.instructions = self._catalog.instructions
         self._handlers: dict[str, Callable[[Exchange], Json]] = {
             **dict.fromkeys(_LISTED_BY, self._list),
             wire.CALL_TOOL: self._call_tool,
@@ -70,6 +76,10 @@ class McpServer:
             "resources/subscribe": self._subscribe,
             wire.LISTEN: self._subscribe,
         }
+
+    def instructions(self) -> str | None:
+        with self._task.threads.under(self.scope):
+            return self._catalog.instructions()
 
     def begin(self, peer: Peer) -> Call | None:
         """Take up a request without waiting. Gives its handler, if it needs one, to be run."""
@@ -90,7 +100,7 @@ class McpServer:
         else:
             exchange = Exchange(self._task, self._parking, peer)
             work = partial(self._handlers[peer.method], exchange)
-            call, peer.stop = self._loop.prepare(work, self._scope, partial(self._end, exchange))
+            call, peer.stop = self._loop.prepare(work, self.scope, partial(self._end, exchange))
             return call
         return None
 

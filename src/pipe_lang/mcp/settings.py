@@ -34,6 +34,9 @@ class Supervisor(Protocol):
 
     def roots(self) -> list[Json]: ...
 
+    def for_caller(self, name: str) -> "Supervisor":
+        """Another, for one caller's connection to the same server."""
+
 
 class Settings(NamedTuple):
     # For one call. A profile's `timeout` can only shorten it.

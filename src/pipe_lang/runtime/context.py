@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from pipe_lang.handles import Task
@@ -39,6 +39,9 @@ class Context:
         # The listener of each MCP server that is serving, or None for standard input and output.
         self.serving: list[Listener | None] = []
         self.is_draining = False
+        # Takes up changes to the operator's profile files during a block, and tells of each.
+        self.following_profiles: Callable[[Callable[[], None]], AbstractContextManager[object]]
+        self.following_profiles = nullcontext
         self._services: dict[type[Service], Service] = {}
         self._lock = threading.RLock()
 

@@ -25,6 +25,12 @@ def mcp_result(parts: Items, structured: dict[str, Value] | None = None) -> Rich
     return rich_result(parts, structured)
 
 
+@builtin()
+def mcp_caller(task: Task) -> str | None:
+    """The name of the caller who is being served, or nil if the operator's profile states none."""
+    return task.gate.chain.caller or None
+
+
 @builtin(Effect.TOOL)
 def mcp_progress(done: Number, total: Number | None = None, message: str | None = None) -> None:
     """Tell the client how far the call has got, if it wants to know."""

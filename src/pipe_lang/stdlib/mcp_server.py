@@ -43,7 +43,8 @@ def mcp_serve_sse(
 ) -> None:
     """Serve Streamable HTTP for good. `":9090"` is loopback; any other address needs a token.
 
-    The options are `token`, `hosts` and `origins`.
+    The options are `token`, `hosts` and `origins`. Callers in the operator's profile take the
+    place of `token`.
     """
     identity, given = _identity(catalog), Options(interpreter, options, "token", "hosts", "origins")
     load_sdk()
@@ -52,7 +53,9 @@ def mcp_serve_sse(
     hosts, origins = given.texts("hosts") or (), given.texts("origins") or ()
     admission = Admission(given.text("token"), hosts, origins)
     catalog.task.console.release()
-    HttpEndpoint(catalog.context, address, admission).serve(*identity)
+    endpoint = HttpEndpoint(catalog.context, address, admission)
+    with catalog.context.following_profiles(catalog.context.service(Connections).follow_profiles):
+        endpoint.serve(*identity)
 
 
 @builtin(Effect.TOOL, lenient=True)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry.trace import SpanKind
 
-_OWN_FIELDS = ("event", "decision", "profile", "detail", "rule", "cure", "cost", "server")
+_OWN_FIELDS = ("event", "decision", "profile", "detail", "rule", "cure", "cost", "server", "caller")
 _CONVENTIONAL_NAMES = (
     ("operation", "gen_ai.operation.name"),
     ("provider", "gen_ai.provider.name"),

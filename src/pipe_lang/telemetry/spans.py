@@ -51,11 +51,12 @@ class ExportedSpans(Spans):
         return self._around(shape_of(entry), self._current.get())
 
     def serving(
-        self, method: str, version: str, params: Mapping[str, Any]
+        self, method: str, version: str, params: Mapping[str, Any], caller: str = ""
     ) -> AbstractContextManager[None]:
         target = str(params.get("uri") or params.get("name") or "")
-        target, version = harmless([target, version], self._masker)
-        shape = mcp_shape(SpanKind.SERVER, method, target, {"mcp.protocol.version": version})
+        target, version, caller = harmless([target, version, caller], self._masker)
+        about = {"mcp.protocol.version": version} | ({"pipe.caller": caller} if caller else {})
+        shape = mcp_shape(SpanKind.SERVER, method, target, about)
         # Not below the run's span: a server's would be one trace that never ends.
         return self._around(shape, _context_in(params.get("_meta")))
 

@@ -82,7 +82,8 @@ def rights_of(chain: Chain) -> Rights | None:
     first = chain.own[:1]
     rights, home = _rights(chain), first[0].profile.home if first else None
     # A narrower child must not plant code in the home of a wider one.
-    is_widest = home and rights == _rights(Chain((*chain.ceilings, *first)).with_followers())
+    widest = Chain((*chain.ceilings, *first))
+    is_widest = home and rights == _rights(widest.with_followers().joined(chain.of_caller))
     return replace(rights, home=home) if is_widest else rights
 
 

@@ -54,6 +54,8 @@ class Profile(  # type: ignore[misc]
 
 
 GROUPS: Sequence[type[KeyGroup]] = Profile.__bases__
+# What `roster.py` reads.
+ROSTER_TABLES = ("callers", "identity")
 
 NONE = Profile("none", fs="full", network=True, exec=True, ai=True)
 _STRICT = Profile("strict", fs="read-only", network=False, exec=False, ai=False)
@@ -70,9 +72,10 @@ PRESETS: Mapping[str, Profile] = MappingProxyType(
 
 
 class BadKey(Fault):
-    def __init__(self, key: str, text: str) -> None:
+    def __init__(self, key: str, text: str, *within: str) -> None:
+        """`within` are the tables that lead to the key."""
         super().__init__(text)
-        self.key = key
+        self.key, self.keys = key, (*within, key)
 
 
 def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> Profile:
@@ -86,6 +89,8 @@ def parse_profile(name: str, config: Mapping[str, Any], where: Surroundings) -> 
             raise BadKey("include", f"config key 'include': {problem}") from None
     stated: dict[str, Any] = {}
     for key, value in config.items():
+        if key in ROSTER_TABLES:
+            raise BadKey(key, f"only the top level of the operator's profile can state '{key}'")
         if key not in Profile.KEYS:
             raise BadKey(key, f"unknown config key '{key}'{suggestion(key, list(Profile.KEYS))}")
         inner_profile = partial(parse_profile, f"{name}.{key}", where=where)

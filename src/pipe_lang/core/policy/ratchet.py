@@ -41,16 +41,19 @@ class Ratchet:
         return self._profiles[name]
 
     def lock(self, name: str | None, chain: Chain) -> None:
-        self._locked.add(chain.own.active_name if name is None else self.named(name).name)
+        active = _without_caller(chain).active_name
+        self._locked.add(active if name is None else self.named(name).name)
 
     def is_locked(self, chain: Chain) -> bool:
-        return chain.own.active_name in self._locked
+        return _without_caller(chain).active_name in self._locked
 
     def switch(self, builtin: str, profile: Profile, chain: Chain) -> ProfileEntry | None:
         """The entry to add to `chain` to enter `profile`, or None if that changes nothing."""
         chain = chain.own
         if self.is_locked(chain):
-            raise Refusal(f"profile '{chain.active_name}' is locked; {builtin} is disabled")
+            raise Refusal(
+                f"profile '{_without_caller(chain).active_name}' is locked; {builtin} is disabled"
+            )
         # Entering the active profile again must not hand out fresh counters.
         if profile is (chain.active().profile if chain else NONE):
             return None
@@ -77,3 +80,8 @@ class Ratchet:
                 key_at_fault,
             )
         return entry
+
+
+def _without_caller(chain: Chain) -> Chain:
+    """A caller's entry is no switch, so it neither lifts a lock nor takes one."""
+    return Chain(entry for entry in chain.own if not entry.origin.caller)

@@ -63,6 +63,11 @@ class Recipients:
                 for each in _named_by(text):
                     self._add(each.parsed)
 
+    def copy(self) -> "Recipients":
+        made = Recipients()
+        vars(made).update({name: held.copy() for name, held in vars(self).items()})
+        return made
+
     def vouch(self, text: str) -> list[str]:
         """Know the addresses and hosts in a text, and give them."""
         return [self._learn(each.parsed) for each in _mentioned_in(text) if each.parsed]

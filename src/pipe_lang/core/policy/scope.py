@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pipe_lang.errors import Fault, PipeError
-from pipe_lang.records import Record, fresh
+from pipe_lang.records import Record, fresh, replace
 
 if TYPE_CHECKING:
     from pipe_lang.core.policy.keys.marks import Sources
@@ -34,6 +34,16 @@ class Used(Record, frozen=False, eq=False):
     tool_calls: int = 0
     # What caused each mark, by UNTRUSTED or SENSITIVE.
     marks: dict[str, str] = fresh(dict)
+    # The same for each caller, who has those marks too.
+    marks_of_callers: dict[str, dict[str, str]] = fresh(dict)
+
+    def marks_for(self, caller: str) -> dict[str, str]:
+        if not caller:
+            return self.marks
+        if caller not in self.marks_of_callers:
+            with _WORKING_OUT:
+                self.marks_of_callers.setdefault(caller, dict(self.marks))
+        return self.marks_of_callers[caller]
 
 
 class ProfileEntry(Record, eq=False):
@@ -62,6 +72,23 @@ class ProfileEntry(Record, eq=False):
     ceiling: str = ""
     # False for a ceiling that gives a child's jail nothing to enforce.
     needs_jail: bool = True
+    # For the copy that `as_seen_by` makes: whose marks and recipients it has.
+    seen_by: str = ""
+
+    def as_seen_by(self, caller: str) -> ProfileEntry:
+        """In a caller's chain. It counts with this entry, but has its own marks and recipients."""
+        origin = self.origin
+        remembers = origin.profile.tools or origin.followers or origin.profile.sensitive.lists_any
+        if origin.caller or self.seen_by or not remembers:
+            return self
+        copies: dict[str, ProfileEntry] = vars(self).setdefault("_copies", {})
+        if caller not in copies:
+            follows = self.follows and self.follows.as_seen_by(caller)
+            made = replace(self, seen_by=caller, follows=follows)
+            # Limits hold an entry weakly.
+            vars(made)["_original"] = self
+            copies.setdefault(caller, made)
+        return copies[caller]
 
     @property
     def known(self) -> Recipients:
@@ -70,7 +97,9 @@ class ProfileEntry(Record, eq=False):
         if "_known" not in held:
             from pipe_lang.core.policy.recipients import Recipients
 
-            held.setdefault("_known", Recipients(self.origin.profile.known))
+            original = held.get("_original")
+            stated = self.origin.profile.known
+            held.setdefault("_known", original.known.copy() if original else Recipients(stated))
         return held["_known"]  # type: ignore[no-any-return]
 
     @property
@@ -81,7 +110,7 @@ class ProfileEntry(Record, eq=False):
     @property
     def marks(self) -> Mapping[str, str]:
         """What caused each mark that it has, by UNTRUSTED or SENSITIVE."""
-        return self.origin._used.marks
+        return self.origin._used.marks_for(self.seen_by)
 
     def awaits(self, kind: str) -> bool:
         """Whether its profile has a use for this mark, and has not got it."""
@@ -92,6 +121,9 @@ class ProfileEntry(Record, eq=False):
     def followers(self) -> Mapping[str, ProfileEntry]:
         """The entry that each mark adds, straight after this one."""
         if (made := vars(self).get("_followers")) is None:
+            if original := vars(self).get("_original"):
+                made = {k: each.as_seen_by(self.seen_by) for k, each in original.followers.items()}
+                return vars(self).setdefault("_followers", made)  # type: ignore[no-any-return]
             profiles = (self.profile.after_untrusted, self.profile.after_sensitive)
             made = {
                 kind: self.next_entry(profile, self.order + step, follows=self)
@@ -198,6 +230,10 @@ class Chain(tuple[ProfileEntry, ...]):
     def caller(self) -> str:
         """On whose behalf this chain acts, or nothing if that is the operator."""
         return next((entry.caller for entry in self if entry.caller), "")
+
+    @property
+    def of_caller(self) -> Chain:
+        return Chain(entry for entry in self if entry.origin.caller)
 
     @cached_property
     def markable(self) -> list[ProfileEntry]:
@@ -321,7 +357,11 @@ class Chain(tuple[ProfileEntry, ...]):
         return price
 
     def joined(self, other: Chain) -> Chain:
-        return Chain(sorted({*self, *other}, key=lambda entry: entry.order))
+        entries = {*self, *other}
+        if caller := self.caller or other.caller:
+            entries = {entry.as_seen_by(caller) for entry in entries}
+            entries |= {f for e in entries for kind, f in e.followers.items() if kind in e.marks}
+        return Chain(sorted(entries, key=lambda entry: entry.order))
 
 
 class _NoParent:
@@ -415,18 +455,29 @@ def replace_scopes(root: Scope, draft: Scope, successors: Mapping[Scope, Scope])
     """
     with _WORKING_OUT:
         Scope._epoch = object()
-        root._own, root._has_children = draft._own, True
+        # What the program has entered goes on binding it.
+        root._own = Chain((*draft._own, *(entry for entry in root._own if entry.by_program)))
+        root._has_children = True
         draft._own, draft._parents = Chain(), (root,)
         for scope, successor in successors.items():
             successor._has_children = True
             scope._own, scope._parents, scope._known_ancestor = Chain(), (successor,), None
 
 
+def replace_entries(scope: Scope, chain: Chain) -> None:
+    """It can widen, so it is for trusted code only."""
+    with _WORKING_OUT:
+        scope._own = chain
+        Scope._epoch = object()
+
+
 def set_mark(entries: Iterable[ProfileEntry], kind: str, cause: str) -> None:
     """Narrow every scope that holds one of these entries."""
     with _WORKING_OUT:
         for entry in entries:
-            entry._used.marks[kind] = cause
+            entry._used.marks_for(entry.seen_by)[kind] = cause
+            for marks in () if entry.seen_by else entry._used.marks_of_callers.values():
+                marks.setdefault(kind, cause)
         Scope._epoch = object()
 
 

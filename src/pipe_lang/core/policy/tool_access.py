@@ -10,7 +10,38 @@ from pipe_lang.values import Value
 
 
 def is_offered(tool: Callee, chain: Chain) -> bool:
-    return not any(entry.profile.tools and entry.profile.tools.hides(tool) for entry in chain)
+    hidden = any(entry.profile.tools and entry.profile.tools.hides(tool) for entry in chain)
+    return not (hidden or _spans_callers(chain))
+
+
+def _spans_callers(chain: Chain) -> bool:
+    """Whether one caller has come upon what was registered for another."""
+    return bool(chain.caller) and any(entry.caller not in ("", chain.caller) for entry in chain)
+
+
+@dataclass(frozen=True)
+class ServerUse:
+    """Asking a server for anything but a tool. A caller who is denied all its tools may not."""
+
+    prefix: str
+    server: str
+
+    @property
+    def detail(self) -> str:
+        return self.server
+
+    def refusal(self, chain: Chain) -> Refusal | None:
+        if _spans_callers(chain):
+            return Refusal(f"server '{self.server}' is another caller's")
+        # No rule names this tool, so only a glob for all of them matches it.
+        any_tool = Callee(f"{self.prefix}\0", (f"{self.server}_\0",))
+        for entry in chain:
+            if entry.origin.caller and entry.profile.tools and entry.profile.tools.hides(any_tool):
+                return Refusal(
+                    f"server '{self.server}' blocked by profile '{entry.name}'",
+                    f'its resources and prompts need a rule that allows "{self.prefix}*"',
+                )
+        return None
 
 
 def turned_by(entry: ProfileEntry) -> str:
@@ -35,6 +66,8 @@ class ToolCall:
     arguments: Mapping[str, Value]
 
     def refusal(self, chain: Chain) -> Refusal | None:
+        if _spans_callers(chain):
+            return Refusal(f"tool '{self.tool.name}' is another caller's")
         for entry in chain.by_blame:
             rules = entry.profile.tools
             if rules and (objection := rules.objection(self.tool, self.arguments, entry.known)):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -60,6 +61,15 @@ class PinFile:
         """While locked."""
         with reported("write", self.path):
             replace_file(self.path, [data])
+
+    def remove_folder(self) -> int:
+        """With every file in it. Gives how many there were."""
+        if not os.path.isdir(self._folder):
+            return 0
+        with reported("remove", self._folder):
+            count = sum(name.endswith(".json") for name in os.listdir(self._folder))
+            shutil.rmtree(self._folder)
+        return count
 
     def set_aside(self) -> str:
         """While locked. Gives the file's new name."""

@@ -121,10 +121,19 @@ class ServerPins:
     def known(self) -> Lists:
         return self._pins.load().get(self._server, {})
 
-    def objections(self, listed: list[Json], kind: str = "tools") -> dict[str, str]:
-        """Why each item that is not as it was pinned must be withheld, by its own name."""
+    def objections(
+        self, listed: list[Json], kind: str = "tools", *, is_private: bool = False
+    ) -> dict[str, str]:
+        """Why each item that is not as it was pinned must be withheld, by its own name.
+
+        A list that `is_private` to one caller is only compared, and not kept for the next start.
+        """
         try:
-            pinned = self._pins.check(self._server, listed, kind)
+            if is_private:
+                before = self.known.get(kind, Pinned([], []))
+                pinned = Pinned(before.accepted if kind in PINNED else listed, listed)
+            else:
+                pinned = self._pins.check(self._server, listed, kind)
         except PipeError as error:
             return {each["name"]: error.text for each in listed if kind in PINNED}
         known = {each.get("name") for each in pinned.accepted if kind in PINNED}

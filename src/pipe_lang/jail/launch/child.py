@@ -238,7 +238,7 @@ def _terms(chain: Chain) -> object:
         # Their marks stand for them, since those outlast a change of the profile's file.
         marked = {id(entry.marks) for entry in chain.markable}
         watched = marked, set(map(rights_of, chain.after_each_turn()))
-    return rights, watched, least_seconds(chain), least_memory(chain)
+    return chain.caller, rights, watched, least_seconds(chain), least_memory(chain)
 
 
 def _timed_entries(chain: Chain) -> list[float]:

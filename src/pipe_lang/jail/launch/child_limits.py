@@ -59,7 +59,9 @@ class ChildLimits:
                 sharing = [
                     child
                     for child, (_, its) in self._children.copy().items()
-                    if entry in its and not (child.is_gone or child.ended_by)
+                    # By its order, since each caller's chain may hold a copy of the entry.
+                    if any(each.order == entry.order for each in its)
+                    and not (child.is_gone or child.ended_by)
                 ]
                 most = entry.profile.max_memory
                 if most and sum(child.memory for child in sharing) > most:

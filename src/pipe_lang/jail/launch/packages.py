@@ -72,7 +72,7 @@ class Package(NamedTuple):
 
     def filled(self, chain: Chain, environment: Environment) -> list[tuple[str, str]]:
         """Each cache that holds it for these rights or wider ones, and its folder of programs."""
-        steps = (rights_of(Chain(chain[:count])) for count in reversed(range(len(chain) + 1)))
+        steps = (Chain(chain[:count]) for count in reversed(range(len(chain) + 1)))
         folders = [
             self.fetched,
             *(_folder(self.argv, each, environment.state_folder) for each in steps),
@@ -122,9 +122,7 @@ def cache_for(
         if os.path.isdir(pythons := _pythons_of_uv(environment)):
             variables["UV_PYTHON_INSTALL_DIR"] = pythons
             needs.append(pythons)
-    own = (
-        package.fetched if is_download else _folder(package.argv, rights, environment.state_folder)
-    )
+    own = package.fetched if is_download else _folder(package.argv, chain, environment.state_folder)
     for folder, programs in () if is_download else package.filled(chain, environment):
         if folder != own:
             return Cache(variables, None, programs, [*needs, folder])
@@ -187,14 +185,16 @@ def _pythons_of_uv(environment: Environment) -> str:
     return os.path.realpath(f"{data}/uv/python")
 
 
-def _folder(argv: Sequence[str], rights: Rights | None, state_folder: str) -> str:
+def _folder(argv: Sequence[str], chain: Chain, state_folder: str) -> str:
+    rights = rights_of(chain)
     # A field that is added to Rights is left out while unused, so that caches keep their names.
     stated = [
         sorted(map(repr, value)) if isinstance(value, frozenset) else value
         for field, value in (vars(rights).items() if rights else ())
         if value != getattr(Rights, field, ...) and (field, value) != ("inspection", None)
     ]
-    return _named((tuple(argv), stated), state_folder)
+    # One caller must not write the code that another runs.
+    return _named((tuple(argv), stated, *filter(None, [chain.caller])), state_folder)
 
 
 def _named(identity: object, state_folder: str) -> str:

@@ -55,7 +55,7 @@ class Preparation:
         self._shared = shared
         self._run_folder = run_folder
         self._system: list[str] = []
-        self._folders_of_commands: dict[Rights, str] = {}
+        self._folders_of_commands: dict[tuple[Rights, str], str] = {}
         # Asked once: a repository that turns up later in the run is a child's own.
         self._may_hold_repository = functools.cache(self._find_repositories)
         self._making_folder = threading.Lock()
@@ -65,7 +65,7 @@ class Preparation:
         """Raises OSError."""
         of_host, rights = self._environment.of_host, rights_of(chain)
         cwd = self._start_folder(launch, rights)
-        private = self._private_folder(launch, rights) if rights else None
+        private = self._private_folder(launch, rights, chain.caller) if rights else None
         lasting = self._lasting_home(launch, chain, rights) if rights else None
         if rights and private and not chain.own:
             given = self._variables_under_ceiling(launch, chain, private)
@@ -215,14 +215,14 @@ class Preparation:
         os.makedirs(folder, exist_ok=True)
         return folder if launch.is_server else launch.folder or folder
 
-    def _private_folder(self, launch: Launch, rights: Rights) -> str:
-        """Commands with the same rights share one, so that each finds what the last left there."""
+    def _private_folder(self, launch: Launch, rights: Rights, caller: str) -> str:
+        """A caller's commands with the same rights share one, to find what the last left there."""
         if launch.is_server:
             return self._new_folder(rights)
         with self._making_folder:
-            if rights not in self._folders_of_commands:
-                self._folders_of_commands[rights] = self._new_folder(rights)
-            return self._folders_of_commands[rights]
+            if (rights, caller) not in self._folders_of_commands:
+                self._folders_of_commands[rights, caller] = self._new_folder(rights)
+            return self._folders_of_commands[rights, caller]
 
     def _new_folder(self, rights: Rights) -> str:
         folder = tempfile.mkdtemp(prefix="", dir=self._run_folder)
@@ -245,12 +245,14 @@ class Preparation:
                 self._warn(f"home in profile '{entry.name}' is ignored: state it in the first one")
         if launch.is_download:
             return None
+        # No argument holds a NUL, so this cannot be taken for one.
+        caller = (f"\0{chain.caller}",) if chain.caller else ()
         if launch.home:
-            is_widest = rights == rights_of(launch.scope.chain)
-            return homes.lasting_home(self._core, *launch.home) if is_widest else None
+            is_widest = rights == rights_of(launch.scope.chain.joined(chain.of_caller))
+            return homes.lasting_home(self._core, *launch.home, *caller) if is_widest else None
         # Each server has its own, or one could read another's login and plant code for it.
         owner = ((launch.name,) if launch.name else launch.argv) if launch.is_server else ()
-        return rights.home and homes.lasting_home(self._core, rights.home, *owner)
+        return rights.home and homes.lasting_home(self._core, rights.home, *owner, *caller)
 
     def _furnish(self, home: str, rights: Rights, *, may_be_stale: bool) -> None:
         """Put our own files into a home."""

@@ -116,6 +116,8 @@ class KeyGroup(Record, eq=False):
 
     # The profile's name.
     name: str
+    # The `Roster` that an operator states beside the keys. It is no key, so no program can.
+    roster: Any = None
 
     if TYPE_CHECKING:
         KEYS: ClassVar[dict[str, Key]]

@@ -51,7 +51,7 @@ class Listener:
             self._socket = core.part(Connector).listen(event, request.address, _bound)
         self.authority = join_authority(name, self._socket.getsockname()[1])
 
-    def record_refusal(self, request: Any, status: int, text: str) -> None:
+    def record_refusal(self, request: Any, status: int, text: str, caller: str = "") -> None:
         """Put a client that was turned away in the trail. `request` is its ASGI scope."""
         self.refused += 1
         self._refusals += 1
@@ -61,17 +61,17 @@ class Listener:
             client = join_authority(*request["client"]) if request.get("client") else "a client"
             # The path is left out, since clients put tokens there.
             what = f"{request['method']} from {client} on {self.authority} ({status}: {text})"
-            self._record(what, text)
+            self._record(what, text, caller)
 
     def _sum_up_refusals(self) -> None:
         further, self._refusals = self._refusals - _MAX_REFUSALS, 0
         if further > 0:
             self._record(f"{further} more requests on {self.authority}", "too many refused clients")
 
-    def _record(self, detail: str, rule: str) -> None:
+    def _record(self, detail: str, rule: str, caller: str = "") -> None:
         try:
             with self._core.threads.under(self._scope):
-                self._core.gate.record_denial("http_client", detail, rule=rule)
+                self._core.gate.record_denial("http_client", detail, rule=rule, caller=caller)
         except Refusal as refusal:
             if self._reported != refusal.reason:
                 self._reported = refusal.reason

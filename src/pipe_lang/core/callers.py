@@ -1,0 +1,76 @@
+"""The callers of a server: which of the operator's rosters holds, and each caller's scope."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pipe_lang.core.policy.profile import PRESETS
+from pipe_lang.core.policy.roster import Roster
+from pipe_lang.core.policy.scope import Chain, Scope, root_scope
+from pipe_lang.core.policy.tool_rules import ToolRule, ToolRules
+from pipe_lang.core.state import Core
+from pipe_lang.errors import Fault
+from pipe_lang.records import replace
+
+_NOBODY = Roster({}, {}, {}, None)
+# For whatever a removed caller has left running.
+_REMOVED = replace(PRESETS["isolated"], tools=ToolRules(deny=(ToolRule("*"),)))
+
+
+class _Seen(NamedTuple):
+    # It holds the caller's entry alone, and is a parent of each scope that serves them.
+    own: Scope
+    serving: Scope
+
+
+class Callers:
+    """A caller's entry lasts for the run, so their counts and marks outlast their sessions."""
+
+    NEVER: Callable[[], bool] = bool
+
+    def __init__(self, core: Core) -> None:
+        # Each is given a caller's own scope when its entry is made, and again when that is remade.
+        self.on_entered: list[Callable[[Scope], None]] = []
+        # Whether a profile's file has changed, and is about to be read again.
+        self.is_outdated = Callers.NEVER
+        self._core = core
+        self._seen: dict[str, _Seen] = {}
+        self._were_stated = False
+        self._lock = threading.RLock()
+        core.sandbox.on_replaced.append(self._follow_roster)
+
+    @property
+    def roster(self) -> Roster | None:
+        """None if no callers were ever stated. Taking out the last one must not let everyone in."""
+        stated = [entry.profile.roster for entry in self._core.sandbox.root.chain]
+        rosters: list[Roster] = list(filter(None, stated))
+        self._were_stated |= bool(rosters)
+        return rosters[0] if rosters else _NOBODY if self._were_stated else None
+
+    def scope_for(self, name: str, serving: Scope) -> Scope:
+        """Within `serving`, for a caller who has been recognised. It may read files."""
+        with self._lock:
+            if not (seen := self._seen.get(name)):
+                seen = _Seen(root_scope(Chain()), serving)
+                self._enter(name, seen)
+                self._tell_of(seen)
+                self._seen[name] = seen
+            return Scope(serving, seen.own)
+
+    def _follow_roster(self) -> None:
+        with self._lock:
+            for name, seen in self._seen.items():
+                self._enter(name, seen)
+            for seen in self._seen.values():
+                self._tell_of(seen)
+
+    def _enter(self, name: str, seen: _Seen) -> None:
+        if (roster := self.roster) is None:
+            raise Fault("the operator's profile states no callers")
+        profile = replace(roster.profile_of(name) or _REMOVED, name=f"callers.{name}")
+        self._core.sandbox.enter_caller(name, profile, seen.own, after=seen.serving.chain)
+
+    def _tell_of(self, seen: _Seen) -> None:
+        with self._core.threads.under(Scope(seen.serving, seen.own)):
+            for notify in self.on_entered:
+                notify(seen.own)
