@@ -68,7 +68,9 @@ class Metrics(Spans):
             name = self._bounded(
                 "server", self._context.task.masker.masked(connection.settings.name)
             )
-            running[name] = running.get(name, 0) + len(connection.instances.running)
+            running[name] = running.get(name, 0) + sum(
+                len(each.instances.running) for each in connection.with_callers
+            )
         servers = GaugeMetricFamily(
             "pipe_server_instances", "Running instances of each MCP server.", labels=["server"]
         )

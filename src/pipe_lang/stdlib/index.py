@@ -177,6 +177,7 @@ FAMILY_OF = MappingProxyType(
         "mcp_read_resource": "mcp_client",
         "mcp_prompt_get": "mcp_client",
         "mcp_result": "mcp_handlers",
+        "mcp_caller": "mcp_handlers",
         "mcp_progress": "mcp_handlers",
         "mcp_log": "mcp_handlers",
         "mcp_elicit": "mcp_handlers",

@@ -25,7 +25,7 @@ def mcp_result(parts: Items, structured: dict[str, Value] | None = None) -> Rich
     return rich_result(parts, structured)
 
 
-@builtin()
+@builtin(bare=True)
 def mcp_caller(task: Task) -> str | None:
     """The name of the caller who is being served, or nil if the operator's profile states none."""
     return task.gate.chain.caller or None

@@ -61,7 +61,7 @@ class Issuer:
         self._keys: list[dict[str, Any]] = []
         self._fetched_at = self._tried_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
-        self._failure = ""
+        self._last_warning = ""
 
     async def subject_of(self, token: bytes) -> tuple[str, float]:
         """Whose it is, and when it expires. Raises BadToken or NoKeys."""
@@ -122,12 +122,12 @@ class Issuer:
         try:
             # For the operator, who named the issuer: no profile has to allow its host.
             self._keys = await self._core.part(Loop).offload(self._find_keys, root_scope(Chain()))
-            self._fetched_at, self._failure = time.monotonic(), ""
+            self._fetched_at, self._last_warning = time.monotonic(), ""
         except (PipeError, httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
             cause = error.text if isinstance(error, PipeError) else str(error)
             text = f"cannot fetch the keys of {self.identity.issuer}: {cause}"
-            if text != self._failure:
-                self._failure = text
+            if text != self._last_warning:
+                self._last_warning = text
                 self._core.console.write_error(f"pipe: warning: {printable(text)}\n")
         finally:
             self._fetching, self._tried_at = None, time.monotonic()
