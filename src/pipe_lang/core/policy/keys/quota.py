@@ -37,7 +37,7 @@ class Quota(NamedTuple):
 def _quota(value: Any, _: Surroundings) -> Quota:
     if not isinstance(value, dict) or not value.keys() <= set(Quota._fields):
         raise ValueError("must be a map with name, per, and budget or max_tool_calls or both")
-    name, budget, calls = (value.get(each) for each in ("name", "budget", "max_tool_calls"))
+    name, budget, calls = (value.get(each, 0) for each in ("name", "budget", "max_tool_calls"))
     if "name" in value and not (type(name) is str and re.fullmatch(r"[\w.-]{1,64}", name, re.A)):
         raise ValueError("name must be 1 to 64 letters, digits, dots, hyphens or underscores")
     if value.get("per") not in PERIODS:
