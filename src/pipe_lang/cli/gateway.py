@@ -253,7 +253,7 @@ def _print_config(setup: Setup, request: Request, words: list[str]) -> None:
 
         name, port = parsed_address(http.address)
         name = next(iter(http.hosts), "localhost" if name in ("0.0.0.0", "::") else name)
-        has_token = TOKEN_VARIABLE in os.environ
+        has_token = TOKEN_VARIABLE in os.environ or any(p.roster for p in setup.profiles.given)
         entry = client_entry.http_entry(
             setup.config, join_authority(name, port), has_token=has_token
         )

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pipe_lang.core.policy.profile import PRESETS
@@ -9,7 +10,7 @@ from pipe_lang.core.policy.roster import Roster
 from pipe_lang.core.policy.scope import Chain, Scope, root_scope
 from pipe_lang.core.policy.tool_rules import ToolRule, ToolRules
 from pipe_lang.core.state import Core
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, PipeError
 from pipe_lang.records import replace
 
 _NOBODY = Roster({}, {}, {}, None)
@@ -62,7 +63,9 @@ class Callers:
             for name, seen in self._seen.items():
                 self._enter(name, seen)
             for seen in self._seen.values():
-                self._tell_of(seen)
+                # The new profiles hold by now. A trail that cannot be written refuses what follows.
+                with suppress(PipeError):
+                    self._tell_of(seen)
 
     def _enter(self, name: str, seen: _Seen) -> None:
         if (roster := self.roster) is None:

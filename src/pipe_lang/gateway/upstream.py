@@ -86,9 +86,12 @@ class Upstream:
     def for_caller(self, name: str) -> "Upstream":
         """One caller's roots are not another's, nor do their instance's failures delay others."""
         made = copy.copy(self)
-        made._caller, made._failure, made._is_starting = name, "", False
-        made._roots, made._backoff = Roots(self._operator), Backoff()
+        made._start_afresh(name)
         return made
+
+    def _start_afresh(self, caller: str) -> None:
+        self._caller, self._failure, self._is_starting = caller, "", False
+        self._roots, self._backoff = Roots(self._operator), Backoff()
 
     @property
     def _title(self) -> str:

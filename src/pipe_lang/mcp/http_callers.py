@@ -27,6 +27,7 @@ MAX_OPEN_REQUESTS = 256
 MAX_SESSIONS = 1000
 # While others are being served, a caller's overlapping requests start at this pace after a burst.
 PACE_SECONDS, BURST = 0.025, 16
+_YIELDING, _MOST_YIELDED_SECONDS = 20, 0.5
 _COMPANY_SECONDS = 2.0
 # A caller's instance of a server ends after this long without a request.
 IDLE_INSTANCE_SECONDS = 300.0
@@ -111,6 +112,7 @@ class _Share:
         self._credentials: dict[object, Credential] = {}
         self._used_at = self._next_start = self._clock()
         self._under_way = 0
+        self._turn = asyncio.Semaphore()
         self._ready = asyncio.Event()
         self._life = asyncio.create_task(self._live(context, server, protocol))
 
@@ -174,11 +176,19 @@ class _Share:
         self._under_way += weight
         try:
             if is_paced:
-                self._next_start = max(self._next_start, now - BURST * PACE_SECONDS) + PACE_SECONDS
-                await asyncio.sleep(self._next_start - now)
+                async with self._turn:
+                    await self._keep_pace()
             await self._sessions.handle_request(request, receive, send)
         finally:
             self._under_way -= weight
+
+    async def _keep_pace(self) -> None:
+        now = self._clock()
+        self._next_start = due = max(self._next_start, now - BURST * PACE_SECONDS) + PACE_SECONDS
+        if due > now:
+            await asyncio.sleep(due - now)
+            # Waking late shows that the loop or the machine is busy, and others feel that too.
+            self._next_start += min(_YIELDING * (self._clock() - due), _MOST_YIELDED_SECONDS)
 
 
 def _only_listens(request: Any) -> bool:

@@ -83,7 +83,7 @@ def rights_of(chain: Chain) -> Rights | None:
     rights, home = _rights(chain), first[0].profile.home if first else None
     # A narrower child must not plant code in the home of a wider one.
     widest = Chain((*chain.ceilings, *first))
-    is_widest = home and rights == _rights(widest.with_followers().joined(chain.of_caller))
+    is_widest = home and rights == _rights(widest.with_followers().joined(chain.of_caller()))
     return replace(rights, home=home) if is_widest else rights
 
 

@@ -231,7 +231,6 @@ class Chain(tuple[ProfileEntry, ...]):
         """On whose behalf this chain acts, or nothing if that is the operator."""
         return next((entry.caller for entry in self if entry.caller), "")
 
-    @property
     def of_caller(self) -> Chain:
         return Chain(entry for entry in self if entry.origin.caller)
 

@@ -248,7 +248,7 @@ class Preparation:
         # No argument holds a NUL, so this cannot be taken for one.
         caller = (f"\0{chain.caller}",) if chain.caller else ()
         if launch.home:
-            is_widest = rights == rights_of(launch.scope.chain.joined(chain.of_caller))
+            is_widest = rights == rights_of(launch.scope.chain.joined(chain.of_caller()))
             return homes.lasting_home(self._core, *launch.home, *caller) if is_widest else None
         # Each server has its own, or one could read another's login and plant code for it.
         owner = ((launch.name,) if launch.name else launch.argv) if launch.is_server else ()
