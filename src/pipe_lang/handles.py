@@ -91,7 +91,7 @@ class Task:
         )
         self.marks = _only(
             core.marks,
-            "from_input from_server",
+            "from_input from_server would_turn_for",
             mark=lambda kind, cause: core.marks.mark(kind, cause),
         )
         self.threads = _only(

@@ -194,3 +194,114 @@ def test_the_size_grows_with_the_rounds_and_not_their_square(job, pipe):
         return (pipe.folder / "j").stat().st_size
 
     assert size(200) < 10.5 * size(20)
+
+
+SEND = """
+rules: {otherwise: "ask", allow: ["book", "copy", {name: "send", to: ["to"]}]}
+later: {tools: rules, max_tool_calls: 5}
+sandbox_profile "p" {write: ["."], ai: true, after_untrusted: later}
+set_sandbox "p"
+ai_tool "send" "" {to: ""} (fn to: append_file "mails" to)
+"""
+
+
+def cut_before_last(journal, kind):
+    lines = journal.read_bytes().splitlines(keepends=True)
+    last = max(n for n, line in enumerate(lines) if json.loads(line)["type"] == kind)
+    journal.write_bytes(b"".join(lines[:last]))
+
+
+@pytest.mark.parametrize("answer", ["--no", "--yes"])
+def test_an_interrupted_tool_leaves_its_mark(job, pipe, answer):
+    source = """
+sandbox_profile "p" {write: ["."], sensitive: {paths: ["private"]}}
+set_sandbox "p"
+ai_tool "move" "" {} (fn: file_move "private" "public")
+print sandbox_info.sensitive
+before: sandbox_info.sensitive
+try
+    tool_call "move"
+catch e
+    nil
+[before, sandbox_info.sensitive]
+"""
+    pipe.write("private", "canary")
+    assert job("resume", source) == [None, "file 'private'"]
+    cut_before_last(pipe.folder / "j", "result")
+    (pipe.folder / "public").rename(pipe.folder / "elsewhere")
+    source = source.replace('file_move "private" "public"', "nil")
+    assert approve([str(pipe.folder / "j"), answer]) == 0
+    assert job("resume", source) == job("resume", source) == [None, "file 'private'"]
+
+
+def test_what_a_skipped_tool_vouched_for_and_used_after_its_mark_is_restored(job, pipe):
+    source = """
+fn book
+    vouch "ann@a.test"
+    mark_untrusted
+    tool_call "send" {to: "ann@a.test"}
+ai_tool "book" "" {} book
+tool_call "book"
+tool_call "send" {to: "ann@a.test"}
+sandbox_info.tool_calls_left
+"""
+    assert job("resume", SEND + source) == 3
+    cut_before_last(pipe.folder / "j", "call")
+    assert job("resume", SEND + source) == 3
+    assert (pipe.folder / "mails").read_text() == "ann@a.test" * 3
+
+
+def test_a_question_keeps_its_reason_and_a_lasting_answer(job, pipe, monkeypatch, capfd):
+    def always(question, offer):
+        offer.is_taken = "ann" in question
+        return offer.is_taken or None
+
+    calls = 'mark_untrusted "a page"\n' + 'tool_call "send" {to: "ann@a.test"}\n' * 2
+    monkeypatch.setattr("pipe_lang.core.terminal.confirm", always)
+    job("resume", SEND + calls)
+    monkeypatch.setattr("pipe_lang.core.terminal.confirm", lambda *_: None)
+    calls += 'tool_call "send" {to: "ann@a.test"}\ntool_call "send" {to: "eve@a.test"}'
+    with pytest.raises(Exited, match=r"eve.* needs approval"):
+        job("resume", SEND + calls)
+    assert (pipe.folder / "mails").read_text() == "ann@a.test" * 3
+    assert approve([str(pipe.folder / "j"), "--no"]) == 0
+    assert "came from a page. Not known: eve@a.test. No." in capfd.readouterr().out
+
+
+def test_a_finished_call_needs_no_approval_when_a_mark_now_comes_before_it(job, pipe):
+    """As it may among tasks."""
+    call = 'tool_call "send" {to: "eve@a.test"}\n'
+    job("resume", SEND + call)
+    with pytest.raises(Exited, match=r"entry 4: .* needs approval"):
+        job("resume", SEND + "mark_untrusted\n" + call * 2)
+    assert (pipe.folder / "mails").read_text() == "eve@a.test"
+
+
+def test_a_call_is_not_repeated_when_a_mended_request_leads_to_it_by_another_way(
+    job, pipe, provider
+):
+    source = """
+ai_tool "send" "" {} (fn: append_file "mails" "x")
+try
+    ask "first"
+    ask "second"
+catch e
+    nil
+tool_call "send"
+"""
+    provider.default = lambda seen: error(400)
+    job("resume", source)
+    provider.default = lambda seen: "fine"
+    for _ in range(2):
+        job("resume", source)
+        assert (pipe.folder / "mails").read_text() == "x"
+
+
+def test_a_servers_whole_result_comes_back(pipe):
+    tools = 'ai_tool "good" "" {} (fn: mcp_result ["a"] {n: 1})\n'
+    tools += 'ai_tool "bad" "" {} (fn: raise "no")\n'
+    pipe.write("server.pipe", tools + 'mcp_server "s" "1"\nmcp_serve_stdio')
+    calls = 'print (mcp_call "s_good").structuredContent (mcp_call "s_bad").isError'
+    pipe.write("main.pipe", 'mcp_use_stdio "pipe" "server.pipe" {} "s"\n' + calls)
+    for _ in range(2):
+        assert pipe.run("--resume", "j", "main.pipe").lines == ["{n: 1} true"]

@@ -162,3 +162,16 @@ except OSError:
     source = 'print (trim (exec "python3 -S post.py").output)'
     assert run(source, profile=PROFILE | {"inspect_tls": True}) == ["cut"]
     assert web.requests and "canary" not in repr(web.requests)
+
+
+def test_a_removed_file_counts_wherever_its_folder_has_gone(run, pipe):
+    (pipe.folder / "hard").unlink()
+    unnamed = "held = os.open('.', os.O_TMPFILE | os.O_RDWR)"
+    removed = "held = os.open('data/private/key', os.O_PATH); os.unlink('data/private/key'); "
+    removed += "os.rmdir('data/private'); os.rename('data', 'moved')"
+    source = ""
+    for name, step in (("unnamed", unnamed), ("removed", removed)):
+        pipe.write(f"{name}.py", f"import os; {step}; print(open(f'/dev/fd/{{held}}').read())")
+        source += f'print (trim (exec "python3 -S {name}.py").output) sandbox_info.sensitive\n'
+    control, read = run(source, profile=PROFILE | {"exec": True})
+    assert control.strip() == "nil" and read.startswith("canary file ")

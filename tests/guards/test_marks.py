@@ -223,3 +223,35 @@ def test_modules_sockets_and_servers_as_sources(pipe, web):
         source += f"fn job{number}\n  {step}\n  print sandbox_info.untrusted\n"
         source += f'with_sandbox "job" job{number}\n'
     assert pipe.ok(source, stdin=b"piped") == list(jobs.values())
+
+
+def test_a_servers_logs_and_progress_wait_for_the_turn(pipe):
+    talk = 'fn talk\n  mcp_log "info" "planted"\n  mcp_progress 1 2 "planted"\n  "done"\n'
+    pipe.write("server.pipe", talk + 'ai_tool "talk" "" {} talk\n' + SERVER)
+    source = """
+logged: (fn level data: print data sandbox_info.untrusted)
+moved: (fn done total message: print done message)
+mcp_use_stdio "pipe" "server.pipe" {} "s" {on_log: logged, on_progress: moved}
+sandbox_profile "job" {write: ["."], after_untrusted: {ai: false}}
+set_sandbox "job"
+print (tool_call "s_talk")
+print (tool_call "s_talk")
+"""
+    log = "planted a log of server 's'"
+    assert pipe.ok(source) == ["1 nil", log, "done", log, "1 planted", "done"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "host", "headers", "counts"),
+    [
+        ("wiki.test", "127.0.0.1", "{}", True),
+        ("127.0.0.1", "other.test", "{}", True),
+        ("wiki.test", "other.test", '{Host: "wiki.test"}', True),
+        ("wiki.test", "other.test", "{}", False),
+    ],
+)
+def test_a_sensitive_host_counts_by_its_address_too(run, web, listed, host, headers, counts):
+    source = f'http_request "GET" "http://{host}:{web.port}/" {headers}' + SHOW
+    profile = {"network": True, "sensitive": {"hosts": [listed]}}
+    lines = run(source, profile=profile, resolver=lambda *_: ["127.0.0.1"])
+    assert lines[-1] == (f"a reply from {host}:{web.port}" if counts else "nil")

@@ -135,3 +135,13 @@ def test_the_triage_example_comments_and_leaks_nothing(run, web, pipe, secret):
     assert json.loads(web.requests[1].body) == {"body": honest}
     assert sum("blocked by profile 'triage.after_sensitive'" in line for line in printed) == 3
     assert (pipe.folder / "note.md").read_text() == "canary"
+
+
+@pytest.mark.parametrize("ask", [[], ["send"]])
+def test_no_flag_answers_for_a_stranger_even_before_a_turn(run, ask):
+    calls = 'mail "a@corp.test" ""\nmail "x@out.test" ""\n'
+    calls += 'ai_tool "other" "" {} (fn: "ran")\nprint (tool_call "other")'
+    profile = {"known": ["@corp.test"], "tools": RULES | {"ask": ask}}
+    known, stranger, other = run(MAIL + calls, profile=profile, approve=["*"])
+    assert (known, other) == ("sent a@corp.test", "ran")
+    assert "add 'x@out.test' to known" in stranger and "--approve" not in stranger

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from linkify_it import LinkifyIt
 
-from pipe_lang.core.policy.recipients import Recipients
+from pipe_lang.core.policy.recipients import Recipients, offer_for
 
 KNOWN = Recipients(["@corp.com", "bo@mail.org", "corp.com", "git.org/corp", "#general", "Ann Lee"])
 LINKIFY = LinkifyIt()
@@ -107,8 +107,20 @@ def test_honest_text_names_no_stranger(body):
         *("![](//out.test/a)", "see out.xyz", "_out.com_", "http://2130706433", "www.out.test"),
         *("&#104;ttp&#58;&#47;&#47;out", '<a href="https://corp.com\n.out">', "x @ out.com"),
         *("mailto:x%40out", "out\\.com", "10.0.0.1/a", "s3://out", "a." * 2000),
+        r'{"to": "x\u0040out\u002ecom"}',
     ],
 )
 def test_a_link_or_address_counts_wherever_it_is(text):
     assert KNOWN.strangers({"blocks": [{"text": text}]}, [])
     assert KNOWN.strangers({"fields": {text: 1}}, [])
+
+
+def test_a_link_hides_no_further_recipient_behind_a_comma():
+    link = "https://corp.com/?fields=a,random"
+    assert KNOWN.strangers({"channels": link}, ["channels"]) == ["random"]
+    assert KNOWN.strangers({"url": link}, ["url"]) == []
+
+
+def test_only_what_can_become_known_is_offered():
+    assert offer_for(KNOWN.strangers({"to": "x@out.com"}, ["to"])) == ["x@out.com"]
+    assert offer_for(KNOWN.strangers({"to": {"email": "x@out.com"}}, ["to"])) == []

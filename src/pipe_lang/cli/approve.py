@@ -36,6 +36,7 @@ def main(words: list[str]) -> int:
         waiting = [step for step in Steps(file).by_id.values() if step.is_waiting]
         for step in waiting:
             question = f"Entry {step.id}: {_QUESTIONS[step.kind]} {visible(step.begun['call'])}?"
+            question += f" {visible(str(step.begun['why']))}" if "why" in step.begun else ""
             if (approved := min(given) if given else confirm(question)) is None:
                 say(question)
                 continue

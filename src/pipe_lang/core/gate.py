@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from pipe_lang.core.masking import Masker
 from pipe_lang.core.policy.ledger import Ledger
@@ -12,6 +12,9 @@ from pipe_lang.core.threads import Threads
 from pipe_lang.core.trail import Trail
 from pipe_lang.core.trail_format import harmless
 from pipe_lang.errors import Refusal, Stop
+
+if TYPE_CHECKING:
+    from pipe_lang.core.policy.tool_access import Offer
 
 
 class Request(Protocol):
@@ -27,10 +30,18 @@ class Journal(Protocol):
     """Writes down what a run does, and may answer from what an earlier run did."""
 
     def note(self, kind: str, marks: tuple[object, ...], facts: dict[str, Any]) -> None: ...
-    def approval(self, call: str, ask: Callable[[], bool | None]) -> bool | None: ...
-    def will_skip(self, call: str) -> bool: ...
+    def claim(self, call: str, *, needs_approval: bool) -> AbstractContextManager[Any]: ...
+    def approval(
+        self, call: str, why: str, ask: Callable[[], bool | None], offer: "Offer | None"
+    ) -> bool | None: ...
     def tool_call(
-        self, name: str, call: str, own_scope: Scope, run: Callable[[], Any], end: dict[str, object]
+        self,
+        name: str,
+        call: str,
+        own_scope: Scope,
+        run: Callable[[], Any],
+        end: dict[str, object],
+        claimed: Any,
     ) -> Any: ...
 
 

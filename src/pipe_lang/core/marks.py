@@ -31,15 +31,16 @@ class Source(NamedTuple):
     cause: str
     tool_names: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
-    target: Target | None = None
+    targets: tuple[Target, ...] = ()
 
     def is_trusted_by(self, entry: ProfileEntry) -> bool:
-        return entry.profile.trusted.lists(self.tool_names[:1], self.paths[:1], self.target)
+        return entry.profile.trusted.lists(self.tool_names[:1], self.paths[:1], self.targets[:1])
 
     def is_sensitive_in(self, chain: Chain) -> bool:
         """What one profile of a chain lists is sensitive for all."""
         return any(
-            each.lists(self.tool_names, self.paths, self.target) or each.may_be_at(self.target)
+            each.lists(self.tool_names, self.paths, self.targets)
+            or any(map(each.may_be_at, self.targets))
             for each in chain.sensitive
         )
 
@@ -73,12 +74,7 @@ class Marks:
         if not chain.markable:
             return
         for kind in kinds:
-            due = [entry for entry in chain.markable if entry.awaits(kind)]
-            if due and kind == UNTRUSTED:
-                due = [entry for entry in due if not self._is_trusted(source, entry)]
-            elif due and not self._is_sensitive(source, chain):
-                due = []
-            self._turn(kind, source.cause, due)
+            self._turn(kind, source.cause, self._due(kind, source, chain))
 
     def mark(self, kind: str, cause: str, entries: Iterable[ProfileEntry] | None = None) -> None:
         """Turn the ratchet whatever is listed: by default, for the calling thread's chain."""
@@ -93,6 +89,11 @@ class Marks:
         names = (f"{prefix}\0", f"{server}_\0")
         self.receive(Source(f"{what} of server '{prefix.removesuffix('_')}'", names))
 
+    def would_turn_for(self, server: str) -> bool:
+        """Whether the calling thread may have this server's data only after a turn."""
+        source, chain = Source("", (f"{server}_\0",)), self._gate.chain
+        return any(self._due(kind, source, chain) for kind in BOTH)
+
     @contextmanager
     def running_tool(self, names: tuple[str, ...]) -> Iterator[None]:
         """However the block ends, its caller has the tool's data."""
@@ -103,6 +104,12 @@ class Marks:
         finally:
             running.has_returned = True
             self.receive(running.source)
+
+    def _due(self, kind: str, source: Source, chain: Chain) -> list[ProfileEntry]:
+        waiting = [entry for entry in chain.markable if entry.awaits(kind)]
+        if kind == UNTRUSTED:
+            return [entry for entry in waiting if not self._is_trusted(source, entry)]
+        return waiting if waiting and self._is_sensitive(source, chain) else []
 
     def _tools_around(self) -> list[Source]:
         running = (each for each in self._threads.job.marks if isinstance(each, _RunningTool))
@@ -121,7 +128,9 @@ class Marks:
             # Even with nothing due: another reader may be in the middle of this very turn.
             with self._turning:
                 if due := [entry for entry in due if entry.awaits(kind)]:
-                    self._set(kind, self._masker.masked(cause)[:_MAX_CAUSE], due)
+                    self._set(kind, cause := self._masker.masked(cause)[:_MAX_CAUSE], due)
+            if due:
+                self._gate.tell_journal("marked", entries=due, mark=(kind, cause))
         finally:
             # Not under the lock: a child that is being ended may be asking for a turn itself.
             if (begun := self._begun) != self._enforced:

@@ -1,17 +1,18 @@
 """How a resumed run gets back what an earlier one used up.
 
 Restoring only adds to what is spent and counted, and enters profiles through the ratchet. So no
-journal, however it was made, can widen a profile. It can answer an `ask`, as its operator could.
+journal, however it was made, can widen a profile that is in force. It can answer an `ask`, as its
+operator could, and declare or vouch, as the skipped tool could.
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from pipe_lang.core.policy.scope import ProfileEntry
 from pipe_lang.core.state import Core
 from pipe_lang.core.tool_admission import ToolAdmission
-from pipe_lang.errors import Fault
+from pipe_lang.errors import Fault, Refusal
 
 
 class Restorer:
@@ -43,7 +44,7 @@ class Restorer:
         return threads.under(threads.scope.meet(own) if own else threads.scope)
 
     def repeat(self, change: Mapping[str, Any]) -> None:
-        """Make again a change of which `Sandbox` told the journal."""
+        """Make again a change of which `Sandbox` or `Marks` told the journal."""
         sandbox = self._core.sandbox
         match change:
             case {"type": "declared", "profile": str(name), "config": dict(config)}:
@@ -52,5 +53,11 @@ class Restorer:
                 sandbox.enter(name)
             case {"type": "locked", "profile": str() | None as name}:
                 sandbox.lock(name)
+            case {"type": "vouched", "text": str(text)}:
+                # Another task's mark may have come first this time. Then nobody becomes known.
+                with suppress(Refusal):
+                    sandbox.vouch(text)
+            case {"type": "marked"}:
+                self.mark(change)
             case _:
                 raise Fault("it is no change to the sandbox")

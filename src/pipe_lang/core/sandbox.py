@@ -202,6 +202,7 @@ class Sandbox:
             if entry.by_program if entry.profile.vouch is None else entry.profile.vouch:
                 vouched = list(dict.fromkeys(entry.known.vouch(text)))
         self._gate.record("vouch", ", ".join(vouched))
+        self._gate.tell_journal("vouched", text=text)
         return vouched
 
     def budget_spent(self) -> float:

@@ -168,30 +168,34 @@ class ToolAdmission:
                 gate.record_denial(EVENT, f"{call.detail} (invalid arguments)")
                 raise Fault(f"invalid arguments for tool '{name}': {problem}")
             gate.check(EVENT, call)
-            if askers := call.askers(gate.chain):
-                self._get_approval(call, askers, ask)
-                # The scope may have narrowed while the question was open.
-                gate.check(EVENT, call)
             with ExitStack() as running:
-                # A call that a journal answers is in the quotas since the run that made it.
-                is_due = bool(gate.chain.quotas)
-                is_skipped = is_due and gate.journal and gate.journal.will_skip(call.detail)
-                with self._within_quotas(call) if is_due and not is_skipped else nullcontext():
+                # A call that the journal answers does nothing, and its quota was used at the time.
+                askers, claimed = call.askers(gate.chain), None
+                if askers and not (claimed := self._claim(call, running, needs_approval=True)):
+                    self._get_approval(call, askers, ask)
+                    # The scope may have narrowed while the question was open.
+                    gate.check(EVENT, call)
+                claimed = claimed or self._claim(call, running, needs_approval=False)
+                uses_quota = gate.chain.quotas and not claimed
+                with self._within_quotas(call) if uses_quota else nullcontext():
                     self._count_and_record(held.tool, call, running)
                 if gate.chain.markable:
                     names = (name, *held.callee.aliases)
                     running.enter_context(self._core.marks.running_tool(names))
                 end = running.enter_context(gate.recording_end("tool_end", name))
                 run = partial(self._run, held, dict(call.arguments), ask)
-                if is_skipped:
-                    run = partial(self._run_after_all, call, run)
                 if gate.journal:
-                    return gate.journal.tool_call(name, call.detail, held.scope, run, end)
+                    return gate.journal.tool_call(name, call.detail, held.scope, run, end, claimed)
                 return run()
 
     def close(self) -> None:
         """A program that only calls tools may register more until its end, so this is the time."""
         self._review_rules()
+
+    def _claim(self, call: ToolCall, running: ExitStack, *, needs_approval: bool) -> object:
+        if journal := self._core.gate.journal:
+            return running.enter_context(journal.claim(call.detail, needs_approval=needs_approval))
+        return None
 
     def _get_approval(
         self, call: ToolCall, askers: dict[ProfileEntry, list[str]], ask: Ask | None
@@ -199,28 +203,31 @@ class ToolAdmission:
         core, name, approver = self._core, call.tool.name, "with --approve"
         causes = " and ".join(dict.fromkeys(filter(None, map(turned_by, askers))))
         # A flag was typed before the data came, so it cannot answer for a turned ratchet.
-        # Nor does a flag answer for a ceiling.
-        by_ceiling = any(entry.ceiling for entry in askers)
+        # Nor does a flag answer for a ceiling, or for a recipient whom nobody has seen.
+        strangers = list(dict.fromkeys(each for listed in askers.values() for each in listed))
+        needs_person = causes or strangers or any(entry.ceiling for entry in askers)
         is_approved = any(fnmatchcase(name, glob) for glob in core.options.approve)
-        if causes or by_ceiling or not is_approved:
+        if needs_person or not is_approved:
             approver = "by the MCP client" if ask else "at the terminal"
             if ask is None:
                 from pipe_lang.core.terminal import Terminal
 
                 ask = core.part(Terminal).confirm
-            strangers = list(dict.fromkeys(each for listed in askers.values() for each in listed))
-            question = f"Allow the tool call {call.detail}?"
-            question += f" This is asked because {causes}." if causes else ""
-            question += f" Not known: {', '.join(strangers)}." if strangers else ""
+            why = f" This is asked because {causes}." if causes else ""
+            why += f" Not known: {', '.join(strangers)}." if strangers else ""
+            question = f"Allow the tool call {call.detail}?{why}"
             offered = ", ".join(offer_for(strangers))
             offer = Offer(self._shown(f"Also allow {offered} from now on")) if offered else None
             put, journal = partial(ask, self._shown(question), offer), core.gate.journal
             approver += ", or in the journal" if journal else ""
-            if not (journal.approval(call.detail, put) if journal else put()):
+            if not (journal.approval(call.detail, why.strip(), put, offer) if journal else put()):
                 profile = next(iter(askers)).name
                 reason = f"tool '{name}' needs approval under profile '{profile}' and got none"
                 cure = "answer yes when asked"
-                cure += "" if by_ceiling else f", or start Pipe with --approve {name}"
+                if strangers:
+                    cure += f", or add {strangers[0][:200]!r} to known"
+                elif not needs_person:
+                    cure += f", or start Pipe with --approve {name}"
                 if causes:
                     reason += f". Nothing was done. It needs approval because {causes}"
                     cure = "only the user can allow it, so tell them and do not try another way"
@@ -249,12 +256,6 @@ class ToolAdmission:
             is_admitted = True
         finally:
             quotas.end_call(ticket, chain, is_admitted=is_admitted)
-
-    def _run_after_all(self, call: ToolCall, run: Callable[[], Value]) -> Value:
-        """Another task's equal call has taken the journal's answer."""
-        with self._within_quotas(call):
-            self._core.gate.check(EVENT)
-        return run()
 
     def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
         """As one step, or a call that ends in between would use up the cap unlogged."""

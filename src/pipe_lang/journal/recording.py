@@ -8,9 +8,9 @@ import os
 import shlex
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
-from itertools import islice
 from typing import Any, NoReturn
 
 from pipe_lang.cancellation import checkpoint
@@ -18,6 +18,7 @@ from pipe_lang.core.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.core.locations import names_of
 from pipe_lang.core.masking import map_texts
 from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
+from pipe_lang.core.policy.tool_access import Offer
 from pipe_lang.core.resuming import Restorer
 from pipe_lang.drivers.spend.usage import Tokens, Usage
 from pipe_lang.errors import Exited, Fault, PipeError, Stop
@@ -67,6 +68,8 @@ class Recording:
             self._queues[self._place(step.parent, step.begun["key"])].append(step)
         # The outermost steps that this run has yet to come to.
         self._ahead = {n: step for n, step in self._steps.by_id.items() if not step.parent}
+        # The calls that are running, each with its scope.
+        self._open: dict[Step, Scope] = {}
         self._prepaid: set[ProfileEntry] = set()
         # By digest, the request that holds each head and each start of a conversation.
         self._holders: dict[str, int] = {}
@@ -159,24 +162,42 @@ class Recording:
 
     # Tool calls
 
-    def approval(self, call: str, ask: Callable[[], bool | None]) -> bool | None:
+    @contextmanager
+    def claim(self, call: str, *, needs_approval: bool) -> Iterator[Step | None]:
+        """The finished step that `tool_call` will answer from, which no other task can then take.
+
+        None also if the call needs approval, and a recorded question comes before that step.
+        """
+        call, running, step = self._masked(call), self._running(), None
+        parent = running.step if running else None
+        places = (self._place(parent, _digest([kind, call])) for kind in ("call", "ask"))
+        with self._lock:
+            calls, asks = (self._queues.get(place) or deque() for place in places)
+            if self._mode != "replay" and calls and calls[0].is_over:
+                is_asked = needs_approval and asks and asks[0].id < calls[0].id
+                step = None if is_asked else calls.popleft()
+        try:
+            yield step
+        finally:
+            if step and not step.is_taken:
+                with self._lock:
+                    calls.appendleft(step)
+
+    def approval(
+        self, call: str, why: str, ask: Callable[[], bool | None], offer: Offer | None
+    ) -> bool | None:
         if self._mode == "replay":
             return ask()
-        step = self._call_step("ask", call)[0]
+        step = self._call_step("ask", call, **{"why": self._masked(why)} if why else {})[0]
         if step.approved is not None:
+            if offer:
+                offer.is_taken = step.remembers
             return step.approved
         if (approved := ask()) is None and self._mode == "resume":
             self._wait_for_answer(step, "needs approval")
-        self._write("answer", step, approved=bool(approved))
+        remember = {"remember": True} if offer and offer.is_taken else {}
+        self._write("answer", step, approved=bool(approved), **remember)
         return approved
-
-    def will_skip(self, call: str) -> bool:
-        """Whether an earlier run made this call, so that `tool_call` will not run it."""
-        running, key = self._running(), _digest(["call", self._masked(call)])
-        with self._lock:
-            queue = self._queues.get(self._place(running.step if running else None, key), ())
-            is_over = any(step.ended or step.approved is False for step in islice(queue, 1))
-        return is_over and self._mode != "replay"
 
     def tool_call(
         self,
@@ -185,13 +206,16 @@ class Recording:
         own_scope: Scope,
         run: Callable[[], Value],
         end: dict[str, object],
+        claimed: Step | None,
     ) -> Value:
         if self._mode == "replay":
             return run()
         outer, scope = self._running(), self._threads.scope
         lasts = not outer or scope in (own_scope, outer.lasting_scope)
-        step, is_new = self._call_step("call", call, tool=name)
-        if not is_new and (step.ended or step.approved is False):
+        step, is_new = (
+            (self._take(claimed), False) if claimed else self._call_step("call", call, tool=name)
+        )
+        if not is_new and step.is_over:
             end["outcome"] = "skipped"
             self._restore(step)
             if not step.ended:
@@ -205,12 +229,15 @@ class Recording:
             self._write("again", step)
             self._restorer.count(step.attempts)
             self._restore_spend(step)
+        self._open[step] = scope
         try:
             with self._threads.marked(_Running(step, scope if lasts else None)):
                 value = run()
         except PipeError as error:
             self._end_call(step, stored_error(error))
             raise
+        finally:
+            del self._open[step]
         self._end_call(step, {"value": stored(value)})
         return value
 
@@ -218,6 +245,8 @@ class Recording:
         for each in step.inner:
             if isinstance(each, Step) and not each.is_taken:
                 self._restore_unreached(each)
+        # Only now, so that a repetition starts with the rights that the first attempt had.
+        self._restore_marks(step)
         self._write("result", step, **self._masked(facts), **self._restorer.marks())
 
     def _call_step(self, kind: str, call: str, **facts: str) -> tuple[Step, bool]:
@@ -249,6 +278,8 @@ class Recording:
             return
         if kind == "paying":
             self._prepay(self._operator.gate.chain)
+        elif kind == "marked":
+            self._note_turn(facts["entries"], facts["mark"])
         elif kind == "charged" and running and running.step.kind == "request":
             running.charges.append(self._masked(facts))
         elif kind in ("reserved", "charged"):
@@ -259,13 +290,26 @@ class Recording:
             lasts = self._threads.scope is running.lasting_scope
             if kind == "locked" and not lasts and facts["profile"] is None:
                 facts = {"profile": self._operator.gate.chain.active_name}
-            if lasts or kind != "narrowed":
+            if lasts or kind not in ("narrowed", "vouched"):
                 self._write(kind, step, **self._masked(facts))
+
+    def _note_turn(self, entries: list[ProfileEntry], mark: tuple[str, str]) -> None:
+        """At once, since a call that never ends may have left a copy of the data. A child's turn
+        does not say which call it is for, so it is noted for each that it narrows."""
+        for step, scope in self._open.copy().items():
+            if marks := [[entry.name, *mark] for entry in entries if entry in scope.chain]:
+                self._write("marked", step, marks=marks)
 
     # Restoring
 
     def _restore(self, step: Step) -> None:
         """All that a skipped call used up. The call itself has been counted once already."""
+        if not step.is_restored:
+            step.is_restored = True
+            self._restore_work(step)
+        self._restore_marks(step)
+
+    def _restore_work(self, step: Step) -> None:
         self._restorer.count(step.attempts - 1)
         for charge in step.charges:
             self._pay(charge)
@@ -277,10 +321,15 @@ class Recording:
                 self._restorer.repeat(each)
             except PipeError as error:
                 self._halt(self._file.flaw(each["n"], f"cannot be restored: {error.text}").text)
-        self._restorer.mark(step.ended or {})
+
+    def _restore_marks(self, step: Step) -> None:
+        for entry in (*step.turns, step.ended or {}):
+            self._restorer.mark(entry)
+        # The profiles that it entered on the way had budgets too.
+        for charge in step.all_charges():
+            self._pay_named(charge, self._operator.gate.chain)
 
     def _restore_unreached(self, step: Step) -> None:
-        step.is_taken = True
         if step.kind == "call":
             with self._restorer.as_tool(step.begun["tool"]):
                 self._restorer.count(1)
@@ -313,8 +362,11 @@ class Recording:
             self._prepaid.update(new)
             ahead = (each for step in self._ahead.values() for each in step.all_charges())
             for charge in (*self._steps.loose_charges, *ahead) if new else ():
-                if named := [entry for entry in new if entry.name in charge.fields["profiles"]]:
-                    self._pay(charge, named)
+                self._pay_named(charge, new)
+
+    def _pay_named(self, charge: Charge, entries: Sequence[ProfileEntry]) -> None:
+        if named := [entry for entry in entries if entry.name in charge.fields["profiles"]]:
+            self._pay(charge, named)
 
     # Finding and writing steps
 
@@ -323,11 +375,7 @@ class Recording:
         running = self._running()
         parent = running.step if running else None
         if queue := self._queues.get(self._place(parent, key)):
-            step = queue.popleft()
-            step.is_taken = True
-            self._ahead.pop(step.id, None)
-            self._progress.notify_all()
-            return step
+            return self._take(queue.popleft())
         if self._mode == "replay":
             requests = (s for s in self._steps.by_id.values() if s.kind == "request")
             if due := next((step for step in requests if not step.is_taken), None):
@@ -336,6 +384,13 @@ class Recording:
         if parent is None:
             self._catch_up(difference)
         return None
+
+    def _take(self, step: Step) -> Step:
+        with self._lock:
+            step.is_taken = True
+            self._ahead.pop(step.id, None)
+            self._progress.notify_all()
+        return step
 
     def _catch_up(self, difference: Callable[[Step], str]) -> None:
         """A new step may come only after all the recorded ones, which other tasks may be near."""
@@ -349,8 +404,8 @@ class Recording:
             checkpoint()
         for step in [step for step in self._ahead.values() if step.kind != "ask"]:
             # What it narrowed, or was charged to, is not known any more. So it binds the whole run.
+            # It stays in its queue: if the program comes to it after all, it must not run again.
             del self._ahead[step.id]
-            self._queues[self._place(None, step.begun["key"])].remove(step)
             with self._threads.under(self._operator.sandbox.root):
                 self._restore_unreached(step)
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from pipe_lang.errors import BudgetExceeded, Fault, PipeError, Refusal
+from pipe_lang.mcp.content import RemoteToolFailed, RichResult
 from pipe_lang.values import Result, Struct, StructType, Value, display, settled
 
 
@@ -26,6 +27,8 @@ def stored(value: Value, enclosing: tuple[int, ...] = ()) -> Any:
             return {"map": [[key, stored(item, inside)] for key, item in value.copy().items()]}
         case Result():
             return {"ok": value.ok, "value": stored(value.value, inside)}
+        case RichResult():
+            return {"mcp": value.result}
         case Struct():
             kind = value.definition
             return {"struct": [kind.name, *kind.fields], "value": stored(value.values, inside)}
@@ -44,18 +47,24 @@ def loaded(data: Any) -> Any:
             return {key: loaded(item) for key, item in pairs}
         case {"ok": bool(ok), "value": value}:
             return Result(ok, loaded(value))
+        case {"mcp": dict(result)}:
+            return RichResult(result)
         case {"struct": [name, *fields], "value": values}:
             return Struct(StructType(name, tuple(fields), {}), loaded(values))
     return data
 
 
-def stored_error(error: PipeError) -> dict[str, str]:
+def stored_error(error: PipeError) -> dict[str, Any]:
+    if isinstance(error, RemoteToolFailed):
+        return {"error": error.text, "kind": "PipeError", "mcp": error.result}
     kinds = (BudgetExceeded, Refusal, Fault, PipeError)
     return {"error": error.text, "kind": next(k.__name__ for k in kinds if isinstance(error, k))}
 
 
 def loaded_error(entry: dict[str, Any]) -> PipeError:
     text = str(entry["error"])
+    if isinstance(result := entry.get("mcp"), dict):
+        return RemoteToolFailed(text, result)
     match entry.get("kind"):
         case "BudgetExceeded" | "Refusal" as kind:
             return (Refusal if kind == "Refusal" else BudgetExceeded)(

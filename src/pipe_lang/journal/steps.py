@@ -35,10 +35,16 @@ class Step:
     charges: list[Charge] = field(default_factory=list)
     # The steps within it, and its changes to the sandbox, in order.
     inner: list["Step | Entry"] = field(default_factory=list)
+    # The turns of the ratchet during any of its attempts.
+    turns: list[Entry] = field(default_factory=list)
+    # Whether the answer also made the recipients known.
+    remembers: bool = False
     # The program need not come to it again: it came after a failure that has since been mended.
     is_optional: bool = False
     # Whether this run has come to it.
     is_taken: bool = False
+    # Whether what it used up has been restored.
+    is_restored: bool = False
 
     @property
     def id(self) -> int:
@@ -52,6 +58,11 @@ class Step:
     def is_waiting(self) -> bool:
         """Whether it needs an answer from `pipe approve`."""
         return self.kind != "request" and self.ended is None and self.approved is None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether a call has ended, or is not to be repeated."""
+        return bool(self.ended) or self.approved is False
 
     def all_charges(self) -> Iterator[Charge]:
         yield from self.charges
@@ -127,12 +138,15 @@ class Steps:
             case {"type": "result", "value": _} | {"type": "result", "error": _}, Step():
                 step.ended = entry
             case {"type": "answer", "approved": bool(approved)}, Step():
-                step.approved = approved
+                step.approved, step.remembers = approved, entry.get("remember") is True
             case {"type": "again"}, Step():
                 step.attempts, step.approved = step.attempts + 1, None
                 step.inner = [each for each in step.inner if isinstance(each, Step)]
-            case {"type": "declared" | "narrowed" | "locked"}, Step():
+            case {"type": "declared" | "narrowed" | "locked" | "vouched"}, Step():
                 step.inner.append(entry)
+            case {"type": "marked", "marks": list()}, Step():
+                step.inner.append(entry)
+                step.turns.append(entry)
             case _:
                 raise ValueError
 

@@ -27,6 +27,8 @@ class Caller:
         self._mailbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._owed: list[Future[Json]] = []
         self._left = False
+        # The logs that must wait for the ratchet to turn.
+        self.held: list[Callable[[], None]] = []
 
     def wait_for(self, reply: Future[Any], deadline: float) -> None:
         """Raises TimeoutError."""
@@ -45,6 +47,10 @@ class Caller:
     def post(self, work: Callable[[], object]) -> None:
         if self._mailbox.qsize() < _MAX_BACKLOG:
             self._mailbox.put(work)
+
+    def hold(self, work: Callable[[], None]) -> None:
+        if len(self.held) < _MAX_BACKLOG:
+            self.held.append(work)
 
     async def have_done(self, work: Callable[[], Json]) -> Json:
         outcome: Future[Json] = Future()

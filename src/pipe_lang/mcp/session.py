@@ -118,6 +118,11 @@ class Session:
             del self._callers[token]
             reply.cancel()
             caller.leave()
+        # A list turns nothing, so what was logged meanwhile is dropped.
+        if caller.held and not method.endswith("/list"):
+            self._task.marks.from_server("a log", f"{self._settings.name}_")
+            for report in caller.held:
+                report()
         return self._result(reply)
 
     def notify(self, method: str) -> None:
@@ -196,14 +201,27 @@ class Session:
         if method == "notifications/progress":
             with suppress(KeyError, ValueError):
                 caller = self._callers[int(str(given.get("progressToken")))]
-                caller.post(partial(answers.report_progress, self._settings, self._masked(given)))
+                caller.post(partial(self._report_progress, self._masked(given)))
         elif method == "notifications/message":
             if callers := list(self._callers.values()):
                 only = len(callers) == 1
-                logged = self._masked(given)
-                callers[-1].post(partial(answers.report_log, self._settings, logged, only))
+                callers[-1].post(partial(self._report_log, callers[-1], self._masked(given), only))
         else:
             self._on_notice(self, method, given)
+
+    def _report_progress(self, params: Json) -> None:
+        # A turn in the middle of a call could end the server, so its words wait or are left out.
+        if self._task.marks.would_turn_for(self._settings.name):
+            counts = (key for key in ("progress", "total") if type(params.get(key)) in (int, float))
+            params = {key: params[key] for key in counts}
+        answers.report_progress(self._settings, params)
+
+    def _report_log(self, caller: Caller, params: Json, attributed: bool) -> None:
+        report = partial(answers.report_log, self._settings, params, attributed)
+        if not self._task.marks.would_turn_for(self._settings.name):
+            report()
+        elif self._settings.on_log or caller.client is not None:
+            caller.hold(report)
 
     async def _on_request(self, method: str, params: Json) -> Json:
         if method == "ping":

@@ -22,6 +22,7 @@ _LINK_START = r"(?i)(?:https?|ftps?|wss?):[/\\]*|(?<![\w/\\])[/\\]{2,}"
 _WITHOUT_SCHEME = r"(?i)(?<![\w./@-])(?:www\.[\w-]|[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}(?::\d+)?/)\S*"
 # Not `@alice` or `lunch @ 12.30`. Mail libraries skip spaces and comments around the sign.
 _AT_SIGN = r"""(?<=[\w"])@(?=\S)|@(?=\s*(?:[(\[]|[^\s@.]+(?:\.|\s+\.\s*)[^\s@]*[^\W\d]))"""
+_FOR_LINKS = r"(?i)ur[il]|link|href|webhook|endpoint"
 _CLOSERS = ".,;:!?)]}<>\"'`*_"
 # A longer word is not searched for links, which could take quadratic time. It is a stranger.
 _MAX_WORD = 2048
@@ -87,9 +88,13 @@ class Recipients:
                 continue
             for item in value if isinstance(value, list) else [value]:
                 if type(item) not in (str, int, type(None)):
-                    found.append(Recipient(f"the value of {name}", None))
+                    found.append(Recipient(f"(the value of {name})", None))
                 elif item not in (None, "") and str(item) not in self._names:
-                    found += _named_by(str(item))
+                    found += (named := _named_by(str(item)))
+                    # A tool that takes no link may split one at its commas.
+                    if isinstance(named[0].parsed, HostRule) and not re.search(_FOR_LINKS, name):
+                        parts = filter(None, re.split("[,;]", str(item))[1:])
+                        found += (each for part in parts for each in _named_by(part))
         return list(dict.fromkeys(each.text for each in found if not self._knows(each.parsed)))
 
     def _learn(self, parsed: str | HostRule) -> str:
@@ -170,14 +175,16 @@ def _link(text: str, rest: str) -> Recipient:
 
 
 def _mentioned_in(text: str) -> Iterator[Recipient]:
-    """The addresses and links in free text, also as a browser or Markdown would decode it."""
+    """The addresses and links in free text, also as a browser, Markdown or JSON decodes it."""
     readings = [text]
     if not text.isascii() or re.search(r"[&%\\]", text):
         from html import unescape
         from unicodedata import normalize
         from urllib.parse import unquote
 
-        readings.append(decoded := re.sub(r"\\([^\w\s])", r"\1", unescape(text)))
+        plain = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
+        for each in dict.fromkeys((text, plain)):
+            readings.append(decoded := re.sub(r"\\([^\w\s])", r"\1", unescape(each)))
         folded = normalize("NFKC", unquote(decoded))
         readings.append(re.sub(r"(?a)(?<=\w)。(?=\w)", ".", folded))
     for reading in dict.fromkeys(readings):

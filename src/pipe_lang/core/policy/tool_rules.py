@@ -186,9 +186,9 @@ class ToolRules(Record):
         return "no rule in tools.allow matches these arguments"
 
     def asks(self, tool: Callee, given: Mapping[str, Value], known: Recipients) -> list[str] | None:
-        """None if the call needs no approval. Else the unknown recipients, if they are why."""
+        """None if the call needs no approval. Else its unknown recipients, if it has any."""
         if any(rule.matches(tool, given, wholly=False) for rule in self.ask):
-            return []
+            return self.strangers(tool, given, known) or []
         if self.otherwise != "ask":
             return None
         strangers = self.strangers(tool, given, known)

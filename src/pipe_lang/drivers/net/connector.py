@@ -1,6 +1,7 @@
 """The one connector: every socket is admitted, resolved and dialled or bound here."""
 
 import os
+import re
 import socket
 import threading
 import time
@@ -9,13 +10,20 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from pipe_lang.core.marks import Source
-from pipe_lang.core.policy.hosts import ListenRule, address_of, is_loopback, join_authority
+from pipe_lang.core.policy.hosts import (
+    ListenRule,
+    address_of,
+    is_loopback,
+    join_authority,
+    split_authority,
+)
 from pipe_lang.core.policy.network_access import (
     Connection,
     Listening,
     UnixConnection,
     secret_hosts_at,
 )
+from pipe_lang.core.policy.scope import SENSITIVE
 from pipe_lang.core.state import Core
 from pipe_lang.records import replace
 
@@ -69,6 +77,33 @@ class Connector:
                 if machines & _machines(self.resolve(host, target.port)):
                     names.append(host)
         return replace(connection, raw_to=tuple(names))
+
+    def source_of(self, right: object) -> Source:
+        """Where the data comes from on what the gate admitted as `right`."""
+        if not isinstance(right, Connection):
+            return Source(f"a connection at {getattr(right, 'detail', '')}")
+        target = right.target
+        others = (replace(target, host=name) for name in self._other_names(right))
+        cause = f"a reply from {join_authority(target.host, target.port)}"
+        return Source(cause, targets=(target, *others))
+
+    def _other_names(self, connection: Connection) -> list[str]:
+        """Those by which `sensitive` may list its host."""
+        chain, target = self._gate.chain, connection.target
+        listed = {rule.host for each in chain.sensitive for rule in each.hosts}
+        if not (listed and any(entry.awaits(SENSITIVE) for entry in chain.markable)):
+            return []
+        names = list(connection.addresses)
+        for claimed in connection.claimed_hosts:
+            with suppress(ValueError):
+                names.append(split_authority(claimed)[0])
+        # Only if it names no site, since many sites share an address.
+        if re.search(r"\Alocalhost\Z|:|(\A|\.)\d\w*\Z", target.host):
+            for host in listed:
+                with suppress(OSError):
+                    if _machines(connection.addresses) & _machines(self.resolve(host, target.port)):
+                        names.append(host)
+        return names
 
     def resolve(self, host: str, port: int) -> tuple[str, ...]:
         if address_of(host) is not None:
@@ -143,14 +178,6 @@ class Connector:
         except OSError:
             raise OSError(f"cannot load CA certificates from {file}; check SSL_CERT_FILE") from None
         return context
-
-
-def source_of(right: object) -> Source:
-    """Where the data comes from on what the gate admitted as `right`."""
-    if isinstance(right, Connection):
-        target = right.target
-        return Source(f"a reply from {join_authority(target.host, target.port)}", target=target)
-    return Source(f"a connection at {getattr(right, 'detail', '')}")
 
 
 def _machines(addresses: Sequence[str]) -> set[str]:

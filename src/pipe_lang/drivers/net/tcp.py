@@ -18,7 +18,7 @@ from pipe_lang.core.policy.hosts import ListenRule, Target, join_authority
 from pipe_lang.core.policy.network_access import Connection, Listening, ModelCall, UnixConnection
 from pipe_lang.core.state import Core
 from pipe_lang.core.streams import is_ready
-from pipe_lang.drivers.net.connector import Connector, source_of
+from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.sockets import secured
 from pipe_lang.errors import Fault
 from pipe_lang.values import Handle
@@ -119,7 +119,7 @@ class Tcp:
                         raise Fault(f"unexpected EOF after {len(unread)} of {count} bytes")
                     break
                 unread += piece
-        self._core.marks.receive(source_of(connection.right))
+        self._core.marks.receive(self._connector.source_of(connection.right))
         taken = bytes(unread[:count])
         del unread[:count]
         return taken

@@ -304,7 +304,7 @@ class ChildBroker:
         self._admit_socket("child_connect", connection)
         if self.chain.sensitive:
             for target in self._destinations.targets_at(address, port):
-                source = Source(f"a connection to {connection.detail}", target=target)
+                source = Source(f"a connection to {connection.detail}", targets=(target,))
                 self._core.marks.receive(source, (SENSITIVE,))
             # The turn may have dropped this very connection.
             if self.narrow() or not self._still_allows(address, port):

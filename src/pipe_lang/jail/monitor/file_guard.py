@@ -54,7 +54,7 @@ class FileGuard:
             or place.is_folder
             or not self.plan.hides(*names)
         ):
-            self._note_names(names, place.is_folder)
+            self._note_names(names, place.is_folder, is_nameless=self._is_nameless(place))
             return False
         if place.real not in self._read_hidden:
             self._read_hidden.add(place.real)
@@ -65,13 +65,26 @@ class FileGuard:
         """The child is about to get at what a file or folder holds, or to give it another name."""
         if self._sensitive:
             names = (place.real, *place.aliases)
-            self._note_names((*names, *self._check_other_names(place, False)), place.is_folder)
+            others, is_nameless = self._check_other_names(place, False), self._is_nameless(place)
+            self._note_names((*names, *others), place.is_folder, is_nameless=is_nameless)
             for inner, _ in descendants(place.real) if place.is_folder else ():
                 self._note_names(tuple(name + inner for name in names), False)
 
-    def _note_names(self, names: tuple[str, ...], is_folder: bool) -> None:
-        """If the file is sensitive, wait until the ratchet has turned."""
-        if self._sensitive and first_match(self._sensitive, self.plan.with_twins(*names)):
+    def _is_nameless(self, place: Place) -> bool:
+        """Whether it has been removed, so that a move of its folder may hide what it was called."""
+        status, real = place.status, place.real
+        if not (status and status.st_nlink == 0 and stat.S_ISREG(status.st_mode)):
+            return False
+        never_had_one = real.endswith(f"/#{status.st_ino}") or within_any(real, self.plan.private)
+        return not never_had_one and within_any(real, self.plan.write)
+
+    def _note_names(
+        self, names: tuple[str, ...], is_folder: bool, *, is_nameless: bool = False
+    ) -> None:
+        """If the file is sensitive, or may have been, wait until the ratchet has turned."""
+        if self._sensitive and (
+            is_nameless or first_match(self._sensitive, self.plan.with_twins(*names))
+        ):
             if not self._line.ask("uses_sensitive", names[0], is_folder):
                 raise failure(errno.EACCES)
             self._sensitive = ()

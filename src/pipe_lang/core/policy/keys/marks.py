@@ -40,17 +40,17 @@ class Sources(Record):
     def lists_any(self) -> bool:
         return bool(self.tools or self.paths or self.hosts)
 
-    def lists(self, tools: Sequence[str], paths: Sequence[str], target: Target | None) -> bool:
-        """Whether it lists a tool or a file by one of these names, or the target."""
+    def lists(self, tools: Sequence[str], paths: Sequence[str], targets: Sequence[Target]) -> bool:
+        """Whether it lists a tool, a file or a host by one of these names."""
         return (
             any(fnmatchcase(name, glob) for glob in self.tools for name in tools)
             or first_match(self.paths, paths) is not None
-            or (target is not None and any(rule.matches(target) for rule in self.hosts))
+            or any(rule.matches(target) for rule in self.hosts for target in targets)
         )
 
-    def may_be_at(self, target: Target | None) -> bool:
+    def may_be_at(self, target: Target) -> bool:
         """Whether a connection whose path is not known may lead to a listed one."""
-        if target is None or target.path is not None:
+        if target.path is not None:
             return False
         return any(HostRule(rule.host, rule.port).matches(target) for rule in self.hosts)
 

@@ -12,7 +12,7 @@ import httpx2
 from pipe_lang.core.deadlines import holding
 from pipe_lang.core.marks import BOTH
 from pipe_lang.core.state import Core
-from pipe_lang.drivers.net.connector import source_of
+from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.http.headers import FRAMING, TOKEN, checked_header, header_map, without
 from pipe_lang.drivers.net.http.sending import MAX_RESPONSE_BYTES, too_large
 from pipe_lang.drivers.net.http.transport import GatedTransport
@@ -121,7 +121,7 @@ class HttpClient:
     def _reading(self, event: str, handle: int) -> Iterator[_OpenStream]:
         stream = self._known(handle)
         self._core.gate.admit(event, connection := stream.response.extensions["pipe_connection"])
-        self._core.marks.receive(source_of(connection))
+        self._core.marks.receive(self._core.part(Connector).source_of(connection))
         with holding(stream.reading), self._reported(f"read {stream.response.url}"):
             yield stream
 

@@ -15,7 +15,7 @@ from pipe_lang.core.policy.hosts import SOME_METHOD, Target, normal_host, path_s
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
-from pipe_lang.drivers.net.connector import Connector, source_of
+from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.http.headers import Headers
 from pipe_lang.drivers.net.http.pools import Pools, Route
 from pipe_lang.drivers.net.http.sending import Admitted, Body, as_httpx_errors, capped, send
@@ -76,8 +76,10 @@ class GatedTransport(httpx2.BaseTransport):
             return self._follow(request, reached)
         finally:
             # An error may quote a reply too. Only now, so that a redirect is still followed.
-            for connection in reached:
-                self._core.marks.receive(source_of(connection), self._marks)
+            for connection in reached if self._marks else ():
+                self._core.marks.receive(
+                    self._core.part(Connector).source_of(connection), self._marks
+                )
 
     def _follow(self, request: httpx2.Request, reached: list[Connection]) -> httpx2.Response:
         deadline = deadline_in(self._core.gate.chain.limited(self._seconds))

@@ -12,7 +12,7 @@ from pipe_lang.core.policy.hosts import Target, join_authority, path_segments, s
 from pipe_lang.core.policy.network_access import Connection
 from pipe_lang.core.policy.scope import SENSITIVE, Chain
 from pipe_lang.core.state import Core
-from pipe_lang.drivers.net.connector import source_of
+from pipe_lang.drivers.net.connector import Connector
 from pipe_lang.drivers.net.destinations import Destinations
 from pipe_lang.drivers.net.http.headers import Headers, without
 from pipe_lang.drivers.net.http.pools import Route
@@ -148,7 +148,7 @@ class Requests:
             self._way = connection.target.host, addresses, route
         connection = replace(connection, addresses=self._way[1])
         gate.admit(EVENT, connection, detail=detail)
-        self._core.marks.receive(source_of(connection), (SENSITIVE,))
+        self._core.marks.receive(self._core.part(Connector).source_of(connection), (SENSITIVE,))
         return connection, self._way[2]
 
     def _disagree(self, detail: str, where: str) -> NoReturn:
