@@ -25,7 +25,7 @@ OPTIONS = (
     *("system", "prompt", "messages", "tools", "profile", "output", *RUN_KEYS),
     *("max_rounds", "max_result_chars", "on_event"),
 )
-_KINDS = {str: "a string", list: "a list", dict: "a map"}
+_KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "a map"}
 _ANSWER_IN_JSON = "Your final answer must be only JSON that fits this schema:"
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from pipe_lang.values import Value
 from pipe_lang.values.fields import json_object
 from pipe_lang.values.json import to_plain
 
-_FIELDS = {
+_FIELDS: dict[str, dict[str, type]] = {
     "user": {"text": str},
     "assistant": {"text": str, "tool_calls": list, "resend": str},
     "tool": {"text": str, "call_id": str, "failed": bool},

@@ -149,7 +149,7 @@ def _change_client(request: Request, path: str) -> bool:
 
     def asking(engine: Engine) -> Callable[[str], bool]:
         terminal = engine.operator.part(Terminal)
-        return lambda question: request.yes or (os.isatty(0) and terminal.confirm(question))
+        return lambda question: request.yes or bool(os.isatty(0) and terminal.confirm(question))
 
     plan = _in_runtime(flags, lambda e: takeover.prepare(e.operator, path, asking(e)))
     copy = plan.copy
@@ -243,7 +243,7 @@ def _confirms(engine: Engine) -> bool:
     """At a terminal the person decides. In a script, giving the flag was the decision."""
     if not (os.isatty(0) and os.isatty(1)):
         return True
-    return engine.operator.part(Terminal).confirm("Accept these tools?")
+    return bool(engine.operator.part(Terminal).confirm("Accept these tools?"))
 
 
 def _print_config(setup: Setup, request: Request, words: list[str]) -> None:

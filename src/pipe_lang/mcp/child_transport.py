@@ -37,7 +37,7 @@ from pipe_lang.mcp.wire import (
     ProtocolFault,
     as_map,
 )
-from pipe_lang.records import NamedTuple
+from pipe_lang.records import Record
 
 # How long a caller reads for its own reply, and how long the loop then stays away from the pipe.
 _BRIEF_SECONDS = 0.02
@@ -309,7 +309,7 @@ def _mended(item: Any) -> Json | None:
     return data if is_message(data) else None
 
 
-class Starter(NamedTuple):
+class Starter(Record):
     """Starts instances of a local server."""
 
     task: Task

@@ -97,7 +97,11 @@ class _HttpPeer(Peer):
         self._loop = loop
 
     def reply(self, outcome: Json) -> None:
-        self._loop.call_soon(lambda: self.outcome.done() or self.outcome.set_result(outcome))
+        def finish() -> None:
+            if not self.outcome.done():
+                self.outcome.set_result(outcome)
+
+        self._loop.call_soon(finish)
 
     def notify(self, method: str, params: Json) -> Future[None]:
         notice: Any = types.Notification[Json, str](method=method, params=params)

@@ -167,7 +167,7 @@ class Client:
 
     async def announce(self, method: str, uri: str | None) -> None:
         """Nobody waits for change notices, so they merge while the client is behind."""
-        params = {} if uri is None else {"uri": uri}
+        params: Json = {} if uri is None else {"uri": uri}
         addressed = [
             params | {"_meta": {wire.SUBSCRIPTION_KEY: request_id}}
             for request_id, wanted in list(self._listening.values())

@@ -106,8 +106,8 @@ class ServerCode:
                     self.guarded_variables["PYTHONSAFEPATH"] = "1"
                 elif is_installed:
                     rest = words[index + (1 if flag[2] else 2) :]
-                    run = [f"{flag[1]}c", _RUN_MODULE, module]
-                    self.guarded_argv = [*words[:index], *run, *rest]
+                    running = [f"{flag[1]}c", _RUN_MODULE, module]
+                    self.guarded_argv = [*words[:index], *running, *rest]
                 launcher = ""
             elif _TAKES_A_SCRIPT.fullmatch(name) or _READS_A_PROJECT.fullmatch(name):
                 launcher, is_first = name, bool(INTERPRETER.fullmatch(name) or name == "pipe")
