@@ -15,8 +15,8 @@ python_of() {
         "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
         "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
     done
-    if command -v micromamba >/dev/null; then
-        micromamba create --yes --quiet --prefix "$own" \
+    if command -v "${CONDA:-micromamba}" >/dev/null; then
+        "${CONDA:-micromamba}" create --yes --quiet --prefix "$own" \
             --override-channels --channel conda-forge "python=$version" >&2 || return
         echo "$own/bin/python"
     else

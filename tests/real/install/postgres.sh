@@ -9,7 +9,7 @@ fi
 if initdb=$(installed); then
     ln -sfn "$(dirname "$initdb")" "$1/bin"
 else
-    micromamba create --yes --quiet --prefix "$1/conda" \
+    "${CONDA:-micromamba}" create --yes --quiet --prefix "$1/conda" \
         --override-channels --channel conda-forge 'postgresql=15'
     ln -sfn "$1/conda/bin" "$1/bin"
 fi

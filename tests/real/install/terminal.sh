@@ -6,6 +6,6 @@ if command -v vim >/dev/null && command -v less >/dev/null; then
 elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     "$(dirname "$0")/../apt.sh" vim less
 else
-    micromamba create --yes --quiet --prefix "$1/tools" --override-channels --channel conda-forge \
+    "${CONDA:-micromamba}" create --yes --quiet --prefix "$1/tools" --override-channels --channel conda-forge \
         'vim=9.*' 'less>=590'
 fi
