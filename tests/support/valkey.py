@@ -1,5 +1,6 @@
 """A real Valkey on a free loopback port, which a test can kill and start again."""
 
+import shlex
 import shutil
 import signal
 import socket
@@ -14,11 +15,17 @@ SERVER = Path(__file__).resolve().parents[2] / ".fixtures/team/bin/valkey-server
 
 
 class Valkey:
-    """Use it with `with`. `tls` is the paths of a certificate and its key."""
+    """Use it with `with`. `tls` is the paths of a certificate and its key.
 
-    def __init__(self, folder, *, password="", tls=None, appendfsync="always"):
+    `base` is a configuration file, which then decides all but the address, folder and password.
+    """
+
+    def __init__(self, folder, *, password="", tls=None, appendfsync="always", base=None):
         self.folder, self.password, self.tls = Path(folder), password, tls
-        self._appendfsync = appendfsync
+        self._persistence = {"save": "", "appendonly": "yes", "appendfsync": appendfsync}
+        if base:
+            lines = (shlex.split(line, comments=True) for line in base.read_text().splitlines())
+            self._persistence = dict(filter(None, lines))
         self._process = None
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -45,8 +52,7 @@ class Valkey:
         program = str(SERVER) if SERVER.exists() else shutil.which("valkey-server")
         assert program, "there is no valkey-server: run make test-team, which installs one"
         self.folder.mkdir(parents=True, exist_ok=True)
-        settings = {"bind": "127.0.0.1", "port": self.port, "dir": self.folder, "save": ""}
-        settings |= {"appendonly": "yes", "appendfsync": self._appendfsync}
+        settings = self._persistence | {"bind": "127.0.0.1", "port": self.port, "dir": self.folder}
         settings |= {"logfile": self.folder / "log", "requirepass": self.password}
         if self.tls:
             settings |= {"port": 0, "tls-port": self.port, "tls-auth-clients": "no"}
