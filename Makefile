@@ -132,8 +132,10 @@ bench: .venv/.installed-dev .fixtures/rivals/.installed .fixtures/real/builds/.i
 	PYTHON=$(BIN)/python sh bench/rivals.sh
 	@touch $@
 
-soak: .venv/.installed-dev
-	$(BIN)/python soak/run.py
+# ONLY=hub or ONLY=team chooses one of the two runs.
+soak: .venv/.installed-dev $(if $(filter hub,$(ONLY)),,.fixtures/team/.installed)
+	$(if $(filter team,$(ONLY)),,$(BIN)/python soak/run.py)
+	$(if $(filter hub,$(ONLY)),,$(BIN)/python soak/team.py)
 
 fuzz: .venv/.installed-fuzz
 	$(BIN)/python fuzz/run.py $(ONLY)

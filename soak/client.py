@@ -25,14 +25,17 @@ class Response(NamedTuple):
 
 
 class Client:
-    def __init__(self, port, version):
+    def __init__(self, port, version, tls=None, headers=None):
         self._port = port
+        self._tls = tls
+        self._headers = headers or {}
         self._version = version
         self._session = {}
         self._reader = self._writer = None
 
     async def open_session(self):
         if self._version == HANDSHAKE:
+            self._session = {}
             identity = {"name": "soak", "version": "1"}
             params = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": identity}
             opened = await self.exchange(self.post(_body(id=0, method="initialize", params=params)))
@@ -64,7 +67,9 @@ class Client:
 
     async def send(self, data):
         if self._writer is None:
-            self._reader, self._writer = await asyncio.open_connection("127.0.0.1", self._port)
+            self._reader, self._writer = await asyncio.open_connection(
+                "127.0.0.1", self._port, ssl=self._tls
+            )
         self._writer.write(data)
         await self._writer.drain()
 
@@ -108,6 +113,7 @@ class Client:
             "Accept": "application/json, text/event-stream",
             "Content-Length": len(body),
             "MCP-Protocol-Version": self._version,
+            **self._headers,
         }
         lines = [
             f"{name}: {value}\r\n" for name, value in (usual | self._session | headers).items()

@@ -111,7 +111,7 @@ def trail_checks(trail, traffic, calls):
 def ending_checks(hub, log):
     hub.terminate()
     yield "the hub ends on SIGTERM", hub.wait(30) == 128 + signal.SIGTERM
-    noise = re.sub("(?m)^(pipe: serving|audit trail).*\n", "", log.read_text())
+    noise = re.sub("(?m)^(pipe: serving|pipe: draining|audit trail).*\n", "", log.read_text())
     yield f"it complained of nothing\n{noise[:2000]}".strip(), not noise
 
 
