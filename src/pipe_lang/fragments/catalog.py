@@ -32,6 +32,7 @@ def _paths() -> Mapping[str, str]:
     return dict(sorted((os.path.basename(path).removesuffix(".toml"), path) for path in paths))
 
 
+@functools.cache
 def fragment(name: str) -> Fragment:
     """Raises ValueError."""
     if name not in _paths():

@@ -1,5 +1,6 @@
 """The keys that a fragment's `[find]` table stands for on this machine."""
 
+import functools
 import glob
 import os
 import re
@@ -64,8 +65,12 @@ def found_keys(fragment: Fragment, user: User) -> Iterator[Keys]:
             raise ValueError(f"fragment '{fragment.name}' {problem}") from None
 
 
+# They only keep a fragment from naming what every child may read.
+_system_paths = functools.cache(system_paths)
+
+
 def _toolchain(fragment: Fragment, user: User) -> Keys:
-    system, variables = system_paths(), {}
+    system, variables = _system_paths(), {}
     needs = Needs(user.environment, Chain(), system)
     for name in fragment.find.get("programs", ()):
         for program in user.programs(name):
@@ -77,6 +82,10 @@ def _toolchain(fragment: Fragment, user: User) -> Keys:
         if place and user.owns(place):
             variables[name] = user.path(place)
             paths += (os.path.join(variables[name], part) for part in folder["read"])
-    real = (os.path.realpath(path) for path in paths if user.owns(path))
-    beyond = (path for path in real if not within_any(path, system) and not within(user.home, path))
+    real = {path: os.path.realpath(path) for path in dict.fromkeys(paths)}
+    beyond = (
+        it
+        for path, it in real.items()
+        if not (within_any(it, system) or within(user.home, it)) and user.owns(path)
+    )
     return {"read": outermost(beyond), "env": user.env(variables)}

@@ -195,7 +195,7 @@ class Setup:
         variables = dict(target.variables)
         name, chain = entry.written.name, self.operator.gate.chain
         package = self.package_of(target)
-        is_fetched = package and package.filled(chain, self.operator.environment)
+        is_fetched = package and any(package.filled(chain, self.operator.environment))
         if is_fetched and is_in_project(target.argv, target.folder):
             self.say(
                 f"server '{name}' runs the fetched package, and not the one in the project; "

@@ -216,7 +216,7 @@ class Processes:
         program = self._admit("mcp_use_stdio", shlex.join(argv), argv[0], exempt=by_operator)
         start = folder or core.environment.cwd
         package = package or packages.package_of(argv, variables, start, core.environment)
-        is_fetched = bool(package and package.filled(core.gate.chain, core.environment))
+        is_fetched = bool(package and any(package.filled(core.gate.chain, core.environment)))
         code = ServerCode(argv, variables, start, core.environment, is_fetched=is_fetched)
         for path in (*code.scripts, *code.stand_ins, *([program] if "/" in argv[0] else [])):
             core.part(ProtectedPaths).add(path)

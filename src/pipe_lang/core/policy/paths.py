@@ -1,5 +1,6 @@
 """Absolute paths as text: containment, and the globs of `deny`, `hide` and `protect`."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -201,6 +202,22 @@ def parse_globs(
 ) -> list[PathGlob]:
     """The globs that `text` stands for, one for each `{a,b}` choice. Raises ValueError."""
     globs = []
+    for root, tail, is_anywhere in _split_globs(text, base):
+        roots = tuple(dict.fromkeys([root, real_path(root)]))
+        globs.append(PathGlob(text, roots, tail, is_anywhere, fold_case))
+        try:
+            # Compiling is slow, and nothing else can be malformed.
+            _ = "[" in text and globs[-1].patterns
+        except re.error:
+            raise ValueError("it has a malformed [...] class") from None
+    return globs
+
+
+# A gateway reads the same long lists once for each server.
+@functools.lru_cache(maxsize=1024)
+def _split_globs(text: str, base: str) -> tuple[tuple[str, str, bool], ...]:
+    """For each choice: its fixed folder, the rest, and whether it matches anywhere."""
+    parts = []
     for choice in _choices(text):
         segments = [part for part in choice.split("/") if part not in ("", ".")]
         plain = next(
@@ -211,16 +228,8 @@ def parse_globs(
         if "\\" in "/".join(segments[plain:]).replace("[\\]", ""):
             raise ValueError(f"{BACKSLASH}, and [\\] for a backslash in a name")
         root = normalised("/".join(segments[:plain]), "/" if choice.startswith("/") else base)
-        roots = tuple(dict.fromkeys([root, real_path(root)]))
-        globs.append(
-            PathGlob(text, roots, "/".join(segments[plain:]), choice.startswith("**"), fold_case)
-        )
-        try:
-            # Compiling is slow, and nothing else can be malformed.
-            _ = "[" in choice and globs[-1].patterns
-        except re.error:
-            raise ValueError("it has a malformed [...] class") from None
-    return globs
+        parts.append((root, "/".join(segments[plain:]), choice.startswith("**")))
+    return tuple(parts)
 
 
 def _choices(text: str) -> list[str]:

@@ -7,10 +7,11 @@ that it would start is started in its place.
 
 import glob
 import hashlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -70,16 +71,14 @@ class Package(NamedTuple):
     # Where `--fetch` puts it.
     fetched: str
 
-    def filled(self, chain: Chain, environment: Environment) -> list[tuple[str, str]]:
+    def filled(self, chain: Chain, environment: Environment) -> Iterator[tuple[str, str]]:
         """Each cache that holds it for these rights or wider ones, and its folder of programs."""
+        # Naming the others is slow, and most callers stop at the fetched one.
         steps = (Chain(chain[:count]) for count in reversed(range(len(chain) + 1)))
-        folders = [
-            self.fetched,
-            *(_folder(self.argv, each, environment.state_folder) for each in steps),
-        ]
-        pattern = _RUNNERS[self.run.kind].installed
-        found = ((each, glob.glob(f"{glob.escape(each)}/{pattern}")) for each in folders)
-        return [(folder, max(paths, key=os.path.getmtime)) for folder, paths in found if paths]
+        others = (_folder(self.argv, each, environment.state_folder) for each in steps)
+        for folder in itertools.chain([self.fetched], others):
+            if paths := glob.glob(f"{glob.escape(folder)}/{_RUNNERS[self.run.kind].installed}"):
+                yield folder, max(paths, key=os.path.getmtime)
 
 
 def package_of(

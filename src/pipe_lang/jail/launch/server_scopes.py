@@ -8,6 +8,7 @@ one count. Its grants, with those of a server's table, go in front of that serve
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -48,7 +49,9 @@ class Table(NamedTuple):
 def parse_table(core: Core, name: str, top: Mapping[str, Any], own: Mapping[str, Any]) -> Table:
     """`top` are the keys of the first profile, and `own` those of the table. Raises BadKey."""
     keys = {key: value for key, value in own.items() if key != "unconfined"}
-    core.sandbox.parse(name, keys)
+    # The probe below checks `include`, which is slow to expand.
+    if keys.keys() - {"include"}:
+        core.sandbox.parse(name, keys)
     merged = {key: value for key, value in top.items() if key in _FIRST}
     # Fragments add hosts only to a whitelist, so this shows what the table's would add.
     probe = {"include": keys.get("include", []), "network_whitelist": [_NO_HOST]}
@@ -168,17 +171,22 @@ class ServerScopes:
         """Only what could be read is denied, since a `deny` rule slows every open."""
         work_dir = profile.work_dir or self._core.environment.cwd
         roots = ProfileEntry(profile, 0, work_dir, {}, ()).roots(write=False)
-        readable = [*roots, *system_paths()]
         exposed = [
             path
             for path in self._private
-            if within_any(path, readable)
+            if within_any(path, roots)
             or any(within(root, path) for root in roots)
-            or may_be_installed(path, self._home)
+            or path in self._readable_by_any
         ]
         fold_case = self._core.environment.surroundings(Chain()).fold_case
         globs = (PathGlob(path, (path,), "", fold_case=fold_case) for path in exposed)
         return replace(profile, deny=(*profile.deny, *globs))
+
+    @cached_property
+    def _readable_by_any(self) -> set[str]:
+        """The private files that a child could read without a grant."""
+        system, home = system_paths(), self._home
+        return {it for it in self._private if within_any(it, system) or may_be_installed(it, home)}
 
     def check_secrets(self, variables: Mapping[str, str], own: Secrets, chain: Chain) -> None:
         """A profile's secret stands for the gateway's own variable, and hides no other value."""

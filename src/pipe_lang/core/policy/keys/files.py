@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,9 +57,9 @@ def _protect_list(value: Any, where: Surroundings) -> tuple[PathGlob, ...]:
     globs: list[PathGlob] = []
     # A long list has the same root in nearly every entry.
     where = replace(where, real_path=functools.cache(where.real_path))
-    for text in read_list(value, str):
-        found = read_globs([text.removeprefix("!")], where)
-        if text.startswith("!"):
+    for excepts, texts in itertools.groupby(read_list(value, str), lambda it: it.startswith("!")):
+        found = read_globs([text.removeprefix("!") for text in texts], where)
+        if excepts:
             globs = [replace(glob, unless=glob.unless + found) for glob in globs]
         else:
             globs += found
