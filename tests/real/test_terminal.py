@@ -9,6 +9,7 @@ from contextlib import suppress
 import pexpect
 import pyte
 import pytest
+from support.command import heed_signals
 from support.jail import FIXTURES, eventually, is_alive
 
 from pipe_lang.jail.monitor import process_tree
@@ -29,7 +30,9 @@ class Person:
         search = f"{pipe.env['PATH']}:{FIXTURES}/real/terminal/tools/bin"
         env = pipe.env | {"TERM": "xterm", "PS1": "outer> ", "PATH": search}
         # dash repairs no terminal, so what is whole afterwards was left whole.
-        self.shell = pexpect.spawn("dash", ["-i"], cwd=pipe.folder, env=env, dimensions=(24, 100))
+        self.shell = pexpect.spawn(
+            "dash", ["-i"], cwd=pipe.folder, env=env, dimensions=(24, 100), preexec_fn=heed_signals
+        )
         self.type = self.shell.send
         self.at("outer>")
         self._settings = termios.tcgetattr(self.shell.child_fd)

@@ -80,11 +80,11 @@ class Command:
             [PIPE, *map(str, words)],
             cwd=self.folder,
             env=self.env | (env or {}),
-            **streams | {"preexec_fn": _heed_signals} | options,
+            **streams | {"preexec_fn": heed_signals} | options,
         )
 
 
-def _heed_signals():
+def heed_signals():
     """A shell's `&` and `nohup` leave signals ignored, and `pipe` respects that."""
     ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     for number in ending:
