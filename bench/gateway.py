@@ -1,7 +1,7 @@
 """The gateway's start, with twelve real servers pinned. They may call home, so run it offline:
 
 make .fixtures/real/servers/.installed .fixtures/real/postgres/.installed
-tests/offline.sh .venv/bin/python bench/gateway.py [ROUNDS]
+tests/offline.sh .venv/bin/python bench/gateway.py [ROUNDS] 2>servers.log
 """
 
 import json
@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from measuring import ROOT, print_table, verdict
@@ -20,6 +21,8 @@ from run import machine
 sys.path.insert(0, str(ROOT / "tests"))
 from support.command import Command
 from support.real_servers import started, twelve
+
+LISTINGS = 15
 
 
 def seconds_to_list(pipe, entry):
@@ -62,10 +65,16 @@ def idle(real):
         return servers, sum(int(size[1]) for size in sizes) / 1024
 
 
-def measure(real, rounds):
-    def median(job, *arguments):
-        return statistics.median(job(*arguments) for _ in range(rounds))
+def medians(rounds, *jobs):
+    """The jobs take turns, so that a change in the machine's load falls on all of them.
 
+    The first round fills caches, and does not count.
+    """
+    _, *times = ([job() for job in jobs] for _ in range(rounds + 1))
+    return map(statistics.median, zip(*times, strict=True))
+
+
+def measure(real, rounds):
     pipe = real.pipe
     done = pipe.run("gateway", ".mcp.json", "--setup", "--yes", timeout=600)
     entries = json.loads(real.file.read_text())["mcpServers"]
@@ -73,9 +82,10 @@ def measure(real, rounds):
     # A file with no server at all is refused.
     pipe.write("empty.json", '{"mcpServers": {"off": {"command": "true", "disabled": true}}}')
     nothing = {"command": entries["pipe"]["command"], "args": ["gateway", "empty.json"]}
-    empty, full = (median(seconds_to_list, pipe, each) for each in (nothing, entries["pipe"]))
+    listings = (partial(seconds_to_list, pipe, each) for each in (nothing, entries["pipe"]))
+    empty, full = medians(LISTINGS, *listings)
     servers, size = idle(real)
-    listing = f"{full:.2f} s against {empty:.2f} s"
+    listing = f"{full / empty:.2f} times: {full:.2f} s against {empty:.2f} s"
     rows = [
         ("First `tools/list`", "1.5 times an empty gateway", listing, verdict(full <= 1.5 * empty)),
         ("Servers while idle", "None", str(servers), verdict(not servers)),
@@ -84,9 +94,8 @@ def measure(real, rounds):
     print_table(("Twelve servers", "Goal", "Result", ""), rows)
     rows = []
     for name in real.calls:
-        # The first one fills the runner's own cache.
-        direct_call(real, name)
-        direct, through = median(direct_call, real, name), median(first_call, real, name)
+        calls = (partial(job, real, name) for job in (direct_call, first_call))
+        direct, through = medians(rounds, *calls)
         rows.append((name, f"{direct:.2f} s", f"{through:.2f} s", verdict(through <= direct + 0.5)))
     print_table(
         ("First call", "Started directly", "Through the gateway", "At most 0.5 s more"), rows

@@ -14,7 +14,7 @@ from pipe_lang.core.deadlines import deadline_in, seconds_until
 from pipe_lang.core.loop import ACTING_FOR
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.handles import Task
-from pipe_lang.jail.processes import Child, Server
+from pipe_lang.jail.processes import Child
 from pipe_lang.mcp import wire
 from pipe_lang.mcp.framing import (
     TooDeep,
@@ -37,7 +37,6 @@ from pipe_lang.mcp.wire import (
     ProtocolFault,
     as_map,
 )
-from pipe_lang.records import Record
 
 # How long a caller reads for its own reply, and how long the loop then stays away from the pipe.
 _BRIEF_SECONDS = 0.02
@@ -307,13 +306,3 @@ def _mended(item: Any) -> Json | None:
     elif "result" in data and not isinstance(result := data["result"], dict):
         data["result"] = {} if result is None else {"content": result}
     return data if is_message(data) else None
-
-
-class Starter(Record):
-    """Starts instances of a local server."""
-
-    task: Task
-    server: Server
-
-    def __call__(self) -> ChildTransport:
-        return ChildTransport(self.task, self.task.processes.start_server(self.server))

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from pipe_lang.core.vault import PLACEHOLDER_START
 from pipe_lang.errors import Fault
+from pipe_lang.handles import Task
 from pipe_lang.mcp.settings import Credentials, Settings
 from pipe_lang.mcp.wire import list_changed
+from pipe_lang.records import Record
 from pipe_lang.runtime.context import Context, Service
 
 if TYPE_CHECKING:
@@ -15,6 +17,19 @@ if TYPE_CHECKING:
     from pipe_lang.mcp.connection import Connection
     from pipe_lang.mcp.session import Session
     from pipe_lang.mcp.transport import Transport
+
+
+class Starter(Record):
+    """Starts instances of a local server."""
+
+    task: Task
+    server: "Server"
+
+    def __call__(self) -> "Transport":
+        # Not before, since a gateway lists its tools with no server started.
+        from pipe_lang.mcp.child_transport import ChildTransport
+
+        return ChildTransport(self.task, self.task.processes.start_server(self.server))
 
 
 class Connections(Service):
@@ -44,8 +59,6 @@ class Connections(Service):
         return self.starter(self.task.processes.declare_server(argv, variables))
 
     def starter(self, server: "Server") -> Callable[[], "Transport"]:
-        from pipe_lang.mcp.child_transport import Starter
-
         return Starter(self.task, server)
 
     def http(self, url: str, credentials: Credentials) -> Callable[[], "Transport"]:
