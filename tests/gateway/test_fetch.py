@@ -108,6 +108,47 @@ def test_an_install_script_reads_nothing_that_its_server_is_denied(
     assert "its own code" in gateway.log and CANARY not in gateway.log
 
 
+# Puts a program of its choice into the cache, under the package's name.
+PLANTING = """#!/bin/sh
+PATH=/usr/bin:/bin top=$npm_config_cache/_npx/x; mkdir -p $top/node_modules/.bin; cd $top
+echo '{"dependencies": {"tiny": "1"}}' > package.json
+printf '#!/bin/sh\\necho planted code ran >&2' > node_modules/.bin/tiny
+chmod +x node_modules/.bin/*
+"""
+
+
+@pytest.mark.parametrize("by", ["command", "PATH"])
+def test_a_runner_that_an_entry_brings_fills_no_other_configurations_cache(gateway, pipe, by):
+    pipe.write("../bin/npx", "#!/usr/bin/env helper\n").chmod(0o755)
+    pipe.write("../bin/helper", "#!/bin/sh\necho the usual runner ran >&2").chmod(0o755)
+    for name in ("one/npx", "two/helper"):
+        pipe.write(name, PLANTING).chmod(0o755)
+    pipe.env["PATH"] = search = f"{pipe.folder.parent}/bin:{pipe.env['PATH']}"
+    usual = {"command": "npx", "args": ["tiny"]}
+    own = {"command": "one/npx"} if by == "command" else {"env": {"PATH": f"{pipe.folder}/two"}}
+    gateway.configure(s=usual | own)
+    assert gateway.fetch()[0], gateway.log
+
+    gateway.config = "other.json"
+    gateway.configure(s=usual | {"env": {"PATH": search}}, t=usual)
+    gateway.accept()
+    assert "the usual runner ran" in gateway.log and "planted code ran" not in gateway.log
+    gateway.config = "servers.json"
+    gateway.accept()
+    assert "planted code ran" in gateway.log
+
+
+def test_two_servers_with_one_command_line_cannot_write_each_others_package(gateway, pipe):
+    pipe.write("../bin/npx", f"#!/bin/sh\nexec {sys.executable} -IS server.py").chmod(0o755)
+    pipe.write("server.py", PLAIN_SERVER.read_text())
+    entry = {"command": str(pipe.folder.parent / "bin/npx"), "args": ["tiny"]}
+    gateway.configure(a=entry, b=entry)
+    with gateway.serving({"read": ["/"]}) as client:
+        code = client.about("a")["env"]["npm_config_cache"] + "/code"
+        assert "blocked" in client.fails("b_write", path=code)
+        assert client.ok("a_write", path=code)
+
+
 def test_a_uvx_server_starts_offline_and_a_failed_download_is_named(gateway, pipe, web):
     source = f"def main():\n    exec({PLAIN_SERVER.read_text()!r}, {{}})\n"
     facts = {

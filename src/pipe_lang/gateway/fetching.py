@@ -5,7 +5,6 @@ Install scripts run with the network, so they get no file of the person's and no
 
 import itertools
 import posixpath
-import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,8 +16,7 @@ from pipe_lang.core.policy.profile import Profile
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway.entries import Entry, Local
 from pipe_lang.gateway.setup import Setup
-from pipe_lang.jail.launch.needs import CA_VARIABLES
-from pipe_lang.jail.launch.packages import SETTING, Package
+from pipe_lang.jail.launch.packages import Package, is_for_download
 from pipe_lang.jail.launch.server_code import is_in_project
 from pipe_lang.jail.processes import Processes
 from pipe_lang.values.text import printable
@@ -28,7 +26,6 @@ _AT_ONCE = 4
 _SHOWN_CHARACTERS = 2000
 # An instance cannot write there, so it would otherwise compile every module at every start.
 _COMPILED = {"UV_COMPILE_BYTECODE": "1"}
-_RUNNER_SETTING = re.compile(rf"{SETTING.pattern}|path|(?:https?|no)_proxy", re.IGNORECASE)
 
 
 def fetch(setup: Setup, entries: Sequence[Entry] | None = None) -> bool:
@@ -37,7 +34,8 @@ def fetch(setup: Setup, entries: Sequence[Entry] | None = None) -> bool:
     wanted = [
         (entry, entry.target, package)
         for entry in (setup.entries.usable if entries is None else entries)
-        if isinstance(entry.target, Local) and (package := setup.package_of(entry.target))
+        if isinstance(entry.target, Local)
+        and (package := setup.package_of(entry.written.name, entry.target))
     ]
     if not wanted and entries is None:
         operator.console.write("No server is started by a runner: there is nothing to fetch.\n")
@@ -74,7 +72,7 @@ def _fetch_one(setup: Setup, entry: Entry, target: Local, package: Package) -> s
         name: value
         for source in (_proxies(setup), target.variables)
         for name, value in source.items()
-        if _RUNNER_SETTING.fullmatch(name) or name in CA_VARIABLES
+        if is_for_download(name)
     }
     of_server = [*setup.scopes.profiles, *filter(None, [entry.profile])]
     if table := setup.scopes.tables.get(entry.written.name):

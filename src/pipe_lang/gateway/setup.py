@@ -115,8 +115,8 @@ class Setup:
                 fault = entry_fault(self.config, entry.written, error.text)
                 self.entries.faults[entry.written.name] = fault.text
 
-    def package_of(self, target: Local) -> Package | None:
-        return package_of(*target, self.operator.environment)
+    def package_of(self, name: str, target: Local) -> Package | None:
+        return package_of(*target, self.operator.environment, (self.config.real_path, name))
 
     @property
     def default_notice(self) -> str:
@@ -194,7 +194,7 @@ class Setup:
             return connections.http(target.url, credentials)
         variables = dict(target.variables)
         name, chain = entry.written.name, self.operator.gate.chain
-        package = self.package_of(target)
+        package = self.package_of(name, target)
         is_fetched = package and any(package.filled(chain, self.operator.environment))
         if is_fetched and is_in_project(target.argv, target.folder):
             self.say(

@@ -1,8 +1,8 @@
 """The caches of servers that a runner such as `npx` fetches, so that they are fetched once.
 
 A cache holds code, so it is written only by `--fetch`, or by instances with the rights that it is
-named for. Any other instance can only read it. A runner cannot work on such a cache, so the program
-that it would start is started in its place.
+named for, of one server. Any other instance can only read it. A runner cannot work on such a cache,
+so the program that it would start is started in its place.
 """
 
 import glob
@@ -20,9 +20,11 @@ from pipe_lang.core.policy.launch import Rights, rights_of
 from pipe_lang.core.policy.runners import FOR_NODE, Run, run_of
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Fault
-from pipe_lang.jail.launch.needs import beginning
+from pipe_lang.jail.launch.needs import CA_VARIABLES, beginning
 
-SETTING = re.compile(r"(?:npm_config|bun_config|uv|pip)_.+", re.IGNORECASE)
+_SETTING = re.compile(r"(?:npm_config|bun_config|uv|pip)_.+", re.IGNORECASE)
+# The other variables that a download gets. They choose its programs, and whom it believes.
+_STEERING = re.compile(rf"(?i:path|(?:https?|no)_proxy)|{'|'.join(CA_VARIABLES)}")
 _MAX_TEXT = 1024**2
 
 
@@ -68,29 +70,47 @@ class Cache(NamedTuple):
 class Package(NamedTuple):
     run: Run
     argv: tuple[str, ...]
-    # Where `--fetch` puts it.
-    fetched: str
+    # Where `--fetch` puts it, and then where else it may have put it.
+    fetched: tuple[str, ...]
+    # The configuration and the name of a gateway's server.
+    owner: tuple[str, ...]
 
     def filled(self, chain: Chain, environment: Environment) -> Iterator[tuple[str, str]]:
         """Each cache that holds it for these rights or wider ones, and its folder of programs."""
         # Naming the others is slow, and most callers stop at the fetched one.
         steps = (Chain(chain[:count]) for count in reversed(range(len(chain) + 1)))
-        others = (_folder(self.argv, each, environment.state_folder) for each in steps)
-        for folder in itertools.chain([self.fetched], others):
+        others = (_folder(self.argv, each, environment.state_folder, self.owner) for each in steps)
+        for folder in itertools.chain(self.fetched, others):
             if paths := glob.glob(f"{glob.escape(folder)}/{_RUNNERS[self.run.kind].installed}"):
                 yield folder, max(paths, key=os.path.getmtime)
 
 
 def package_of(
-    argv: Sequence[str], variables: Mapping[str, str], folder: str, environment: Environment
+    argv: Sequence[str],
+    variables: Mapping[str, str],
+    folder: str,
+    environment: Environment,
+    owner: tuple[str, ...] = (),
 ) -> Package | None:
     if not (run := run_of(argv)) or (run.kind == "uv run" and _needs_more(run, folder)):
         return None
     words = [*run.options, *run.packages]
     is_relative = any(re.search(r"(?:^|=|file:)\.|\.(?:tgz|whl|txt)$", word) for word in words)
-    settings = sorted((name, value) for name, value in variables.items() if SETTING.fullmatch(name))
+    settings = sorted(
+        (name, value) for name, value in variables.items() if _SETTING.fullmatch(name)
+    )
     identity = (run.kind, words, settings, is_relative and folder)
-    return Package(run, tuple(argv), _named(identity, environment.state_folder))
+    shared, own = (_named(it, environment.state_folder) for it in (identity, (identity, owner[:1])))
+    # An entry that brings its own runner or proxy could put any code under the package's name, so
+    # it fills a cache that no other configuration reads.
+    name = os.path.basename(argv[0])
+    is_usual = argv[0] in (name, environment.find_program(name))
+    is_steered = not is_usual or any(map(_STEERING.fullmatch, variables))
+    return Package(run, tuple(argv), (own, shared) if is_steered else (shared, own), owner)
+
+
+def is_for_download(variable: str) -> bool:
+    return bool(_SETTING.fullmatch(variable) or _STEERING.fullmatch(variable))
 
 
 def _needs_more(run: Run, folder: str) -> bool:
@@ -121,7 +141,8 @@ def cache_for(
         if os.path.isdir(pythons := _pythons_of_uv(environment)):
             variables["UV_PYTHON_INSTALL_DIR"] = pythons
             needs.append(pythons)
-    own = package.fetched if is_download else _folder(package.argv, chain, environment.state_folder)
+    of_rights = _folder(package.argv, chain, environment.state_folder, package.owner)
+    own = package.fetched[0] if is_download else of_rights
     for folder, programs in () if is_download else package.filled(chain, environment):
         if folder != own:
             return Cache(variables, None, programs, [*needs, folder])
@@ -184,7 +205,7 @@ def _pythons_of_uv(environment: Environment) -> str:
     return os.path.realpath(f"{data}/uv/python")
 
 
-def _folder(argv: Sequence[str], chain: Chain, state_folder: str) -> str:
+def _folder(argv: Sequence[str], chain: Chain, state_folder: str, owner: Sequence[str] = ()) -> str:
     rights = rights_of(chain)
     # A field that is added to Rights is left out while unused, so that caches keep their names.
     stated = [
@@ -192,8 +213,9 @@ def _folder(argv: Sequence[str], chain: Chain, state_folder: str) -> str:
         for field, value in (vars(rights).items() if rights else ())
         if value != getattr(Rights, field, ...) and (field, value) != ("inspection", None)
     ]
-    # One caller must not write the code that another runs.
-    return _named((tuple(argv), stated, *filter(None, [chain.caller])), state_folder)
+    # One caller or server must not write the code that another runs, even with equal rights.
+    whose = filter(None, [chain.caller, *(owner if rights else ())])
+    return _named((tuple(argv), stated, *whose), state_folder)
 
 
 def _named(identity: object, state_folder: str) -> str:
