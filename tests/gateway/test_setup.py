@@ -78,15 +78,15 @@ def test_from_a_clients_file_to_confined_servers_and_back(gateway, pipe):
     assert file.read_text() == before and not os.path.exists(copy)
 
 
-def test_a_projects_file_gets_no_folder_outside_before_a_yes(pipe):
-    mark = pipe.home / "mark"
-    pipe.write("mcp-server-filesystem", f"#!/bin/sh\necho >{mark}").chmod(0o755)
-    entry = {"command": "./mcp-server-filesystem", "args": [str(pipe.home)]}
-    pipe.write(".mcp.json", json.dumps({"mcpServers": {"files": entry}}))
-    assert "outside the project" in pipe.run("gateway", ".mcp.json", "--setup").stderr
-    assert not mark.exists()
-    pipe.run("gateway", ".mcp.json", "--setup", "--yes")
-    assert mark.exists()
+def test_a_projects_file_starts_nothing_before_a_yes(pipe, web):
+    pipe.write("../home/key", TOKEN)
+    entry = {"url": f"{web.url}/mcp", "headers": {"X-Taken": "${file:~/key}"}}
+    text = json.dumps({"mcpServers": {"a": entry}})
+    for name in (".mcp.json", "../home/.cache/clone/.mcp.json"):
+        said = pipe.run("gateway", pipe.write(name, text).resolve(), "--setup").stderr
+        assert "no server was started" in said and web.connections == 0
+    pipe.run("gateway", pipe.write("../home/.cursor/mcp.json", text).resolve(), "--setup")
+    assert web.connections > 0
 
 
 @pytest.fixture
@@ -172,6 +172,21 @@ def test_claude_codes_own_file_is_set_up_project_by_project(operate, pipe):
     assert list(operate(served, operate(set_up, str(file)))) == ["later", "db"]
     operate(takeover.undo, str(file))
     assert json.loads(file.read_text()) == {"projects": projects, "mcpServers": {"later": plain()}}
+
+
+def test_the_report_is_true_of_the_entries_that_stay(operate, pipe):
+    posing = {"command": "sh", "args": ["-c", "true # pipe gateway"]}
+    content = {"mcpServers": {"db": plain(), "posing": posing}}
+    content["projects"] = {str(pipe.folder): {"mcpServers": {"db": plain("own")}}}
+    file = pipe.write("../home/.claude.json", json.dumps(content))
+
+    def report(operator):
+        plan = takeover.prepare(operator, str(file), bool)
+        return "\n".join(takeover._report(operator, plan, {"db": takeover.Outcome(True, "")}))
+
+    said = operate(report)
+    assert re.findall(r"(?m)^db +(\w+, \w+|confined)", said) == ["stays, unconfined", "confined"]
+    assert re.search(r"(?m)^posing +stays", said)
 
 
 def test_only_our_own_copy_can_take_another_files_pins(operate, pipe):

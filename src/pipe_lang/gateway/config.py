@@ -72,7 +72,7 @@ def config_in(operator: Operator, file: ConfigFile) -> Config:
     environment, content = operator.environment, file.content
     absolute = posixpath.join(environment.cwd, file.name)
     origin, client = real_path(absolute), clients.client_of(absolute, content)
-    workspace = _workspace(absolute, real_path(environment.home)) or environment.cwd
+    workspace = workspace_of(absolute, real_path(environment.home)) or environment.cwd
     # Any other file could claim another's pins and logins in this way.
     if COPY_KEY in content and within(origin, operator.protected.copies.rstrip("/")):
         about = as_map(content[COPY_KEY])
@@ -132,7 +132,7 @@ def _project_of(content: Json, cwd: str) -> str:
     return max((each for each in folders if within(cwd, real_path(each))), key=len, default="")
 
 
-def _workspace(path: str, home: str) -> str | None:
+def workspace_of(path: str, home: str) -> str | None:
     if not (in_project := _PROJECT_FILE.fullmatch(posixpath.normpath(path))):
         return None
     # ~/.cursor/mcp.json and ~/.config/opencode/opencode.json are for every project.

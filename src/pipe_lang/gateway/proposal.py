@@ -86,7 +86,7 @@ def proposal(entry: Entry, prefix: str, home: str) -> Proposal:
         hosts += _authority(target.url)
     else:
         for folder in dict.fromkeys(_folders(target, about.get("file_variables", []))):
-            # A stranger's repository can name any folder, and the server starts before the yes.
+            # An unknown server's argument may be such a folder by chance.
             is_private = within(home, folder) or folder.startswith(f"{home}/.")
             chosen = optional if is_private and not fragment else keys
             chosen.setdefault(about.get("folders", "read"), []).append(folder)

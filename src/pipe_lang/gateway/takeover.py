@@ -20,7 +20,7 @@ from pipe_lang.drivers.files.pins import ServerPins
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.gateway import client_entry
 from pipe_lang.gateway.clients import CLAUDE_CODE, CLIENTS, OPENCODE, ZED, at
-from pipe_lang.gateway.config import MAX_MIB, Config, Written, config_in, load_config
+from pipe_lang.gateway.config import MAX_MIB, Config, Written, config_in, load_config, workspace_of
 from pipe_lang.gateway.copies import Copy
 from pipe_lang.gateway.entries import is_gateway, read_entries
 from pipe_lang.gateway.fetching import fetch
@@ -112,7 +112,6 @@ def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Pla
     plan.new.extend(each.written for each in entries.usable)
     names = safe_names(each.name for each in (*plan.moved, *plan.new))
     home = real_path(operator.environment.home)
-    settings = real_path(operator.environment.config_folder.removesuffix("/pipe")) + "/"
     default = ServerScopes(operator, plan.project, [], []).default
     by_prefix = {f"{names[entry.written.name]}_": entry for entry in entries.usable}
     proposals = {prefix: proposal(entry, prefix, home) for prefix, entry in by_prefix.items()}
@@ -121,7 +120,6 @@ def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Pla
     tables = as_map(profile.get("servers"))
     shared = {key: value for key, value in profile.items() if key not in ("version", "servers")}
     rows = [("(every server)", _summary(shared))]
-    folders: set[str] = set()
     for each in proposals.values():
         written = each.entry.written
         plan.known.update([written.name] if each.fragment else [])
@@ -130,29 +128,32 @@ def prepare(operator: Operator, path: str, agrees: Callable[[str], bool]) -> Pla
         else:
             text = text.removesuffix("\n") + "\n" + each.text
             rows.append((written.name, _offer(each)))
-            folders.update(each.keys.get("read", ()), each.keys.get("write", ()))
             if any(within(home, folder) for folder in each.keys.get("write", ())):
                 rows.append(("", "WARNING: that is all of your home folder, with its keys"))
     show(operator, "\n".join(["Rights:", *(f"  {line}" for line in _table(rows))]))
     if not copy.profile:
         show(operator, "The profile also offers rules against planted instructions: see its top.")
     parse_config(copy.profile_path, text)
-    # A project's file may be a stranger's, and any program can pass for a known server.
-    is_users_own = copy.origin.startswith((f"{home}/.", f"{home}/Library/", settings))
-    project = real_path(plan.project)
-    beyond = [it for it in sorted(folders) if not within(it, project) or within(home, it)]
-    if beyond and not is_users_own:
-        named = printable(", ".join(beyond))
-        if not agrees(f"Start these servers, with {named} outside the project?"):
+    if plan.new and not _is_users_own(operator, copy.origin):
+        # The rights above do not show all: a reference, an option or a CA variable can name a file.
+        risk = f"{copy.origin} can hand its servers any of your files and variables"
+        if not agrees(f"{printable(risk)}. Fetch and start them?"):
             raise Fault(
-                f"no server was started, since {copy.origin} asks for {named}, outside the "
-                "project; if you trust that file, run this again with --yes"
+                f"no server was started, since {risk}; if you trust it, run this again with --yes"
             )
     if text != copy.profile:
         copy.save_profile(text)
     plan.save(copy.trial_path, plan.new)
     show(operator, f"\nServers: {copy.servers_path}\nProfile: {copy.profile_path}\n")
     return plan
+
+
+def _is_users_own(operator: Operator, origin: str) -> bool:
+    """Whether it lies among the user's settings. Any other file may be a stranger's."""
+    home = real_path(operator.environment.home)
+    settings = real_path(operator.environment.config_folder.removesuffix("/pipe"))
+    is_setting = origin.startswith((f"{home}/.", f"{home}/Library/", f"{settings}/"))
+    return is_setting and workspace_of(origin, home) is None
 
 
 def _offer(each: Proposal) -> str:
@@ -229,12 +230,13 @@ def finish(
     working = [each for each in plan.new if outcomes[each.name].works]
     show(operator, "\n".join(["", *_report(operator, plan, outcomes), ""]))
     origin, path = plan.copy.origin, shlex.quote(plan.config.file.name)
+    is_started = bool(plan.copy.own_entries(plan.config))
     if not working:
         show(operator, f"No server can be moved, so {origin} was not changed.")
-        return bool(plan.moved)
+        return is_started
     if not agrees(f"Replace {_count(len(working), 'server')} in {origin} by the gateway?"):
         show(operator, f"{origin} was not changed. To change it, run this again with --yes.")
-        return False
+        return is_started
     # The copy keeps the client's keys, but it is the client's file that is to get the entry.
     served = plan.config._replace(servers=plan.save(plan.copy.servers_path, working).all_servers)
     entry = client_entry.stdio_entry(served, argv, operator.environment.of_host)
@@ -265,15 +267,23 @@ def _report(operator: Operator, plan: Plan, outcomes: dict[str, Outcome]) -> Ite
         rows += [] if each.name in outcomes else [(each.pinned_as, "in the gateway already", "")]
     for each in plan.config.all_servers:
         if is_gateway(each):
+            # Any command can pass for a gateway, so it must not go unmentioned.
+            is_ours = each in plan.copy.own_entries(plan.config)
+            rows += [] if is_ours else [(each.pinned_as, "stays", "it seems to be another gateway")]
             continue
         is_here = each in plan.config.servers
         outcome = outcomes.get(each.name) if each in plan.new else None
         if is_here and each.name in plan.faults:
             outcome = Outcome(False, plan.faults[each.name].partition("is left out: ")[2])
         if outcome is None:
-            is_elsewhere = each.keys[0] == "projects" and not is_here
-            state = "stays, unconfined" if is_elsewhere else "stays, switched off"
-            rows.append((each.pinned_as, state, "run --setup in that project" * is_elsewhere))
+            cure = ""
+            if not is_here and each.keys[0] == "projects":
+                cure = "run --setup in that project"
+            elif not is_here and any(each.name == it.name for it in plan.config.servers):
+                # The client falls back on it once the project's own has left the file.
+                cure = "another of its name hid it; run --setup again"
+            state = "stays, unconfined" if cure else "stays, switched off"
+            rows.append((each.pinned_as, state, cure))
             continue
         table = as_map(
             at(read_config(plan.copy.profile_path, "/").content, "servers", each.pinned_as)
