@@ -151,6 +151,22 @@ def test_the_warning_covers_history_and_spares_templates(jail):
     assert jail.warnings.count("\n") == 1 and "the denied 'bü ro/.env', so" in jail.warnings
 
 
+def test_the_search_of_history_runs_no_program_that_a_repository_names(jail):
+    jail.write("d/a", "")
+    start_repository(jail, jail.folder)
+    settings = {"url": ".", "promisor": "true", "partialclonefilter": "blob:none"}
+    settings["uploadpack"] = "touch ~/ran; false"
+    lines = [f"git config remote.o.{key} '{value}'" for key, value in settings.items()]
+    lines += ["git config core.repositoryformatversion 1"]
+    lines += ["rm -f .git/objects/$(git rev-parse HEAD:d | sed 's,..,&/,')"]
+    shell(jail, " && ".join(lines), jail.folder)
+    profile = {"read": ["."], "deny": ["**/.env"]}
+    jail.ok("true", **profile)
+    jail.processes.launcher._history.close()
+    assert jail.ok("ls ~", **profile) == ""
+    assert jail.ok("git log --name-only >/dev/null 2>&1; ls ~", **profile) == "ran\n"
+
+
 def test_the_code_review_example(jail, pipe):
     repository = jail.folder / "it's a repo"
     repository.mkdir()

@@ -226,7 +226,8 @@ class Launcher:
             return
 
         def start(argv: tuple[str, ...]) -> Command:
-            listing = Launch(argv, git, launch.scope)
+            # A partial clone would fetch what it lacks, by a program that its config names.
+            listing = Launch(argv, git, launch.scope, variables={"GIT_ALLOW_PROTOCOL": ""})
             request = self._preparation.spawn_request(listing, chain, self.back_end)
             # It may run beside other children, and must not be blamed for what they write.
             request = request._replace(
