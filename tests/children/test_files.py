@@ -284,3 +284,11 @@ def test_an_installation_in_the_home_folder_does_not_open_the_home_folder(jail):
 def test_real_interpreters_start_with_no_grant_at_all(jail):
     needed("node")
     assert jail.ok("node -p 1+1; python3 -c 'import ssl; print(3)'", fs="none") == "2\n3\n"
+
+
+def test_a_final_slash_names_only_a_folder(jail):
+    jail.write("file", "")
+    for command in ("mv file lost/", "ln file lost/", "ln -s file lost/", "mkfifo lost/"):
+        jail.refused(command, "Not a directory|No such file", **DENYING)
+    assert not os.path.lexists(jail.folder / "lost")
+    jail.ok("mkdir made/ && mv file made/ && mv made moved/ && test -f moved/file", **DENYING)

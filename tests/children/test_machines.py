@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -133,6 +134,28 @@ def test_in_a_default_container_hosts_and_own_listeners_hold(pipe, lacking, new_
     outcome = lacking(("pidfd_getfd unshare", errno.EPERM), "-c", source, profile=profile)
     assert outcome.stdout.split() == ["b'hello'", "13", "1", "b''", "111"], outcome
     assert other.connections == 0
+
+
+ASKING_AGAIN = """
+import select, sys
+from socket import *
+for port in map(int, sys.argv[1:]):
+    (client := socket()).setblocking(False)
+    client.connect_ex(("127.0.0.1", port))
+    select.select([], [client], [])
+    print(client.connect_ex(("127.0.0.1", port)))
+"""
+
+
+def test_in_a_default_container_a_refused_connection_does_not_pass_for_made(pipe, lacking, web):
+    pipe.write("child.py", ASKING_AGAIN)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ports = closed.getsockname()[1], web.port
+        source = f'print (exec "{sys.executable} -IS child.py {ports[0]} {ports[1]}").output'
+        profile = {"read": ["."], "network_whitelist": [f"127.0.0.1:{port}" for port in ports]}
+        outcome = lacking(("pidfd_getfd", errno.EPERM), "-c", source, profile=profile)
+    assert list(map(int, outcome.stdout.split())) == [errno.ECONNREFUSED, errno.EISCONN], outcome
 
 
 def test_a_jail_inside_a_jail_names_the_cause_and_the_way_out_stays_confined(jail, pipe):

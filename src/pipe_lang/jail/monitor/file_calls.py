@@ -52,6 +52,8 @@ class FileCalls:
             raise failure(errno.EEXIST)
         if stat.S_ISLNK(place.status.st_mode):
             raise failure(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
+        if flags & os.O_CREAT and place.is_folder:
+            raise failure(errno.EISDIR)
         write = flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) != 0
         if stat.S_ISCHR(place.status.st_mode):
             self._guard.check_globs(place, write=write)
@@ -106,7 +108,7 @@ class FileCalls:
         self.mkdirat(caller, AT_FDCWD, path, mode)
 
     def mkdirat(self, caller: Caller, at: int, path: int, mode: int) -> None:
-        place = _new_entry(caller, at, path)
+        place = _new_entry(caller, at, path, is_folder=True)
         if not self._work_trees.checks_out(place._replace(for_folder=True), os.path.isdir):
             self._guard.check_new_folder(place)
         folder, name = caller.folder_of(place)
@@ -182,6 +184,8 @@ class FileCalls:
         source, target = existing(_entry(caller, old_at, old)), _entry(caller, at, new)
         if flags & _RENAME_NOREPLACE and target.status:
             raise failure(errno.EEXIST)
+        if target.for_folder and not source.is_folder:
+            raise failure(errno.ENOTDIR)
         for moved in (source, target) if flags & _RENAME_EXCHANGE else (source,):
             self._guard.note_use(moved)
         if not flags and self._configs.land(caller, source, target):
@@ -227,11 +231,14 @@ def _entry(caller: Caller, folder: int, path: int, if_dots: int = errno.EINVAL) 
     place = caller.locate(folder, name, follow=False)
     if name != text and place.status and not place.is_folder and if_dots != errno.EEXIST:
         raise failure(errno.ENOTDIR)
-    return place
+    # After a final slash, only a folder may be put there.
+    return place._replace(for_folder=True) if name != text and not place.status else place
 
 
-def _new_entry(caller: Caller, folder: int, path: int) -> Place:
+def _new_entry(caller: Caller, folder: int, path: int, *, is_folder: bool = False) -> Place:
     place = _entry(caller, folder, path, errno.EEXIST)
     if place.status:
         raise failure(errno.EEXIST)
+    if place.for_folder and not is_folder:
+        raise failure(errno.ENOENT)
     return place

@@ -113,7 +113,8 @@ class SocketCalls:
                 self._connect(waiting, copied, address)
                 self._let_go(copied)
             except OSError as error:
-                if error.errno == errno.EINPROGRESS:
+                # One that has failed already is kept, so that a second `connect` can say why.
+                if error.errno == errno.EINPROGRESS and not _is_closed(copied):
                     self._let_go(copied)
                 raise
             finally:
@@ -278,6 +279,11 @@ def _inode(connection: sockets.socket) -> int:
     return os.fstat(connection.fileno()).st_ino
 
 
+def _is_closed(connection: sockets.socket) -> bool:
+    is_tcp = connection.proto == sockets.IPPROTO_TCP
+    return is_tcp and connection.getsockopt(sockets.SOL_TCP, sockets.TCP_INFO, 1)[0] == _TCP_CLOSE
+
+
 def _endpoint(address: bytes) -> tuple[str, int]:
     port = int.from_bytes(address[2:4])
     if _family(address) == sockets.AF_INET6:
@@ -346,8 +352,7 @@ def _reserve_listening_address(idle: sockets.socket) -> tuple[str, int]:
     `getsockname` is not enough: after a connection ends it still shows the port that was released,
     and `listen` would then get another that Pipe never judged. So the socket is bound first.
     """
-    is_tcp = idle.proto == sockets.IPPROTO_TCP
-    if is_tcp and idle.getsockopt(sockets.IPPROTO_TCP, sockets.TCP_INFO, 1)[0] != _TCP_CLOSE:
+    if idle.proto == sockets.IPPROTO_TCP and not _is_closed(idle):
         raise failure(errno.EINVAL)
     with suppress(OSError):
         idle.setsockopt(sockets.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 0)
