@@ -65,6 +65,32 @@ def test_our_files_follow_no_link_in_a_home(jail, link):
     assert ("links are not followed" in jail.warnings) == (link == ".config")
 
 
+def test_a_child_cannot_put_a_link_in_the_place_of_its_home(jail):
+    profile = {"write": [".", "~"], "home": "build"}
+    jail.outside.chmod(0o755)
+    for removing in ("mv ~ old", "rm -r ~"):
+        jail.refused(f"{removing} && ln -s {jail.outside} ~", "busy", **profile)
+    jail.ok("mkdir ~/inner && mv ~/inner moved", **profile)
+    assert jail.outside.stat().st_mode & 0o777 == 0o755
+
+
+def test_no_grant_writes_into_the_private_folders_of_another_run(jail, pipe):
+    jail.env["TMPDIR"] = temp = str(jail.outside)
+    home = jail.ok("echo -n ~", write=["."])
+    profile = pipe.write("p.json", json.dumps({"write": [temp]}))
+    source = f"""
+print (exec "touch {temp}/free").status
+print (exec "touch {home}/.profile").error
+write_file "{temp}/free" ""
+write_file "{home}/.profile" ""
+"""
+    outcome = pipe.run("--sandbox-profile", profile, "-c", source)
+    assert outcome.stdout.split()[0] == "0"
+    for said in (outcome.stdout, outcome.stderr):
+        assert f"write of '{home}/.profile' blocked" in said
+    assert not Path(home, ".profile").exists()
+
+
 def test_a_path_is_no_name(jail):
     with pytest.raises(PipeError, match="not a path"):
         jail("true", home="../x")

@@ -196,7 +196,8 @@ def plan_for(rights: Rights, facts: Facts) -> Plan:
         sealed=tuple(
             start
             for start in facts.sealed
-            if any(within(start, root) or f"{root}/".startswith(start) for root in readable)
+            # A write grant that is still missing is not among the readable ones.
+            if any(within(start, it) or f"{it}/".startswith(start) for it in readable + writable)
         ),
         may_hold_repository=facts.holds_repository,
         git_user=facts.git_user,

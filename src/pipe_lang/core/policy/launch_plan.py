@@ -4,7 +4,7 @@ import posixpath
 from typing import NamedTuple
 
 from pipe_lang.core.policy.paths import HideList, PathGlob, first_match, within, within_any
-from pipe_lang.core.policy.protected import ANY_PATH, GitUser, protected_root
+from pipe_lang.core.policy.protected import ANY_PATH, GitUser, protected_root, run_folder_of
 
 SOURCE_SUFFIXES = (".py", ".pyc", ".js", ".mjs", ".cjs", ".ts", ".pipe", "/package.json")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -121,7 +121,7 @@ class Plan(NamedTuple):
         for trail in self.trails:
             if within(real, trail):
                 return trail
-        root = protected_root(real, self.protected)
+        root = protected_root(real, self.protected) or run_folder_of(real)
         return None if root and self.lifts(root, real) else root
 
     def lifts(self, root: str, real: str) -> bool:

@@ -14,6 +14,9 @@ _GIT_CONTROLS = (
     r"/(?:hooks|config|config\.worktree|commondir)(?=/|\Z))"
 )
 _GIT_REFS = r"/\.git/modules/.+/(?:refs|logs)/"
+# Each run keeps its children's homes and temp folders in one whose name starts like this.
+RUN_FOLDER_START = "pipe-jail-"
+_RUN_FOLDER = rf"(?s).*/{RUN_FOLDER_START}[a-z0-9_]{{8}}(?=/|\Z)"
 # The entries by which git takes a folder for a repository, in lower case.
 GIT_MARKERS = ("head", "objects", "refs", "commondir")
 # A process's folder shows its environment and memory. These few entries show neither.
@@ -43,6 +46,12 @@ def protected_root(path: str, protected: Iterable[str], *, fold_case: bool = Fal
     if control and not re.search(_GIT_REFS, control[0]):
         roots.append(control[0])
     return max(roots, key=len) if roots else None
+
+
+def run_folder_of(path: str) -> str | None:
+    """The run's folder that `path` is or lies in. That run's children may have wider rights."""
+    found = RUN_FOLDER_START in path and re.match(_RUN_FOLDER, path)
+    return found[0] if found else None
 
 
 def shows_process_secrets(real_path: str) -> bool:

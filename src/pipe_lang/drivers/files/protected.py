@@ -44,11 +44,14 @@ class ProtectedPaths:
 
     def root_of(self, path: str, *, is_link: bool = False) -> str | None:
         """The innermost protected file or folder that the program would change by writing here."""
-        from pipe_lang.core.policy.protected import protected_root
+        from pipe_lang.core.policy.protected import protected_root, run_folder_of
         from pipe_lang.drivers.files.git import completing_entry
 
+        # A Pipe that runs in a jail has its own temp folder in one.
+        is_ours = run_folder_of(path) == run_folder_of(self._environment.of_host.get("TMPDIR", ""))
         roots = (
             protected_root(path, self.all, fold_case=FOLDS_CASE),
+            None if is_ours else run_folder_of(path),
             self._repositories.control(path, is_link=is_link),
             completing_entry(path),
         )

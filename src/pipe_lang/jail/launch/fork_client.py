@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pipe_lang.core.policy.protected import RUN_FOLDER_START
 from pipe_lang.jail.monitor.wire import Channel, SpawnRequest
 
 _PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
@@ -19,7 +20,6 @@ _START = (
     "sys.path.pop(); import pipe_lang.jail.monitor.fork_server as w; w.main()"
 )
 _CLOSING_SECONDS = 5.0
-RUN_FOLDER_START = "pipe-jail-"
 
 
 class ForkClient:

@@ -14,6 +14,7 @@ from pipe_lang.core.environment import (
 )
 from pipe_lang.core.policy.launch import Facts, Rights, plan_for, rights_of
 from pipe_lang.core.policy.paths import within, within_any
+from pipe_lang.core.policy.protected import RUN_FOLDER_START
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.git import Repositories
@@ -22,7 +23,6 @@ from pipe_lang.errors import Refusal
 from pipe_lang.jail.launch import homes, needs, packages, repositories, server_code
 from pipe_lang.jail.launch.child import Launch
 from pipe_lang.jail.launch.child_broker import Shared
-from pipe_lang.jail.launch.fork_client import RUN_FOLDER_START
 from pipe_lang.jail.launch.watching import watched
 from pipe_lang.jail.monitor.wire import SpawnRequest
 from pipe_lang.records import replace
@@ -326,6 +326,9 @@ class Preparation:
             mentioned += [f"{os.path.dirname(launch.program)}/{name}" for name in ("bun", "uv")]
         for program in filter(None, map(found.find_program, own)):
             found.add_installation(program)
+        if launch.name:
+            # Where its own PATH lacks the program, that was found on ours.
+            found.add_installation(launch.program)
         inner = needs.words_in_scripts([*launch.argv[:2], *own, *mentioned], self._environment.cwd)
         for word in {*mentioned, *inner}:
             found.add_mentioned(word)

@@ -152,6 +152,9 @@ class FileGuard:
         self._note_change(place, is_link or place.is_link)
 
     def _judge_replacing(self, place: Place, is_link: bool, is_valid_head: bool = False) -> None:
+        if place.real in self.plan.private:
+            # Like a mount point. Pipe and later children go by this name.
+            raise failure(errno.EBUSY)
         # Only the name is at stake, so the file's other hard links do not matter.
         name = Place(place.real, place.aliases, -1, None, place.is_folder, place.moved_with)
         is_link = is_link or place.is_link
