@@ -66,3 +66,25 @@ def test_forwarded_arguments_cannot_name_another_file_to_run(pipe):
     assert not (pipe.folder / "ran").exists()
     assert pipe.run("-test", "main.pipe", "planted.pipe").status == 0
     assert (pipe.folder / "ran").exists()
+
+
+def test_what_is_typed_at_another_terminal_needs_a_grant(pipe):
+    master, terminal = os.openpty()
+    name = os.ttyname(terminal)
+
+    def printed(keys, *paths, stdin=subprocess.DEVNULL):
+        os.write(master, b"canary\x04\x04")
+        source = under(f'{{fs: "read-only"{keys}}}', *(f'read_file "{path}"' for path in paths))
+        with pipe.start("-c", source, stdin=stdin, start_new_session=True) as process:
+            return process.stdout.read().decode().splitlines()
+
+    try:
+        os.symlink(name, pipe.folder / "link")
+        lines = printed("", name, "link", "/dev/tty")
+        assert len(lines) == 3 and all(refused(x) and "typed at a terminal" in x for x in lines)
+        assert os.read(terminal, 100) == b"canary" and os.read(terminal, 100) == b""
+        assert printed(f', read: ["{name}"]', name) == ["canary "]
+        assert printed("", "/dev/stdin", stdin=terminal) == ["canary "]
+    finally:
+        os.close(master)
+        os.close(terminal)

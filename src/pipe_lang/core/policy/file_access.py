@@ -48,6 +48,8 @@ class FileAccess(Record):
     is_sealed: bool = False
     # One of this process's own three, by its name in /proc.
     is_standard_stream: bool = False
+    # A terminal, other than the one that is standard input.
+    is_other_terminal: bool = False
     # The protected file or folder that this is or lies in, under its real name if that is one.
     protected_root: str | None = None
 
@@ -99,6 +101,11 @@ class FileAccess(Record):
                 "it is a process's environment, memory or pipe; "
                 "pass variables with env, and data in a file or on standard input"
             )
+        if self.is_other_terminal and not self.write:
+            named = [path for path in entry.profile.read or () if within(path, "/dev")]
+            if not within_any(self.real, (*entry.roots(write=True), *named)):
+                cause = "a right to read everything does not include what is typed at a terminal"
+                return f'{cause}; add "{self.real}" to read to allow it', self.real
         if self.is_module:
             return None
         is_temp_only = entry.profile.fs == "temp-only"

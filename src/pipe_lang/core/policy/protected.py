@@ -24,6 +24,8 @@ _PROCESS_SECRETS = (
     r"/proc/(?:[0-9]+/(?!(?:status|stat|statm|limits|cgroup|mounts|mountinfo)\Z)|kcore\Z)"
     r"|/dev/k?mem\Z"
 )
+# The names in /dev of terminals of any kind, and of what is on their screens.
+TERMINAL_NAME = r"/dev/(?:pts(?:/[0-9]+)?|console|(?:tty|vcs)\w+)"
 
 
 class GitUser(NamedTuple):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +10,7 @@ from pipe_lang.core.failures import os_error
 from pipe_lang.core.locations import FOLDS_CASE, descendants, is_standard_stream, resolve, status_of
 from pipe_lang.core.policy.file_access import FileAccess, mapped_path
 from pipe_lang.core.policy.paths import folded, normalised, within, within_any
+from pipe_lang.core.policy.protected import TERMINAL_NAME
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.files.denied import HardLinks
@@ -94,6 +96,8 @@ class FileRequests:
         real = access.real
         if is_standard_stream(real):
             access = replace(access, is_standard_stream=True)
+        if real.startswith("/dev/") and _is_other_terminal(real):
+            access = replace(access, is_other_terminal=True)
         sealed = (self._protected.sealed, self._protected.copies) if chain else ()
         if any(within(_spelling(real) + "/", _spelling(folder)) for folder in sealed):
             access = replace(access, is_sealed=True)
@@ -114,3 +118,17 @@ class FileRequests:
 
     def _is_trail(self, real: str) -> bool:
         return within_any(_spelling(real), map(_spelling, self._trail.names))
+
+
+def _is_other_terminal(real: str) -> bool:
+    """The program may read what is typed at its standard input anyway."""
+    try:
+        if real == "/dev/tty":
+            # This fails unless standard input is the controlling terminal.
+            os.tcgetpgrp(0)
+            return False
+        return bool(re.fullmatch(TERMINAL_NAME, real)) and not (
+            os.path.isdir(real) or os.path.samestat(os.stat(real), os.fstat(0))
+        )
+    except OSError:
+        return True

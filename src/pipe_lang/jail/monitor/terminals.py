@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Callable
 
+from pipe_lang.core.policy import protected
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.core.policy.paths import within, within_any
 from pipe_lang.jail.monitor import process_tree
@@ -20,8 +21,7 @@ from pipe_lang.jail.monitor.linux import failure
 
 CONTROLLING, FOLDER = "/dev/tty", "/dev/pts"
 MAKERS = ("/dev/ptmx", "/dev/pts/ptmx")
-# The names in /dev of terminals of any kind, and of what is on their screens.
-TERMINAL_NAME = re.compile(r"/dev/(?:pts(?:/[0-9]+)?|console|(?:tty|vcs)\w+)")
+TERMINAL_NAME = re.compile(protected.TERMINAL_NAME)
 _TIOCGPTN = 0x80045430
 
 
