@@ -117,12 +117,13 @@ def _messages_error(text: str) -> Json:
 
 
 def _gemini_tokens(usage: Json) -> Tokens | None:
-    if not (prompt := count(usage, "promptTokenCount")):
+    # A count of zero is left out, but so is any that the client's field mask does not name.
+    prompt, total = count(usage, "promptTokenCount"), count(usage, "totalTokenCount")
+    if not prompt or not total:
         return None
-    # A count of zero is left out.
     output = sum(count(usage, f"{kind}TokenCount") or 0 for kind in ("candidates", "thoughts"))
     hits = count(usage, "cachedContentTokenCount") or 0
-    output = max(output, (count(usage, "totalTokenCount") or 0) - prompt)
+    output = max(output, total - prompt)
     return Tokens(prompt, output, hits, max(prompt - hits, 0) if hits else 0)
 
 
@@ -220,7 +221,14 @@ _HISTORY_FIELDS = ("thread", "previous_response_id", "conversation")
 # Not even the whole context bounds these: they run the model again, or at another rate.
 _UNBOUNDED_FIELDS = (
     *("web_search_options", "search_parameters", "audio", "mcp_servers", "container", "models"),
-    *("compaction", "fallbacks", "plugins", "prediction", "background"),
+    *("compaction", "fallbacks", "plugins", "prediction", "background", "multi_agent"),
+    # Azure's search, and Gemini's stored prompt, which may bring the provider's tools with it.
+    *("data_sources", "cachedContent"),
+)
+# These write images or sound unasked, at a rate of their own, or search for a fee.
+_UNBOUNDED_MODEL = (
+    r"(gemini|gpt).*(image|tts)|banana|gemini.*(audio|omni|live)"
+    r"|gpt.*-search|deep-research|\bsonar\b"
 )
 _UNBOUNDED_PARTS = ("input_audio", "audio", "audio_url", "video", "video_url", "input_video")
 _RATE_FIELDS = ("service_tier", "serviceTier", "speed", "inference_geo")
@@ -281,7 +289,11 @@ class ModelRequest:
     def unbounded_by(self) -> str | None:
         """The part of it that leaves its cost without a bound, if there is one."""
         body, known = self._body, {*self._known, *_UNBOUNDED_FIELDS}
-        found = [name for name in self._given if name in _UNBOUNDED_FIELDS]
+        found = [self.model] if re.search(_UNBOUNDED_MODEL, self.model) else []
+        found += [name for name in self._given if name in _UNBOUNDED_FIELDS]
+        found += [] if body.get("modalities") in (None, [], ["text"]) else ["modalities"]
+        mode = part(body, "reasoning", dict).get("mode")
+        found += [] if mode in (None, "standard") else ["reasoning.mode"]
         # Some servers ignore case, and would obey `Max_Tokens` over our cap.
         found += [name for name in body if name not in known and name.casefold() in known]
         found += [name for name in _RATE_FIELDS if body.get(name) not in _USUAL_RATES]
@@ -356,6 +368,9 @@ class ModelRequest:
         usual = self.format.caps[:1]
         if self.format is _CHAT and "messages" in body:
             usual = (self.provider.cap_field,)
+        if usual == ("max_tokens",) and body.pop("max_completion_tokens", None) is not None:
+            # DeepSeek, for one, ignores that name.
+            stated = []
         cap = max(1, output_tokens // self.choices)
         body |= dict.fromkeys(stated or usual, cap)
         if (count(body.get("thinking"), "budget_tokens") or 0) >= cap and cap < self.stated_cap:
@@ -375,7 +390,7 @@ class ModelRequest:
             pending += tools
 
     def _providers_tools(self) -> list[str]:
-        return [part(tool, "type", str) for tool in self._tools() if not _client_runs(tool)]
+        return [_tool_kind(tool) for tool in self._tools() if not _client_runs(tool)]
 
     def _parts(self) -> Iterator[tuple[str, Json]]:
         """The parts of its messages by type, but not what merely looks so in a tool's arguments."""
@@ -387,12 +402,31 @@ class ModelRequest:
             elif isinstance(each, dict):
                 is_text = not each.keys().isdisjoint(("role", "text", "stdout"))
                 untyped = "message" if is_text else "item_reference"
-                yield "audio" if each.get("audio") else part(each, "type", str) or untyped, each
+                kind = "audio" if each.get("audio") else part(each, "type", str) or untyped
+                yield self._linked_kind(each) if kind == "image_url" else kind, each
                 pending += [each.get("content"), each.get("output")]
+
+    def _linked_kind(self, each: Json) -> str:
+        """Some providers take any file as an `image_url`, and Gemini fetches whole films."""
+        url = (part(each, "image_url", str) or part(each.get("image_url"), "url", str))[:40].lower()
+        if url.startswith("data:"):
+            return "image_url" if url.startswith("data:image/") else file_kind(url[5:])
+        return "file" if "gemini" in self.model else "image_url"
+
+
+def file_kind(media_type: str) -> str:
+    """A file of no stated type may be a video."""
+    return "file" if media_type.startswith(("image/", "text/", "application/pdf")) else "video"
+
+
+def _tool_kind(tool: Json) -> str:
+    """Proxies pass on Gemini's tools, which have no type, as in `{"googleSearch": {}}`."""
+    is_function = "name" in tool or "function" in tool
+    return part(tool, "type", str) or ("function" if is_function else next(iter(tool), "function"))
 
 
 def _client_runs(tool: Json) -> bool:
-    kind = part(tool, "type", str) or "function"
+    kind = _tool_kind(tool)
     if kind == "shell":
         return tool.get("environment") is None or part(tool["environment"], "type", str) == "local"
     if kind == "tool_search":

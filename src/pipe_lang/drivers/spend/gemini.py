@@ -5,14 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pipe_lang.drivers.spend.formats import Json, ModelRequest
+from pipe_lang.drivers.spend.formats import Json, ModelRequest, file_kind
 from pipe_lang.drivers.spend.providers import Provider
 from pipe_lang.values.fields import part
 
 _CONFIG = "generationConfig"
 _TEXT_FIELDS = ("text", "thought", "thoughtSignature", "functionCall", "functionResponse")
-# These write images or sound unasked, at a rate of their own.
-_MEDIA_MODEL = r"image|banana|tts|audio|omni|live"
 
 
 def model_in(path: tuple[str, ...]) -> str | None:
@@ -33,8 +31,6 @@ class GeminiRequest(ModelRequest):
 
     @property
     def unbounded_by(self) -> str | None:
-        if re.search(_MEDIA_MODEL, self.model):
-            return self.model
         if self._config.get("responseModalities") not in (None, [], ["TEXT"]):
             return "responseModalities"
         if self._outer.get("model") not in (None, self.model, f"models/{self.model}"):
@@ -65,10 +61,8 @@ def _kind(name: str, value: Any) -> str:
     if name not in ("inlineData", "fileData"):
         return name
     media = part(_camel_cased(value), "mimeType", str).lower()
-    if media.startswith("image/"):
-        return "image"
-    # A file of no stated type may be a video.
-    return name if media.startswith(("text/", "application/pdf")) else "video"
+    # A link may lead to something other than its stated type.
+    return "image" if name == "inlineData" and media.startswith("image/") else file_kind(media)
 
 
 def _listed(value: Any) -> list[Any]:

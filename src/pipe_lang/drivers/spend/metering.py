@@ -38,7 +38,15 @@ Send = Callable[[Headers, Content], httpx2.Response]
 
 MAX_CALL_BYTES = 64 * 1024 * 1024
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_PATHS = ("count_tokens", "counttokens", "input_tokens", "moderations")
+_FREE_PATH = re.compile(
+    r"(?i)([^;]*:)?(count[_-]?tokens|count-tokens:rawPredict|input_tokens|moderations)"
+)
+# These choose a rate or a model that the body does not show. Each has its harmless values.
+_PRICE_HEADERS = {
+    "x-vertex-ai-llm-shared-request-type": ("flex", "standard"),
+    "azureml-model-deployment": (),
+    "x-ms-spillover-deployment": (),
+}
 # With these statuses a gateway gave up waiting, so the model may well have done the work.
 _GATEWAY_TIMEOUTS = (504, 524)
 # The price list gives these to a provider, but most of what they serve is no model.
@@ -113,11 +121,14 @@ def _send_judged(
                 and fields
                 and (request := _request(name, provider, target.path, fields))
             ):
+                for header in _price_headers(headers):
+                    what = f"a request with the header '{header}'"
+                    _check_unpriced(core, provider, f"{method} {connection.detail}", what)
                 call.payment = Payment(core, request)
                 return _send_paid(call.payment, headers, body, send)
     elif "v1" in (target.path or ()):
         provider = provider or _chosen_for(core, target)
-    if provider and not (target.path and target.path[-1].lower().rpartition(":")[2] in _FREE_PATHS):
+    if provider and not (target.path and _FREE_PATH.fullmatch(target.path[-1])):
         _check_unpriced(core, provider, f"{method} {connection.detail}", "this kind of request")
     return send(headers, body)
 
@@ -156,16 +167,24 @@ def _check_unpriced(core: Core, provider: Provider, detail: str, what: str) -> N
 
 
 def _provider_at(core: Core, target: Target, origin: Origin | None) -> Provider | None:
+    if not origin:
+        return _owner_of(core, target)
+    if not origin.provider.free:
+        return origin.provider
+    # Confined code could call any host free, or have its own redirect there.
+    is_trusted = not origin.set_under.own and _is_at(target, origin.url)
+    chosen = None if is_trusted else _chosen_for(core, target)
+    return _owner_of(core, target, ask_price_list=not is_trusted) or chosen or origin.provider
+
+
+def _owner_of(core: Core, target: Target, *, ask_price_list: bool = True) -> Provider | None:
     """By its standard host. The price list knows more of them, but takes a while to load."""
-    if origin and not origin.provider.free:
-        return origin.provider
     for provider in PROVIDERS.values():
-        if not provider.free and urlsplit(provider.host).hostname == target.host:
+        is_usual = urlsplit(provider.host).hostname == target.host
+        if not provider.free and (is_usual or re.fullmatch(provider.other_hosts, target.host)):
             return provider
-    if origin:
-        return origin.provider
     chain = core.gate.chain
-    is_limited = chain.budgeted or ModelCall("").refusal(chain)
+    is_limited = ask_price_list and (chain.budgeted or ModelCall("").refusal(chain))
     if not is_limited or is_loopback(target.host) or _GENERAL_HOSTS.fullmatch(target.host):
         return None
     from genai_prices.data_snapshot import get_snapshot
@@ -223,12 +242,23 @@ def _request(
     """None if it names no model."""
     if FORMATS[name] is GEMINI:
         return GeminiRequest(name, provider, model, fields) if (model := model_in(path)) else None
-    model = fields.get("model")
+    # Azure runs the deployment that the path names, whatever the body says.
+    named = (
+        model for word, model in itertools.pairwise(path[:-1]) if word.lower() == "deployments"
+    )
+    model = next(named, fields.get("model"))
     if FORMATS[name] is VERTEX_MESSAGES:
         # Other publishers have formats of their own at such a path.
         is_call = path[-3:-2] == ("anthropic",) and model_in(path) != "count-tokens"
         model = model_in(path) if is_call else None
     return ModelRequest(name, provider, model, fields) if isinstance(model, str) else None
+
+
+def _price_headers(headers: Headers) -> Iterator[str]:
+    for name, value in headers:
+        harmless = _PRICE_HEADERS.get(header := name.decode("latin-1").lower())
+        if harmless is not None and value.decode("latin-1").lower() not in harmless:
+            yield header
 
 
 def _read(body: Content) -> tuple[bytes, Content]:

@@ -125,7 +125,10 @@ class Payment:
             return whole, f", since '{field}' may fill the model's whole context"
         if budgeted:
             what = f"a request with '{field}' to {provider.name}"
-            raise no_known_bound(what, chain, f"have the client leave '{field}' out")
+            cure = (
+                "choose another model" if field == model else f"have the client leave '{field}' out"
+            )
+            raise no_known_bound(what, chain, cure)
         return ceiling, ""
 
     def answered(self, tokens: Tokens | None, *, cut_off: bool = False) -> None:

@@ -25,6 +25,8 @@ class Provider(NamedTuple):
     key_variable: str = ""
     # If each customer has a host of their own, what it looks like.
     host_form: str = ""
+    # A pattern for its regional hosts, if the price list does not know them.
+    other_hosts: str = ""
     free: bool = False
     # The output cap sent when the program gives none.
     usual_cap: int | None = None
@@ -47,6 +49,7 @@ _ROWS = (
         "gpt-6-luna",
         "https://api.openai.com",
         "OPENAI_API_KEY",
+        other_hosts=r".*\.api\.openai\.com",
         cap_field="max_completion_tokens",
         template_tokens=8,
         embed_model="text-embedding-3-small",
@@ -120,6 +123,7 @@ _ROWS = (
         "anthropic.claude-haiku-5-5",
         "https://bedrock-mantle.us-east-1.api.aws",
         "AWS_BEARER_TOKEN_BEDROCK",
+        other_hosts=r"bedrock-mantle\..*\.api\.aws|bedrock-runtime-fips\..*\.amazonaws\.com",
         cap_field="max_completion_tokens",
     ),
     Provider(
