@@ -159,3 +159,114 @@ def test_the_embedded_model_is_logged_and_counted_for_free(new_session, monkeypa
     ai.enter("budget: 0.000001, audit_log: true")
     assert ai('ai_provider "local"\n[ask("q"), ai_tokens, budget_spent]') == ["hi", 7, 0]
     assert [event for event, _, _ in ai.trail("ai_reserve", "ai_call")] == ["ai_reserve", "ai_call"]
+
+
+GEMINI = {"contents": [{"parts": [{"text": "hi"}]}]}
+GENERATE = "/v1beta/models/gemini-3.8-flash:generateContent"
+
+
+def showing(url, model="gemini-3.8-flash"):
+    picture = {"type": "image_url", "image_url": {"url": url}}
+    return {"model": model, "messages": [{"role": "user", "content": [picture]}]}
+
+
+def with_file(media):
+    return {"contents": [{"parts": [{"fileData": {"mimeType": media, "fileUri": "u"}}]}]}
+
+
+def test_requests_that_would_cost_more_than_they_seem_to(new_session, web):
+    ai, chat = new_session(), "/v1/chat/completions"
+    ai(f'ai_provider "gemini" {{host: "{web.url}"}}')
+    ai.enter('budget: 0.5, prices: {"gpt-4o-mini": {input: 0.1, output: 0.1}}')
+    for path, body, named in [
+        (chat, CHAT | {"model": "gemini-2.5-flash-image"}, "choose another model"),
+        (chat, CHAT | {"modalities": ["image", "text"]}, "'modalities'"),
+        (chat, CHAT | {"tools": [{"googleSearch": {}}]}, "'googleSearch'"),
+        (chat, CHAT | {"data_sources": [{"type": "azure_search"}]}, "'data_sources'"),
+        (chat, showing("data:video/mp4;base64,AA"), "'video'"),
+        (chat, showing("data:application/pdf;base64,AA"), "whole context"),
+        (chat, showing("gs://bucket/film"), "whole context"),
+        (GENERATE, with_file("image/png"), "whole context"),
+        (GENERATE, GEMINI | {"cachedContent": "with-search"}, "'cachedContent'"),
+        ("/v1/responses", RESPONSE | {"multi_agent": {"enabled": True}}, "'multi_agent'"),
+        ("/v1/responses", RESPONSE | {"reasoning": {"mode": "pro"}}, "'reasoning.mode'"),
+        ("/openai/Deployments/large/chat/completions", CHAT, "no price is known for model 'large'"),
+        ("/v1/images/generations;:count_tokens", {}, "this kind of request"),
+    ]:
+        assert named in ai.fails(post(web.url + path, body))
+    for header in ("X-Vertex-AI-LLM-Shared-Request-Type", "azureml-model-deployment"):
+        request = post(web.url + chat, CHAT).replace("{", f'{{"{header}": "priority", ', 1)
+        assert f"'{header.lower()}' to gemini has no known bound" in ai.fails(request)
+    assert web.requests == []
+    for path, body in [
+        (chat, showing("data:image/png;base64,AA") | {"modalities": ["text"]}),
+        (chat, showing("https://pictures.test/a.png", "gpt-4o-mini")),
+        ("/v1/responses", RESPONSE | {"reasoning": {"mode": "standard"}}),
+        ("/openai/deployments/gpt-4o-mini/chat/completions", {"messages": []}),
+        ("/v1/publishers/anthropic/models/count-tokens:rawPredict", CLAUDE),
+    ]:
+        assert ai(post(web.url + path, body))["status"] == 200
+
+
+def test_a_model_that_searches_unasked_is_refused(new_session, web):
+    ai, url = new_session(), f"{web.url}/v1/chat/completions"
+    ai.enter("budget: 5")
+    assert "has no known bound" in ai.fails(post(url, CHAT | {"model": "gpt-4o-search-preview"}))
+    assert web.requests == [] and ai(post(url, CHAT))["status"] == 200
+
+
+def test_the_cap_goes_in_the_field_that_the_provider_obeys(new_session, web):
+    ai = new_session()
+    ai(f'ai_provider "deepseek" {{host: "{web.url}"}}')
+    ai.enter("budget: 1")
+    body = CHAT | {"model": "deepseek-flash"}
+    ai(post(f"{web.url}/v1/chat/completions", body | {"max_completion_tokens": 20}))
+    assert json.loads(web.requests[0].body) == body | {"max_tokens": 20}
+
+
+@pytest.mark.parametrize(("total", "is_believed"), [({}, False), ({"totalTokenCount": 9}, True)])
+def test_a_reply_trimmed_by_a_field_mask_is_charged_in_full(new_session, web, total, is_believed):
+    reply = {"usageMetadata": {"promptTokenCount": 5} | total}
+    web.routes[GENERATE] = (200, JSON, json.dumps(reply).encode())
+    ai = new_session()
+    ai.enter("budget: 1")
+    ai(post(web.url + GENERATE, GEMINI))
+    assert (0 < ai("budget_spent") < 0.001) is is_believed and ai("budget_spent") > 0
+
+
+@pytest.mark.parametrize("host", ["eu.api.openai.com", "bedrock-mantle.eu-west-1.api.aws"])
+def test_a_providers_regional_host_is_known(new_session, web, host):
+    ai = new_session(resolver=lambda *_: ["127.0.0.1"])
+    ai(f'tcp_close (tcp_connect "{host}" {web.port})')
+    ai.enter("budget: 1")
+    assert "a raw connection to" in ai.fails(f'tcp_connect "{host}" {web.port}')
+
+
+def test_confined_code_cannot_call_a_paid_host_free(new_session, web):
+    """Such as a company's proxy, which needs no key."""
+    usage = {"prompt_tokens": 1000, "completion_tokens": 0}
+    reply = {"choices": [{"message": {"content": "a"}}], "usage": usage}
+    web.routes["/v1/chat/completions"] = (200, JSON, json.dumps(reply).encode())
+    ai, as_ollama = new_session(), f'{{host: "{web.url}", model: "gpt-4o"}}'
+    ai(f'ai_host "{web.url}"')
+    ai.enter("budget: 1")
+    ai(f'ai_provider "ollama" {as_ollama}\nask "q"')
+    assert ai("budget_spent") == pytest.approx(0.0025)
+    free = new_session()
+    free(f'ai_host "{web.url}"\nai_provider "ollama" {as_ollama}')
+    free.enter("budget: 1")
+    assert free('ask "q"\nbudget_spent') == 0
+
+
+def test_a_models_name_cannot_take_the_token_to_another_path(new_session, web):
+    ai = new_session()
+    ai(f'ai_provider "vertex" {{host: "{web.url}", model: "claude/../../x?"}}')
+    ai.fails(f'ai_set_key "vertex" "{KEY}"\nask "q"')
+    assert web.requests[0].path.startswith("/publishers/anthropic/models/claude%2F..%2F..%2Fx%3F")
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic"])
+def test_a_hooks_mistake_is_not_blamed_on_the_provider(ai, provider, name):
+    provider.script(Answer("words that come in pieces"))
+    ai(provider.setup(name) + "fn hook event\n    no_such_variable")
+    assert "undefined variable: no_such" in ai.fails('ai_run {prompt: "q", on_event: hook}')

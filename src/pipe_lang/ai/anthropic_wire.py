@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, cast
 
 import anthropic
@@ -15,6 +16,7 @@ from anthropic.types.message_create_params import MessageCreateParamsBase
 from pipe_lang.ai.sdk import (
     PLACEHOLDERS,
     SdkWire,
+    WholeReply,
     as_one_piece,
     closed_schema,
     cut_short,
@@ -38,6 +40,8 @@ _STOPS: dict[str, StopReason] = {
     "model_context_window_exceeded": "max_tokens",
     "refusal": "refusal",
 }
+# The pieces of a reply's text, and then the whole reply.
+_Pieces = Generator[str | dict[str, Any], None, None]
 _Events = anthropic.Stream[RawMessageStreamEvent]
 
 
@@ -74,10 +78,17 @@ class AnthropicWire(SdkWire):
             body["temperature"] = temperature
         if not on_text:
             return self._reply(self.post(endpoint, body), prefix)
+        with closing(self._streamed(endpoint, body)) as pieces:
+            while isinstance(piece := next(pieces), str):
+                on_text(piece)
+        reply = self._reply(piece, prefix)
+        return as_one_piece(reply, on_text) if isinstance(piece, WholeReply) else reply
+
+    def _streamed(self, endpoint: Endpoint, body: dict[str, Any]) -> _Pieces:
+        """A generator, so that an error of whoever takes the text is not put down to the SDK."""
         with self.stream(endpoint, body | {"stream": True}, _Events, RawMessageStreamEvent) as raw:
-            if (data := whole_reply(raw.response)) is not None:
-                return as_one_piece(self._reply(data, prefix), on_text)
-            return self._reply(_assembled(raw, on_text), prefix)
+            data = whole_reply(raw.response)
+            yield from _assembled(raw) if data is None else [WholeReply(data)]
 
     def _reply(self, data: dict[str, Any], prefix: str) -> Reply:
         if not isinstance(data.get("content"), list):
@@ -115,7 +126,7 @@ class VertexWire(AnthropicWire):
         return asked.raw_path.decode().partition("/locations/unset")[2]
 
 
-def _assembled(raw: _Events, on_text: Callable[[str], None]) -> dict[str, Any]:
+def _assembled(raw: _Events) -> _Pieces:
     ending = ""
 
     def content_events() -> Iterator[RawMessageStreamEvent]:
@@ -130,12 +141,11 @@ def _assembled(raw: _Events, on_text: Callable[[str], None]) -> dict[str, Any]:
                 yield event
 
     stream = MessageStream[None](cast(_Events, content_events()), anthropic.not_given)
-    for piece in stream.text_stream:
-        on_text(piece)
+    yield from stream.text_stream
     if not ending:
         raise cut_short()
     content = [block.to_dict(warnings=False) for block in stream.get_final_message().content]
-    return {"content": content, "stop_reason": ending}
+    yield {"content": content, "stop_reason": ending}
 
 
 def _body(endpoint: Endpoint, request: Request, turns: list[Any]) -> MessageCreateParamsBase:
