@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 # The longest that a wait which nothing can wake goes without a checkpoint.
 WAIT_SLICE_SECONDS = 0.2
+# That of the longest path. Compiling a glob cannot be cut short, and may take its length squared.
+MAX_GLOB_LENGTH = 4096
 
 
 class Wakeup:

@@ -16,6 +16,8 @@ VALUES = """
 tree: reduce (range 60) (fn t i: [t, t]) 1
 long: repeat "a" 2000000
 many: map (range 300000) (fn i: long)
+globs: map (range 300000) (fn i: "{a,b}{a,b}{a,b}{a,b}{a,b}[a]")
+links: repeat "a.com/x " 1000000
 other: (repeat "a" 1999999) ++ "b"
 fn same s
     s == other
@@ -39,15 +41,40 @@ ENDLESS = [
     "index_of many other",
     "unique (map (range 300000) (fn i: [many]))",
     "sorted_by many (fn s: s)",
+    'sandbox_profile "q" {deny: globs}',
+    "vouch links",
 ]
 
 
 def test_one_step_over_a_vast_value_is_stopped(run):
-    source = VALUES + 'sandbox_profile "p" {max_seconds: 0.05}\n'
+    source = VALUES + 'sandbox_profile "p" {max_seconds: 0.05, vouch: true}\n'
     for step in ENDLESS:
         source += f"fn body\n    {step}\n" + trying('with_sandbox "p" body')
     errors = dict(zip(ENDLESS, run(source), strict=True))
     assert [step for step, error in errors.items() if not refused(error, "max_seconds")] == []
+
+
+def test_a_glob_cannot_take_for_ever(run):
+    def reading(wildcards):
+        return (
+            f'sandbox_profile "q" {{deny: [(repeat "**a" {wildcards}) ++ "?b?"]}}',
+            'with_sandbox "q" (fn: read_file ((repeat "ac" 100) ++ "b"))',
+            'with_sandbox "q" (fn: read_file "aaaacbc")',
+        )
+
+    vast = '(repeat "[" 1000000)'
+    *too_long, control = run(
+        trying(
+            f"glob {vast}",
+            f'ai_run {{prompt: "q", tools: [{vast}]}}',
+            f'sandbox_profile "q" {{tools: {{deny: [{vast}]}}}}',
+            'glob "[["',
+        )
+    )
+    assert all("4096 characters" in line for line in too_long) and control == "[]"
+    assert refused(run(trying(*reading(20)))[1], "matching the glob")
+    _, missing, denied = run(trying(*reading(3)))
+    assert "no such file" in missing and refused(denied, "read of")
 
 
 @pytest.mark.parametrize("double", ["s: s ++ s", 's: "" ++ s ++ s'])

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from pipe_lang.core.policy.paths import parse_globs
+from pipe_lang.errors import Refusal
 
 
 def denies(glob, path):
@@ -48,3 +49,11 @@ def test_two_stars_within_a_name_cross_folders():
 @pytest.mark.filterwarnings("error")
 def test_two_dashes_in_a_class_are_a_range_and_no_warning():
     assert denies("[+--]", "/w/,") and not denies("[+--]", "/w/a")
+
+
+def test_a_match_that_runs_out_of_time_is_a_refusal(monkeypatch):
+    glob = "**a**a**a?b"
+    assert denies(glob, "/w/aaacb") and not denies(glob, "/w/aab/c")
+    monkeypatch.setattr("pipe_lang.core.policy.paths._MAX_MATCH_SECONDS", 0)
+    with pytest.raises(Refusal, match="takes too long"):
+        denies(glob, "/w/" + "ac" * 2000 + "ab")

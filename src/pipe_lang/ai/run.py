@@ -13,6 +13,7 @@ from pipe_lang.ai.tool_loop import Ending, ToolLoop
 from pipe_lang.ai.tool_offers import Call, Offer
 from pipe_lang.ai.transcripts import message_map, read_transcript
 from pipe_lang.ai.wire import Message, Reply, Request
+from pipe_lang.cancellation import MAX_GLOB_LENGTH, checked
 from pipe_lang.drivers.spend.usage import Tally
 from pipe_lang.errors import BudgetExceeded, Fault
 from pipe_lang.runtime.calls import python_callable
@@ -60,7 +61,7 @@ class Run(ToolLoop):
 
     def outcome(self) -> dict[str, Value]:
         names = [tool.name for tool in self.toolbox.registered()]
-        for glob in self._globs or ():
+        for glob in checked(self._globs or ()):
             if not any(fnmatchcase(name, glob) for name in names):
                 raise Fault(f"no tool matches '{glob}'; add one with ai_tool")
         with self.models.task.threads.marked(tally := Tally()):
@@ -79,7 +80,9 @@ class Run(ToolLoop):
 
     def offer(self) -> Offer:
         globs = ["*"] if self._globs is None else self._globs
-        tools = [t for t in self.toolbox.offered() if any(fnmatchcase(t.name, g) for g in globs)]
+        tools = [
+            t for t in self.toolbox.offered() if any(fnmatchcase(t.name, g) for g in checked(globs))
+        ]
         return Offer(self.models.context, tools)
 
     def ask(self, request: Request) -> Reply:
@@ -162,8 +165,10 @@ def _globs(options: Mapping[str, Value]) -> list[str] | None:
     if (listed := _option(options, "tools", list)) is None:
         return None
     globs = [glob for glob in map(settled, listed) if isinstance(glob, str)]
-    if len(globs) != len(listed):
-        raise Fault("tools must be a list of names or globs")
+    if len(globs) != len(listed) or any(len(glob) > MAX_GLOB_LENGTH for glob in globs):
+        raise Fault(
+            f"tools must be a list of names or globs, of up to {MAX_GLOB_LENGTH} characters"
+        )
     return globs
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from pipe_lang.cancellation import checked
+from pipe_lang.cancellation import MAX_GLOB_LENGTH, checked
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.handles import Task
 from pipe_lang.runtime.declaration import Effect, builtin
@@ -24,6 +24,8 @@ def glob(task: Task, pattern: str) -> list[str]:
 
     A name that starts with a dot needs that dot in the pattern. Each real folder ends in `/`.
     """
+    if len(pattern) > MAX_GLOB_LENGTH:
+        raise Fault(f"the pattern must be at most {MAX_GLOB_LENGTH} characters long")
     start, rest = _split(pattern)
     if rest:
         is_there = task.files.kind("glob", start or ".")

@@ -6,10 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from pipe_lang.cancellation import checkpoint
+from pipe_lang.errors import Refusal
 from pipe_lang.records import Record, replace
 
 _WILDCARD = r"[*?\[]"
 _BRACES = r"\{([^{}]*,[^{}]*)\}"
+_MAX_MATCH_SECONDS = 1.0
 MAX_ALTERNATIVES = 256
 _OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
 _INVISIBLE = "[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
@@ -85,10 +88,13 @@ class PathGlob(Record):
         return folded(text) if self.fold_case else as_seen(text)
 
     @cached_property
-    def patterns(self) -> tuple[re.Pattern[str], ...]:
+    def patterns(self) -> "tuple[_Pattern, ...]":
         """The tail as it is seen, and as it is written."""
         tails = (self._spelling(self.tail), self.tail)
-        return tuple(re.compile(_tail_regex(tail), re.DOTALL) for tail in tails)
+        patterns = tuple(re.compile(_tail_regex(tail), re.DOTALL) for tail in tails)
+        if _crosses_folders(self.tail) and len(re.findall(r"\*+", self.tail)) > 2:
+            return tuple(_TimedPattern(self.text, each.pattern) for each in patterns)
+        return patterns
 
     @cached_property
     def _spelled_roots(self) -> tuple[str, ...]:
@@ -109,7 +115,7 @@ class PathGlob(Record):
     def _excepts(self, path: str) -> bool:
         return any(glob.matches(path) for glob in self.unless)
 
-    def _rests(self, path: str) -> Iterator[tuple[re.Pattern[str], str]]:
+    def _rests(self, path: str) -> "Iterator[tuple[_Pattern, str]]":
         """The part of `path` below each root, and the pattern that it has to match."""
         forms = [(self._spelling(path), self._spelled_roots)]
         if not path.isascii():
@@ -137,6 +143,34 @@ class PathGlob(Record):
         if self._literal not in path and path.isascii():
             return False
         return any(pattern.fullmatch(rest) for pattern, rest in self._rests(path))
+
+
+class _TimedPattern:
+    """For a glob whose search cannot commit, and may take a high power of the path's length."""
+
+    def __init__(self, glob: str, pattern: str) -> None:
+        import regex
+
+        self._glob, self._compiled = glob, regex.compile(pattern, regex.DOTALL)
+
+    def match(self, path: str) -> object:
+        return self._in_time(self._compiled.match, path)
+
+    def fullmatch(self, path: str) -> object:
+        return self._in_time(self._compiled.fullmatch, path)
+
+    def _in_time(self, search: Callable[..., object], path: str) -> object:
+        checkpoint()
+        try:
+            return search(path, timeout=_MAX_MATCH_SECONDS)
+        except TimeoutError:
+            raise Refusal(
+                f'matching the glob "{self._glob}" takes too long',
+                "write ** only between slashes, or use fewer wildcards",
+            ) from None
+
+
+_Pattern = re.Pattern[str] | _TimedPattern
 
 
 def first_match(
@@ -249,8 +283,12 @@ def _choices(text: str) -> list[str]:
 def _tail_regex(tail: str) -> str:
     runs = _split([part for part in tail.split("/") if part], "**")
     patterns = ["".join(map(_segment_pattern, run)) + r"(?=/|\Z)" for run in runs]
-    crosses_folders = any("**" in segment for run in runs for segment in run)
-    return _with_gaps(patterns, "(?:/[^/]+)*", commits=not crosses_folders)
+    return _with_gaps(patterns, "(?:/[^/]+)*", commits=not _crosses_folders(tail))
+
+
+def _crosses_folders(tail: str) -> bool:
+    """Whether it has `**` within a name, as in `a**b`."""
+    return any("**" in part and part != "**" for part in tail.split("/"))
 
 
 def _segment_pattern(segment: str) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
+from pipe_lang.cancellation import checked
 from pipe_lang.core.policy.hosts import HostRule, normal_host, path_segments, split_authority
 from pipe_lang.records import NamedTuple
 from pipe_lang.values import Value
@@ -189,14 +190,14 @@ def _mentioned_in(text: str) -> Iterator[Recipient]:
         readings.append(re.sub(r"(?a)(?<=\w)。(?=\w)", ".", folded))
     for reading in dict.fromkeys(readings):
         yield from _across_spaces(reading)
-        for word in reading.split():
+        for word in checked(reading.split()):
             if "." in (core := word.rstrip(_CLOSERS)) or re.search(r"[@:]|[/\\]{2}", core):
                 yield from _in_word(word) if len(word) <= _MAX_WORD else [Recipient(word, None)]
 
 
 def _across_spaces(text: str) -> Iterator[Recipient]:
     """Those that no single word shows."""
-    for sign in re.finditer(_AT_SIGN, text) if "@" in text else ():
+    for sign in checked(re.finditer(_AT_SIGN, text)) if "@" in text else ():
         around = text[max(sign.start() - 1, 0) : sign.end() + 1]
         if len(around.strip()) < 3:
             yield Recipient(text[sign.start() : sign.end() + 40], None)
@@ -204,7 +205,8 @@ def _across_spaces(text: str) -> Iterator[Recipient]:
         return
     # In a whole value or an attribute, URL parsers drop line breaks and allow spaces before an @.
     joined = re.sub("[\t\r\n]", "", text)
-    for start in re.finditer(rf"""(?i)(?:\A[\0- ]*|=\s*["']\s*)(?:{_LINK_START[4:]})""", joined):
+    link_start = rf"""(?i)(?:\A[\0- ]*|=\s*["']\s*)(?:{_LINK_START[4:]})"""
+    for start in checked(re.finditer(link_start, joined)):
         authority = re.split("[/?#]", joined[start.end() : start.end() + _MAX_WORD])[0]
         if "@" in authority or len(authority) == _MAX_WORD:
             yield Recipient(authority, None)

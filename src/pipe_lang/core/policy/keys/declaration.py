@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
+from pipe_lang.cancellation import MAX_GLOB_LENGTH, checkpoint
 from pipe_lang.core.policy.secrets import Secrets
 from pipe_lang.records import NamedTuple, Record
 from pipe_lang.values import Value
@@ -182,6 +183,9 @@ def read_amount(value: Any, _: Surroundings) -> float:
 def read_text(value: Any) -> str:
     if type(value) is not str or not value.strip() or "\0" in value:
         raise ValueError("must be a string that is not empty")
+    if len(value) > MAX_GLOB_LENGTH:
+        raise ValueError(f"must be at most {MAX_GLOB_LENGTH} characters long")
+    checkpoint()
     return value
 
 
@@ -193,7 +197,7 @@ def read_list(value: Any, parse: Callable[[str], T]) -> tuple[T, ...]:
         try:
             entries.append(parse(read_text(entry)))
         except ValueError as problem:
-            shown = f"'{entry}'" if type(entry) is str else number
+            shown = f"'{entry}'" if type(entry) is str and len(entry) <= MAX_GLOB_LENGTH else number
             raise ValueError(f"entry {shown} is no valid rule: {problem}") from None
     return tuple(entries)
 
