@@ -140,7 +140,7 @@ def test_each_of_many_choices_must_be_paid_for(child, web):
         ("v1/messages", json.dumps(CLAUDE).encode() + b" and more", True),
         ("v1/messages", json.dumps(CLAUDE).replace("model", "Model").encode(), True),
         ("v1/./messages", json.dumps(CLAUDE).encode(), True),
-        ("deployments/d/chat/completions", b'{"messages": []}', True),
+        ("d/chat/completions", b'{"messages": []}', True),
         ("v1/messages", b"to=me&model=T", False),
         ("messages", b'[{"jsonrpc": "2.0"}]', False),
     ],

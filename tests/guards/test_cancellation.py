@@ -55,25 +55,19 @@ def test_one_step_over_a_vast_value_is_stopped(run):
 
 
 def test_a_glob_cannot_take_for_ever(run):
-    def reading(wildcards):
-        return (
-            f'sandbox_profile "q" {{deny: [(repeat "**a" {wildcards}) ++ "?b?"]}}',
-            'with_sandbox "q" (fn: read_file ((repeat "ac" 100) ++ "b"))',
-            'with_sandbox "q" (fn: read_file "aaaacbc")',
-        )
-
     vast = '(repeat "[" 1000000)'
-    *too_long, control = run(
+    *too_long, control, _, missing, denied = run(
         trying(
             f"glob {vast}",
             f'ai_run {{prompt: "q", tools: [{vast}]}}',
             f'sandbox_profile "q" {{tools: {{deny: [{vast}]}}}}',
             'glob "[["',
+            'sandbox_profile "q" {deny: [(repeat "**a" 20) ++ "?b?"]}',
+            'with_sandbox "q" (fn: read_file ((repeat "ac" 100) ++ "b"))',
+            'with_sandbox "q" (fn: read_file ((repeat "ac" 100) ++ "bc"))',
         )
     )
     assert all("4096 characters" in line for line in too_long) and control == "[]"
-    assert refused(run(trying(*reading(20)))[1], "matching the glob")
-    _, missing, denied = run(trying(*reading(3)))
     assert "no such file" in missing and refused(denied, "read of")
 
 

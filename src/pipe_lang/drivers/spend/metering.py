@@ -242,10 +242,9 @@ def _request(
     """None if it names no model."""
     if FORMATS[name] is GEMINI:
         return GeminiRequest(name, provider, model, fields) if (model := model_in(path)) else None
+    words = re.split(r"(?:;[^/]*)?[/\\]+", "/".join(path[:-1]))
     # Azure runs the deployment that the path names, whatever the body says.
-    named = (
-        model for word, model in itertools.pairwise(path[:-1]) if word.lower() == "deployments"
-    )
+    named = (model for word, model in itertools.pairwise(words) if word.lower() == "deployments")
     model = next(named, fields.get("model"))
     if FORMATS[name] is VERTEX_MESSAGES:
         # Other publishers have formats of their own at such a path.
