@@ -36,4 +36,4 @@ def test_a_plan_allows_what_the_chain_allows(stated, tried):
 
 def test_a_package_cache_keeps_its_name_from_release_to_release():
     chain = Chain([ProfileEntry(Profile("p", fs="none", network=False), 0, "/", {"A": "b"}, ())])
-    assert _folder(["npx", "a"], rights_of(chain), "/s") == "/s/packages/e1f2cd8b1dd7d400d00ae0f3"
+    assert _folder(["npx", "a"], chain, "/s") == "/s/packages/e1f2cd8b1dd7d400d00ae0f3"
