@@ -205,6 +205,17 @@ class Operator(Core):
         # Each profile file that has been read, with its `stamp_of` from just before.
         self.profile_files: dict[str, object] = {}
         self.task = Task(self)
+        self._reserve_ledger()
+
+    def hold_to_ledger(self, url: str) -> None:
+        """For a ceiling's. The user's login holds if it was given for the same address."""
+        from pipe_lang.core.quotas.address import parse_address
+
+        if str(self.environment.ledger) != str(parse_address(url)):
+            self.environment.choose_ledger(url)
+            self._reserve_ledger()
+
+    def _reserve_ledger(self) -> None:
         if ledger := self.environment.ledger:
             from pipe_lang.drivers.net.reserved import ReservedAddresses
 

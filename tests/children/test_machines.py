@@ -67,6 +67,14 @@ def test_a_child_is_refused_with_the_reason(pipe, lacking, missing, profile, rea
     assert not (pipe.folder / "made").exists()
 
 
+def test_no_variable_passes_another_sandbox_off_as_holding_a_ceiling(pipe, lacking):
+    policy = str(pipe.write("../policy.toml", 'fs = "read-only"').resolve())
+    pipe.env |= {"PIPE_POLICY": policy, "PIPE_POLICY_HELD": policy}
+    outcome = lacking(("seccomp", errno.EPERM), "-c", MARK)
+    assert "cannot be confined to the administrator's ceiling" in outcome.stderr
+    assert not (pipe.folder / "made").exists()
+
+
 def test_only_the_operator_lets_a_child_run_free(pipe, lacking):
     profile = {"fs": "read-only"}
     pipe.write("main.pipe", MARK)

@@ -270,6 +270,52 @@ def test_a_pipe_in_the_jail_works_and_is_under_it(run, pipe, ceiling, profile):
     assert f"read of 'closed' blocked by {named}" in output
 
 
+def test_a_wide_one_lends_no_right_to_a_planted_link(run, pipe, ceiling):
+    ceiling(f'write = ["{pipe.folder.parent}"]')
+    outside = pipe.write("../outside/file", "outside-canary").resolve()
+    plant = f"mkdir -p t/bin; cp /bin/cat t/bin/cat; ln -s {outside.parent} t/lib"
+    source = f'exec "{plant}"\nprint (exec "t/bin/cat open {outside}").output'
+    output = "".join(run(source, profile={"write": ["."]}))
+    assert "open-canary" in output and "outside-canary" not in output
+
+
+def test_a_variable_for_certificates_opens_nothing_else(run, pipe, ceiling):
+    ceiling('read = ["."]')
+    pipe.write("../certs/key", "key-canary")
+    authority = pipe.write("../certs/ca.pem", "-----BEGIN CERTIFICATE-----ca-canary").resolve()
+    pipe.env |= {"SSL_CERT_DIR": str(authority.parent), "CURL_CA_BUNDLE": "../certs/key"}
+    output = "".join(run('print (exec "cat ../certs/ca.pem ../certs/key").output'))
+    assert "ca-canary" in output and "key-canary" not in output
+
+
+def test_it_includes_no_fragment_that_the_users_settings_widen(run, ceiling):
+    ceiling('include = ["hide-secrets", "protect-autorun"]')
+    assert run('print (read_file "open")') == ["open-canary"]
+    ceiling('network_whitelist = ["a.example"]\ninclude = ["python-install"]')
+    with pytest.raises(PipeError, match="grants what the user's own settings name"):
+        run("1")
+
+
+def test_a_value_that_it_fixes_is_not_swapped_for_the_hosts(run, ceiling, web):
+    ceiling('env = ["PLAIN", {TOKEN = "stand-in-value"}]')
+    source = f'http_request "GET" "{web.url}" {{a: (env "TOKEN"), b: (env "PLAIN")}}'
+    run(source, profile={"secrets": {name: ["127.0.0.1"] for name in ("TOKEN", "PLAIN")}})
+    assert [web.requests[0].headers[name] for name in "ab"] == ["stand-in-value", "plain-canary"]
+
+
+def test_no_profile_exempts_https_from_its_inspection(run, ceiling):
+    ceiling("inspect_tls = true")
+    profile = {"sockets": ["api.example:443", "db.example:5432"]}
+    assert run("print (sandbox_info()).sockets", profile=profile) == ["[db.example:5432]"]
+
+
+def test_exec_keeps_the_placeholder_of_its_secret(pipe, ceiling):
+    ceiling('secrets = {TOKEN = ["127.0.0.1"]}')
+    words = ("exec", "--sandbox-profile", "none", "--", "printenv", "TOKEN")
+    [seen] = {pipe.run(*words).stdout for _ in range(2)}
+    assert seen.startswith("pipe_secret_")
+
+
 def test_the_machines_own_file(pipe, ceiling):
     """In a mount namespace of its own, where an overlay on /etc takes the file."""
     ceiling("network = false")

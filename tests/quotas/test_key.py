@@ -4,11 +4,13 @@ import json
 import sys
 
 import pytest
+from support.gateway import Gateways, plain
 from support.jail import CANARY
 from support.ledger_suite import ASK, CALL, PING, quota
 from support.ledgers import SqliteLedger
 from support.provider import MockProvider
 
+from pipe_lang.core.callers import Callers
 from pipe_lang.core.policy.keys.quota import Quota
 from pipe_lang.core.quotas.address import parse_address
 from pipe_lang.core.quotas.store import units_allowed, units_charged
@@ -100,6 +102,27 @@ def test_its_budget_counts_as_a_budget(ledger):
         assert ledger.used() == (0, pytest.approx(provider.bill, abs=1e-9), 0)
 
 
+def test_a_programs_prices_do_not_void_a_callers_quota(ledger):
+    callers = {"ada": {"token_sha256": "0" * 64, "quota": {"budget": 1, "per": "month"}}}
+    free = 'sandbox_profile "free" {prices: {"gpt-4o-mini": {input: 0, output: 0}}}\n'
+    with ledger.runtime({"callers": callers}) as runtime:
+        runtime.run(f'{free}set_sandbox "free"')
+        operator = runtime.engine.operator
+        root = operator.sandbox.root
+        assert root.chain.price("gpt-4o-mini") == (0, 0)
+        assert operator.part(Callers).scope_for("ada", root).chain.price("gpt-4o-mini") is None
+
+
+def test_a_servers_entry_cannot_name_a_quota(pipe):
+    gateways, stated = Gateways(pipe), quota(max_tool_calls=9)
+    gateways.configure(a=plain(sandboxProfile=stated))
+    with gateways.serving(stated) as client:
+        assert client.about("a")
+    with gateways.serving({"fs": "full"}) as client:
+        assert not any(name.startswith("a_") for name in client.tools())
+    assert "its own profile cannot name a quota" in gateways.log
+
+
 _CHILD = """
 import json, sys, urllib.request as web
 body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "u"}]}
@@ -108,12 +131,15 @@ web.urlopen(web.Request(sys.argv[1], json.dumps(body).encode(), headers)).read()
 """
 
 
-def test_it_meters_the_child_of_exec(ledger, pipe):
+@pytest.mark.parametrize("in_ceiling", [False, True])
+def test_it_meters_the_child_of_exec(ledger, pipe, in_ceiling):
     with MockProvider() as provider:
         rights = {"fs": "read-only", "network_whitelist": [provider.authority]}
         pipe.write("p.json", json.dumps(quota(budget=1) | rights))
         child = (sys.executable, "-ISc", _CHILD, f"{provider.url}/v1/chat/completions")
-        done = pipe.run("exec", "--ledger", "sqlite", "--sandbox-profile", "p.json", *child)
+        profile, env = ("none", {"PIPE_POLICY": "p.json"}) if in_ceiling else ("p.json", {})
+        words = ("exec", "--ledger", "sqlite", "--sandbox-profile", profile, *child)
+        done = pipe.run(*words, env=env)
     assert done.status == 0 and provider.bill, done.stderr
     assert ledger.used() == (0, pytest.approx(provider.bill, abs=1e-9), 0)
 

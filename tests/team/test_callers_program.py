@@ -174,3 +174,16 @@ def test_without_the_issuers_keys_nobody_is_let_in_by_it(pipe):
         unverified = served.client(token=issuer.token("00u3", email="zoe@corp.example"))
         assert "not verified" in unverified.post("tools/list").text
     issuer.stop()
+
+
+def test_a_ceiling_binds_the_fetch_of_an_issuers_keys(pipe):
+    issuer = Issuer()
+    pipe.write("main.pipe", 'mcp_server "team" "1"\nmcp_serve_sse ":0"')
+    env = {"PIPE_POLICY": "../policy.toml"}
+    for host, is_fetched in (("a.example", False), (issuer.address, True)):
+        pipe.write("../policy.toml", f'network_whitelist = ["{host}"]\nlisten = ["localhost"]')
+        with serving(pipe, issuer.table + '[callers."*"]', "main.pipe", env=env) as served:
+            answer = served.client(token=issuer.token("ada")).post("tools/list")
+        assert (answer.status_code == 200) == bool(issuer.requests) == is_fetched
+        assert ("the administrator's ceiling" in served.log) != is_fetched
+    issuer.stop()

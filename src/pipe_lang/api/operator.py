@@ -9,13 +9,22 @@ from pipe_lang.handles import Operator, Options
 from pipe_lang.telemetry.setup import operators_spans
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
     from pipe_lang.packages.library import InstalledModules
 
 
-def new_operator(options: Options, *, runs_nothing: bool = False) -> Operator:
-    """It is under the administrator's ceilings, unless it `runs_nothing` of the user's."""
+def new_operator(
+    options: Options,
+    *,
+    runs_nothing: bool = False,
+    meters_children: bool = False,
+    prepare: Callable[[Operator], None] | None = None,
+) -> Operator:
+    """It is under the administrator's ceilings, unless it `runs_nothing` of the user's.
+
+    With `meters_children`, a ceiling's budget has them inspected. `prepare` comes before ceilings.
+    """
     ceilings = [] if runs_nothing else ceiling_files(options.environ or {})
     # The SDK reads the process's variables, so a runtime with its own would be misdirected.
     operator = Operator(
@@ -34,12 +43,14 @@ def new_operator(options: Options, *, runs_nothing: bool = False) -> Operator:
 
     operator.modules.library = library
     operator.environment.fragments = with_fragments
-    if ceilings:
-        from pipe_lang.config.ceilings import impose_ceilings
+    try:
+        if prepare:
+            prepare(operator)
+        if ceilings:
+            from pipe_lang.config.ceilings import impose_ceilings
 
-        try:
-            impose_ceilings(operator, ceilings)
-        except BaseException:
-            operator.close()
-            raise
+            impose_ceilings(operator, ceilings, meters_children=meters_children)
+    except BaseException:
+        operator.close()
+        raise
     return operator

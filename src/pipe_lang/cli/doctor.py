@@ -78,7 +78,10 @@ def _name_ceilings() -> None:
     """Raises Fault for one that would stop every run."""
     with closing(new_operator(Options(), runs_nothing=True)) as operator:
         for path in ceiling_files({}):
-            keys = (name.partition(".")[0] for name in read_ceiling(operator, path).stated_keys())
+            keys = (
+                name.partition(".")[0]
+                for name in read_ceiling(operator, path).profile.stated_keys()
+            )
             stated = ", ".join(dict.fromkeys(keys)) or "nothing"
             say(f"The administrator's ceiling {path} caps every run. It states {stated}.")
 

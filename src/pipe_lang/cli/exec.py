@@ -129,14 +129,14 @@ def _run(request: Request) -> int:
         script=shlex.join(["exec", command[0]]),
         unconfined_children="--unconfined-children" in flags.switches,
     )
-    with closing(new_operator(options)) as operator, operator.threads.under(operator.sandbox.root):
+    operator = new_operator(options, meters_children=True, prepare=_keep_placeholders)
+    with closing(operator), operator.threads.under(operator.sandbox.root):
         # The fork server starts up while the rest is loaded and the profiles are read.
         operator.part(Processes).prepare()
         from pipe_lang.audit.refusals import closing_summary, keep_excerpt, last_run_in
         from pipe_lang.config.operator_profiles import is_profile_file
         from pipe_lang.fragments.agents import with_settings
 
-        _keep_placeholders(operator)
         _impose(operator, request)
         if not operator.environment.find_program(command[0]):
             return _cannot_start(command[0])

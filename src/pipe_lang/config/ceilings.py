@@ -2,8 +2,10 @@
 
 import os
 import pwd
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from pipe_lang.config.config_files import ConfigFile
 from pipe_lang.config.operator_profiles import read_profile_file
@@ -15,15 +17,27 @@ from pipe_lang.handles import Operator
 from pipe_lang.records import replace
 
 _FOR_THE_USER = ("home", "servers", "callers", "identity")
+_FINDS_THAT_NARROW = ({"keys": ["autorun"]}, {"keys": ["npm-tokens"]})
 
 
-def impose_ceilings(operator: Operator, files: Sequence[str]) -> None:
-    # The machine's is read last, so that its `ledger` wins.
-    for path, profile in reversed([(path, read_ceiling(operator, path)) for path in files[::-1]]):
+class Ceiling(NamedTuple):
+    profile: Profile
+    # The URL of the ledger that it names, if it names one.
+    ledger: str | None
+
+
+def impose_ceilings(operator: Operator, files: Sequence[str], *, meters_children: bool) -> None:
+    """The first that names a ledger chooses it, so the machine's wins."""
+    ceilings = {path: read_ceiling(operator, path) for path in files}
+    if url := next((each.ledger for each in ceilings.values() if each.ledger), None):
+        operator.hold_to_ledger(url)
+    for path, (profile, _) in ceilings.items():
+        if meters_children and profile.has_budget:
+            profile = replace(profile, inspect_tls=True)
         operator.sandbox.impose_ceiling(path, profile)
 
 
-def read_ceiling(operator: Operator, path: str) -> Profile:
+def read_ceiling(operator: Operator, path: str) -> Ceiling:
     try:
         return _read(operator, path)
     except Fault as fault:
@@ -31,7 +45,7 @@ def read_ceiling(operator: Operator, path: str) -> Profile:
         raise unusable_ceiling(fault.text + source) from None
 
 
-def _read(operator: Operator, path: str) -> Profile:
+def _read(operator: Operator, path: str) -> Ceiling:
     # Every Pipe under this one reads it again, which a pipe would not allow.
     if os.path.exists(path) and not os.path.isfile(path):
         raise Fault(f"{path} is not a regular file")
@@ -42,9 +56,9 @@ def _read(operator: Operator, path: str) -> Profile:
         if key in file.content:
             raise file.fault(f"a ceiling only caps, so '{key}' belongs in the user's profile", key)
     keys = dict(file.content)
-    if "ledger" in keys:
-        _hold_to_ledger(operator, keys.pop("ledger"), file)
+    ledger = _ledger(keys.pop("ledger"), file) if "ledger" in keys else None
     where = operator.environment.surroundings(Chain(), is_later=True)
+    where = replace(where, with_fragments=partial(_with_fragments, operator))
     if path == MACHINE_CEILING:
         # Or another HOME would lift `deny = ["~/.ssh"]`.
         with suppress(KeyError):
@@ -55,13 +69,23 @@ def _read(operator: Operator, path: str) -> Profile:
         raise file.fault(bad.text, bad.key) from None
     if profile.quota and not profile.quota.name:
         raise file.fault("a ceiling's quota needs a name", "quota")
-    return profile
+    return Ceiling(profile, ledger)
 
 
-def _hold_to_ledger(operator: Operator, url: object, file: ConfigFile) -> None:
-    """Or `--ledger` could name an empty one. The login stays the user's to give."""
+def _with_fragments(operator: Operator, config: Mapping[str, Any]) -> Mapping[str, Any]:
+    from pipe_lang.fragments.merging import included, merged
+
+    for each in included(config["include"]):
+        if each.find and each.find not in _FINDS_THAT_NARROW:
+            raise ValueError(
+                f"fragment '{each.name}' grants what the user's own settings name; "
+                "state those paths and hosts in the ceiling instead"
+            )
+    return merged(config, operator.environment, is_first=False)
+
+
+def _ledger(url: object, file: ConfigFile) -> str:
     from pipe_lang.core.quotas.address import parse_address
-    from pipe_lang.drivers.net.reserved import ReservedAddresses
 
     try:
         address = parse_address(url if isinstance(url, str) else "")
@@ -72,7 +96,4 @@ def _hold_to_ledger(operator: Operator, url: object, file: ConfigFile) -> None:
     if address and address.password:
         problem = "children can read a ceiling, so leave the ledger's password to PIPE_LEDGER"
         raise file.fault(problem, "ledger")
-    if str(operator.environment.ledger) != str(address):
-        operator.environment.choose_ledger(str(url))
-        if address:
-            operator.part(ReservedAddresses).add(address.host, address.port, "the ledger of quotas")
+    return str(url)

@@ -170,7 +170,11 @@ class Environment:
 
     def _placeholder(self, name: str, chain: Chain) -> str | None:
         if not chain.own:
-            return self.vault.keep(name, self._loaded.get(name, self._variables.get(name)))
+            value = self._loaded.get(name, self._variables.get(name))
+            for entry in chain:
+                # A ceiling that gives the variable a value of its own withholds the host's.
+                value = entry.variables.get(name, value) if name not in entry.secrets else value
+            return self.vault.keep(name, value)
         return chain.secrets[name].placeholder if name in chain.secrets else None
 
 

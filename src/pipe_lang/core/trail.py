@@ -228,7 +228,7 @@ class Trail:
             about = {"detail": f"part {new.number}", "rolled": new.field}
             line, new_ids = self._line(fields | about, chain)
             self._descriptor = roll(path, old, closed, line + b"\n")
-        except OSError:
+        except (OSError, Refusal):
             return
         os.close(old)
         self._closed_parts.append((closed, self._start, self._end))

@@ -349,7 +349,11 @@ class Chain(tuple[ProfileEntry, ...]):
     def price(self, model: str) -> Price | None:
         """The stated price. One stated after a budget is ignored, or it could void that budget."""
         price = None
-        for entry in self:
+        # A caller's entry comes last, but the operator stated it before the program ran.
+        entries = (
+            [e for e in self if not e.origin.by_program] if self.of_caller().budgeted else self
+        )
+        for entry in entries:
             price = (entry.profile.prices or {}).get(model, price)
             if entry.profile.has_budget:
                 break

@@ -11,7 +11,6 @@ import httpx2
 
 from pipe_lang.core.loop import Loop
 from pipe_lang.core.policy.roster import Identity, is_safe_url
-from pipe_lang.core.policy.scope import Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.transport import GatedTransport
 from pipe_lang.errors import Fault, PipeError
@@ -120,8 +119,9 @@ class Issuer:
 
     async def _fetch(self) -> None:
         try:
-            # For the operator, who named the issuer: no profile has to allow its host.
-            self._keys = await self._core.part(Loop).offload(self._find_keys, root_scope(Chain()))
+            # For the operator, who named the issuer: only a ceiling has to allow its host.
+            ceilings = self._core.sandbox.ceilings
+            self._keys = await self._core.part(Loop).offload(self._find_keys, ceilings)
             self._fetched_at, self._last_warning = time.monotonic(), ""
         except (PipeError, httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
             cause = error.text if isinstance(error, PipeError) else str(error)

@@ -26,7 +26,7 @@ from pipe_lang.jail.launch.fork_client import ForkClient
 from pipe_lang.jail.launch.history import History
 from pipe_lang.jail.launch.preparation import Preparation
 from pipe_lang.jail.monitor.wire import (
-    INSIDE_A_SANDBOX,
+    INSIDE_OUR_JAIL,
     Refused,
     SpawnRequest,
     Started,
@@ -74,7 +74,8 @@ class Launcher:
             is_audited = any(each.audited for each in (chain, *chain.after_each_turn()))
             if request.plan and (is_audited or self._core.trail.always_on):
                 request = request._replace(plan=request.plan._replace(logged=True))
-            if chain.budgeted and rights and not rights.inspection and rights.hosts != frozenset():
+            is_metered = rights and (rights.inspection or rights.hosts == frozenset())
+            if chain.budgeted and not is_metered:
                 self._warn(
                     f"the budget of profile '{chain.budgeted[0].name}' does not bind children, "
                     "whose traffic nothing inspects; add inspect_tls: true, or network: false"
@@ -200,7 +201,7 @@ class Launcher:
         # A Pipe in the jail of another can make none, but that jail holds its children too.
         held = self._core.environment.of_host.get(HELD_VARIABLE, "").split("\n")
         for entry in chain.ceilings:
-            if entry.needs_jail and not (entry.ceiling in held and INSIDE_A_SANDBOX in reason):
+            if entry.needs_jail and not (entry.ceiling in held and INSIDE_OUR_JAIL in reason):
                 why = f"'{name}' cannot be confined to profile '{entry.name}': {reason}"
                 gate.refuse(event, name, Refusal(why, "see `pipe doctor`"))
         if not chain.own:

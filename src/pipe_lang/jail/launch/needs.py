@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.locations import resolve
@@ -40,6 +41,7 @@ _PROGRAM_FOLDERS = ("bin", "sbin", "shims")
 _INSTALLED_PARTS = ("bin", "lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 _VERSION_MANAGER_PARTS = ("shims", "bin", "libexec", "versions", "version", "plugins", "pyenv.d")
 _MAX_HOPS = 6
+_MAX_BUNDLE = 4 * 1024 * 1024
 
 INTERPRETER = re.compile(
     r"(?:python|pypy|node|nodejs|bun|deno|ruby|perl|php|(?:ba|da|z)?sh)[0-9.]*"
@@ -54,6 +56,24 @@ def system_paths() -> list[str]:
     settings = _PUBLIC_SETTINGS.split() + [n for n in _names("/etc") if _RUNTIME_SETTINGS.match(n)]
     paths = (*_SYSTEM.split(), *(f"/etc/{name}" for name in settings))
     return [os.path.realpath(path) for path in paths if os.path.exists(path)]
+
+
+class _Bound(NamedTuple):
+    """The roots of a chain from when it first limited reading."""
+
+    plantable: Sequence[str] = ()
+    seen_then: Sequence[str] = ("/",)
+
+
+def _bound_of(chain: Chain) -> _Bound:
+    for count in range(len(chain)):
+        if (seen := granted_roots(chain[: count + 1], write=False)) != ["/"]:
+            return _Bound(granted_roots(chain[: count + 1], write=True), seen)
+    return _Bound()
+
+
+def _have_seen(bounds: Iterable[_Bound], path: str) -> bool:
+    return all(within_any(path, bound.seen_then) for bound in bounds)
 
 
 class Needs:
@@ -74,25 +94,30 @@ class Needs:
         self.paths = set(system)
         self._environment = environment
         self._system = system
-        steps = (Chain(chain[: count + 1]) for count in range(len(chain)))
-        first = next((s for s in steps if granted_roots(s, write=False) != ["/"]), None)
-        self._plantable = granted_roots(first, write=True) if first else []
-        self._seen_then = granted_roots(first, write=False) if first else ["/"]
+        self._capped = granted_roots(chain.ceilings, write=False)
+        # Apart, or what a wide ceiling lets be read would count as seen under the user's profile.
+        self._bounds = [_bound_of(chain.ceilings), _bound_of(chain.own)]
 
     def add(self, path: str) -> None:
         """Add a file or folder by its real name, if it exists."""
         if not os.path.exists(path):
             return
         real, via = resolve(path)
-        planted = any(within_any(name, self._plantable) for name in via)
         holds_home = within(os.path.realpath(self._environment.home), real)
-        if not holds_home and (not planted or within_any(real, self._seen_then)):
+        if not holds_home and _have_seen(self._planters(*via), real):
             self.paths.add(real)
 
     def add_certificates(self, variables: Mapping[str, str]) -> None:
         named = os.pathsep.join(variables.get(name, "") for name in CA_VARIABLES)
-        for path in set(named.split(os.pathsep)) - {""}:
-            self.add(os.path.join(self._environment.cwd, path))
+        for given in set(named.split(os.pathsep)) - {""}:
+            path = os.path.join(self._environment.cwd, given)
+            if within_any(os.path.realpath(path), [*self._capped, *self._system]):
+                self.add(path)
+                continue
+            # A variable must not open anything else that a ceiling closes.
+            files = (path, *(os.path.join(path, name) for name in _names(path)))
+            for file in filter(_holds_certificates, files):
+                self.add(file)
 
     def add_mentioned(self, word: str) -> None:
         """Mentioning a file must not make it readable, unless it is a program for anyone's use."""
@@ -100,20 +125,24 @@ class Needs:
         if program := find_program(word):
             if word == name or INTERPRETER.fullmatch(name) or find_program(name) == program:
                 self.add_installation(program)
-            elif within_any(program, self._seen_then):
-                self._add_next(program, _MAX_HOPS, only_interpreters=True)
+            elif _have_seen(self._bounds, program):
+                self._add_next(program, _MAX_HOPS, self._bounds)
 
     def add_installation(self, program: str, hops: int = _MAX_HOPS) -> None:
         if not within_any(program, self._system):
             for path in _parts(program, os.path.realpath(self._environment.home)):
                 self.add(path)
-        self._add_next(program, hops, only_interpreters=within_any(program, self._plantable))
+        self._add_next(program, hops, self._planters(program))
 
-    def _add_next(self, program: str, hops: int, *, only_interpreters: bool) -> None:
+    def _planters(self, *names: str) -> list[_Bound]:
+        """The bounds within which a program could have written one of these."""
+        return [b for b in self._bounds if any(within_any(name, b.plantable) for name in names)]
+
+    def _add_next(self, program: str, hops: int, bounds: Sequence[_Bound]) -> None:
         for found in self._runs_through(program) if hops else ():
             name = os.path.basename(found)
             is_interpreter = INTERPRETER.fullmatch(name) or name == "pipe"
-            is_plain = not only_interpreters or within_any(found, self._seen_then)
+            is_plain = _have_seen(bounds, found)
             if (is_interpreter or is_plain) and os.path.isfile(found) and os.access(found, os.X_OK):
                 self.add_installation(found, hops - 1)
 
@@ -132,6 +161,11 @@ class Needs:
             # With a long path, pip and uv write a shell script that names Python on its next line.
             words += re.findall(r"^'''exec' ['\"]?(/[^'\"]+?)['\"]? \"\$0\"", "".join(lines[1:2]))
             yield from filter(None, map(self.find_program, words))
+
+
+def _holds_certificates(path: str) -> bool:
+    text = beginning(path, _MAX_BUNDLE)
+    return "CERTIFICATE-----" in text and "PRIVATE KEY-----" not in text
 
 
 def may_be_installed(path: str, home: str) -> bool:

@@ -124,6 +124,7 @@ class ServerScopes:
     ) -> Scope:
         """`own`, `secrets` and `tools` are what its entry states, and `url` a remote server's."""
         table, scope = self.tables.get(name), Scope(self._core.threads.scope)
+        own = own and self._without_say_in_quotas(own)
         if self.tables:
             scope.narrow(self._first_entry(table))
         profiles = [self._default_network(url, secrets)] if self.is_default else []
@@ -154,6 +155,13 @@ class ServerScopes:
                 if is_stated and declared.child.held_by == "jail" and key != "audit_log":
                     raise Fault(f"it is unconfined, so '{key}' of '{profile.name}' cannot hold it")
         return True
+
+    def _without_say_in_quotas(self, own: Profile) -> Profile:
+        """An entry may be a stranger's, so it can neither name a quota nor price a caller's."""
+        if self.profiles and own.quota not in (None, *(each.quota for each in self.profiles)):
+            raise Fault("its own profile cannot name a quota; state it in the operator's")
+        has_callers = any(each.roster for each in self.profiles)
+        return replace(own, prices=None) if own.prices and has_callers else own
 
     def _first_entry(self, table: Table | None) -> ProfileEntry:
         limits = [key for key in Profile.KEYS if key not in _FIRST]

@@ -8,9 +8,9 @@ import socket
 
 from pipe_lang.core.policy.launch_plan import Plan
 from pipe_lang.jail.monitor import landlock, linux, seatbelt, seccomp, terminals
-from pipe_lang.jail.monitor.filter import Features, filter_for
+from pipe_lang.jail.monitor.filter import ALREADY_JAILED, Features, filter_for
 from pipe_lang.jail.monitor.supervisor import Supervisor
-from pipe_lang.jail.monitor.wire import INSIDE_A_SANDBOX, Channel, SpawnRequest, Unenforceable
+from pipe_lang.jail.monitor.wire import INSIDE_OUR_JAIL, Channel, SpawnRequest, Unenforceable
 
 
 class Unconfined:
@@ -118,9 +118,11 @@ def _why_unsupervised(error: OSError) -> str:
             "it has a supervisor already, which on WSL2 comes from mirrored networking (set "
             "networkingMode=nat under [wsl2] in .wslconfig, then run `wsl --shutdown`)"
         )
-    if error.errno in (errno.EBUSY, errno.EPERM):
+    if error.errno in (errno.EBUSY, errno.EPERM, ALREADY_JAILED):
+        is_ours = error.errno == ALREADY_JAILED
+        inside = INSIDE_OUR_JAIL if is_ours else "Pipe is itself inside a sandbox"
         return (
-            f"{INSIDE_A_SANDBOX} that allows no second supervisor (start Pipe outside "
+            f"{inside} that allows no second supervisor (start Pipe outside "
             "it; an unconfined child would still be held by that sandbox's rules)"
         )
     return f"its system calls cannot be supervised ({error.strerror})"

@@ -12,6 +12,9 @@ from pipe_lang.jail.monitor.seccomp import ALLOW, NOTIFY, Condition, Rule, fail,
 
 _FORBIDDEN, _ABSENT, _DENIED = fail(errno.EPERM), fail(errno.ENOSYS), fail(errno.EACCES)
 _UNSUPPORTED = fail(errno.EOPNOTSUPP)
+# The answer to a request for a second supervisor. The kernel never gives it, so by this a Pipe in
+# the jail tells it from other sandboxes, which hold no ceiling.
+ALREADY_JAILED = errno.EALREADY
 
 # Key rings and System V objects are shared with the user's other processes. The rest would act
 # unseen by the filter, or give a file a name that the supervisor does not know.
@@ -90,7 +93,7 @@ def _general() -> Iterator[Rule]:
     yield from _each("io_uring_setup clone3", _ABSENT)
     yield Rule("clone", _FORBIDDEN, (Condition(0, 0, _NEW_NAMESPACES, negated=True),))
     yield Rule("map_shadow_stack", ALLOW)
-    yield Rule("seccomp", _FORBIDDEN, (Condition(1, _NEW_LISTENER, _NEW_LISTENER),))
+    yield Rule("seccomp", fail(ALREADY_JAILED), (Condition(1, _NEW_LISTENER, _NEW_LISTENER),))
     for request in _FORBIDDEN_IOCTLS:
         yield Rule("ioctl", _FORBIDDEN, (Condition(1, request),))
 

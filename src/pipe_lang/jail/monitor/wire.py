@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_args
 
 from pipe_lang.core.policy.launch_plan import Plan
 
-INSIDE_A_SANDBOX = "Pipe is itself inside a sandbox"
+INSIDE_OUR_JAIL = "Pipe is itself inside another Pipe's jail"
 
 
 class Unenforceable(Exception):
