@@ -91,3 +91,10 @@ def test_the_ci_agent_passes_its_own_test_and_exits_with_3_out_of_budget(pipe, p
     source = provider.setup(config='model: "m"') + 'import "fix-tests/fix_tests.pipe"'
     poor = pipe(source, "true", flags=["--sandbox-profile", "poor.json"])
     assert (poor.status, json.loads(poor.stdout)["stop"]) == (3, "budget"), poor
+
+
+@pytest.mark.parametrize("key", ["$schema", "$ref"])
+def test_a_malformed_url_in_the_output_schema_is_named(ai, key):
+    ai('ai_provider "script" {replies: ["1"]}')
+    text = ai.fails(f'ai_run {{prompt: "q", output: {{"{key}": "http://["}}}}')
+    assert "output is not a valid JSON Schema" in text

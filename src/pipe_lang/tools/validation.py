@@ -29,7 +29,10 @@ class Validator:
             raise UnusableSchema("it has patterns that RE2 would not run")
         dialect: Any = jsonschema.Draft202012Validator
         if isinstance(schema.get("$schema"), str):
-            dialect = validators.validator_for(schema, default=dialect)
+            try:
+                dialect = validators.validator_for(schema, default=dialect)
+            except ValueError:
+                raise UnusableSchema("its $schema is no URL") from None
         try:
             # Without format checks, so that a pattern need not be in Python's dialect.
             dialect.check_schema(schema, format_checker=None)
@@ -62,7 +65,7 @@ class Validator:
             raise UnusableSchema(f"the reference {unknown.ref} leads outside the schema") from None
         except (re.error, RecursionError):
             raise UnusableSchema("it has a bad pattern, or refers to itself without end") from None
-        except (AttributeError, TypeError):
+        except (AttributeError, TypeError, ValueError):
             raise UnusableSchema("a reference in it leads to something that is no schema") from None
         return None if error is None else _described(error)
 
