@@ -233,7 +233,8 @@ def test_no_descendant_of_a_server_outlives_pipe(pipe, ending, confined):
 
 def test_a_child_cannot_arrange_for_the_next_to_run_free(jail, bystander):
     """A profile with no rules is excused where the machine cannot confine, and only there."""
-    jail.ok(f"own=$(dirname $HOME); rm -r $own && ln -s {jail.outside} $own", timeout=60)
+    replacing = f"own=$(dirname $HOME); rm -r $own && ln -s {jail.outside} $own"
+    assert "Device or resource busy" in jail(replacing, timeout=60).output
     assert "Permission denied" in jail(f"cat /proc/{bystander.pid}/environ", timeout=60).output
     assert jail.warnings == ""
 

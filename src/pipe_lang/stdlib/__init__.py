@@ -1,4 +1,17 @@
-"""The builtins, by family: every module here that declares some is one."""
+"""The builtins, by family: every module here that declares some is one.
+
+A builtin is one annotated function. Its argument checks and its row of the reference come from the
+declaration, and programs find it only once `make docs` has indexed it:
+
+    @builtin(Effect.FS_READ)
+    def line_count(task: Task, path: str) -> int:
+        "How many lines a file has."
+        return len(task.files.read("line_count", path).splitlines())
+
+The effect enforces nothing. It informs the reference and `pipe check`, which finds the subject by
+the parameter's name, such as `path`, `url` or `command`. Any other name needs a case in
+`analysis/effects.py`, as does an `AI` builtin that sends no request.
+"""
 
 import importlib
 from collections.abc import Iterator, Mapping

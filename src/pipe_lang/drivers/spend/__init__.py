@@ -8,4 +8,8 @@
 
 `providers` is the table of providers. The layers above only word requests and read replies: they
 never see a key, and cannot send a request that was not paid for.
+
+A provider that speaks a known format is one row in `providers`, which also masks its key, and one
+in `docs/ai.md`. Its prices are looked up in `genai-prices` by its name. A new format is a row in
+`formats` and a subclass of `Wire` in `ai/wire.py`.
 """
