@@ -18,6 +18,7 @@ from support.jail import CANARY, eventually
 from support.provider import MockProvider
 
 from pipe_lang.api import Runtime
+from pipe_lang.drivers.net.http import asgi
 from pipe_lang.errors import Fault
 from pipe_lang.status.metrics import MAX_VALUES, OTHER, Metrics
 from pipe_lang.status.server import serving_status
@@ -216,3 +217,15 @@ def test_what_keeps_the_status_from_starting_is_named(pipe, web, monkeypatch):
 
 def test_after_the_scripts_name_the_flags_are_the_scripts(pipe):
     assert pipe.ok("print args", "--status", "open", "--drain") == ["[--status, open, --drain]"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no socket filters")
+def test_a_port_that_is_about_to_close_lets_no_further_client_in():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        with socket.create_connection(address := listening.getsockname()) as early:
+            asgi._ignore_new_clients(listening)
+            with pytest.raises(TimeoutError):
+                socket.create_connection(address, 0.1)
+            early.sendall(b"x")
+            with listening.accept()[0] as accepted:
+                assert accepted.recv(1) == b"x"

@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import struct
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -26,6 +28,9 @@ _REFUSAL_SECONDS = 60
 # While draining, how long a client that has connected gets to begin its request.
 _FIRST_REQUEST_SECONDS = 1
 _DRAINING_POLL_SECONDS = 0.02
+_SO_ATTACH_FILTER = 26
+# Classic BPF: load TCP's flags, drop the segment if SYN is among them, and else keep it whole.
+_DROP_SYN = ((0x30, 0, 0, 13), (0x45, 0, 1, 2), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
 
 
 class Listener:
@@ -130,6 +135,8 @@ class Listener:
         if (server := self._server) is None:
             return
         # Closing would reset those that the kernel has accepted, whose requests are already sent.
+        _ignore_new_clients(self._socket)
+        await asyncio.sleep(_DRAINING_POLL_SECONDS)
         waiting = []
         with suppress(OSError):
             while True:
@@ -174,6 +181,17 @@ async def _keep_tidy() -> None:
     while True:
         await asyncio.sleep(_TIDYING_SECONDS)
         release_free_pages()
+
+
+def _ignore_new_clients(listening: socket.socket) -> None:
+    """So that none is let in between the last `accept` and `close`. Its next try is refused."""
+    if sys.platform == "linux":
+        import ctypes
+
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in _DROP_SYN))
+        program = struct.pack("HP", len(_DROP_SYN), ctypes.addressof(code))
+        with suppress(OSError):
+            listening.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
 
 
 def _bound(address: str, port: int) -> socket.socket:
