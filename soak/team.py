@@ -180,7 +180,7 @@ class Run:
         async with self._held_call() as (held, _):
             running = self._some()
             await self._after(20)
-            self.write_profile([name for name in NAMES if name != LEAVER], "timeout = 900")
+            self.write_profile([name for name in NAMES if name != LEAVER], 'deny = ["**/.env"]')
             saved = time.monotonic()
             leaver = Caller(LEAVER, token_of(LEAVER), self.team.port, self.team.tls)
             first = await self.traffic.one(leaver, "echo")
