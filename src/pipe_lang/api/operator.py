@@ -41,7 +41,13 @@ def new_operator(
 
         return merged(config, operator.environment, is_first=is_first)
 
+    def with_ceiling_fragments(config: Mapping[str, Any]) -> Mapping[str, Any]:
+        from pipe_lang.fragments.merging import merged_into_ceiling
+
+        return merged_into_ceiling(config, operator.environment)
+
     operator.modules.library = library
+    operator.environment.ceiling_fragments = with_ceiling_fragments
     operator.environment.fragments = with_fragments
     try:
         if prepare:

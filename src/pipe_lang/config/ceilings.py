@@ -2,10 +2,9 @@
 
 import os
 import pwd
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipe_lang.config.config_files import ConfigFile
 from pipe_lang.config.operator_profiles import read_profile_file
@@ -17,7 +16,6 @@ from pipe_lang.handles import Operator
 from pipe_lang.records import replace
 
 _FOR_THE_USER = ("home", "servers", "callers", "identity")
-_FINDS_THAT_NARROW = ({"keys": ["autorun"]}, {"keys": ["npm-tokens"]})
 
 
 class Ceiling(NamedTuple):
@@ -58,7 +56,7 @@ def _read(operator: Operator, path: str) -> Ceiling:
     keys = dict(file.content)
     ledger = _ledger(keys.pop("ledger"), file) if "ledger" in keys else None
     where = operator.environment.surroundings(Chain(), is_later=True)
-    where = replace(where, with_fragments=partial(_with_fragments, operator))
+    where = replace(where, with_fragments=operator.environment.ceiling_fragments)
     if path == MACHINE_CEILING:
         # Or another HOME would lift `deny = ["~/.ssh"]`.
         with suppress(KeyError):
@@ -70,18 +68,6 @@ def _read(operator: Operator, path: str) -> Ceiling:
     if profile.quota and not profile.quota.name:
         raise file.fault("a ceiling's quota needs a name", "quota")
     return Ceiling(profile, ledger)
-
-
-def _with_fragments(operator: Operator, config: Mapping[str, Any]) -> Mapping[str, Any]:
-    from pipe_lang.fragments.merging import included, merged
-
-    for each in included(config["include"]):
-        if each.find and each.find not in _FINDS_THAT_NARROW:
-            raise ValueError(
-                f"fragment '{each.name}' grants what the user's own settings name; "
-                "state those paths and hosts in the ceiling instead"
-            )
-    return merged(config, operator.environment, is_first=False)
 
 
 def _ledger(url: object, file: ConfigFile) -> str:

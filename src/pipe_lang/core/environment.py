@@ -42,6 +42,7 @@ class Environment:
         self._loaded: dict[str, str] = {}
         # Merges a profile's fragments into its map. The result is parsed like any other map.
         self.fragments: Callable[[Mapping[str, Any], bool], Mapping[str, Any]] | None = None
+        self.ceiling_fragments: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
         self.home = self._variables.get("HOME") or os.path.expanduser("~")
         # Where quotas are counted. None is SQLite, in the state folder.
         self.ledger: ValkeyAddress | None = None

@@ -16,6 +16,7 @@ from pipe_lang.fragments.user import Keys, User
 
 # The home of builds. It gives way to the home that an agent's fragment names.
 SHARED_HOME = "default"
+_FINDS_THAT_NARROW = ({"keys": ["autorun"]}, {"keys": ["npm-tokens"]})
 
 
 def merged(
@@ -39,6 +40,17 @@ def merged(
     if is_first and any(homes) and keys.get("home", SHARED_HOME) == SHARED_HOME:
         keys["home"] = "-".join(sorted(filter(None, homes - {SHARED_HOME}))) or SHARED_HOME
     return keys
+
+
+def merged_into_ceiling(config: Mapping[str, Any], environment: Environment) -> Keys:
+    """Like `merged`, but no setting of the user's may widen the result. Raises ValueError."""
+    for each in included(config["include"]):
+        if each.find and each.find not in _FINDS_THAT_NARROW:
+            raise ValueError(
+                f"fragment '{each.name}' grants what the user's own settings name; "
+                "state those paths and hosts in the ceiling instead"
+            )
+    return merged(config, environment, is_first=False)
 
 
 def included(names: Any, seen: set[str] | None = None) -> Iterator[Fragment]:
