@@ -28,8 +28,8 @@ def table(name, keys=""):
 
 
 class Issuer(Web):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, certificate=None):
+        super().__init__(certificate)
         about = {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
         self.routes["/.well-known/openid-configuration"] = (200, {}, json.dumps(about).encode())
         self.table = f'[identity]\nissuer = "{self.url}"\naudience = "pipe"\n'
@@ -99,10 +99,12 @@ class Client:
             "accept": "application/json, text/event-stream",
         }
 
-    def opened(self):
+    def opened(self, **capabilities):
         self.headers["mcp-protocol-version"] = HANDSHAKE
         info = {"name": "test", "version": "1"}
-        reply = self.post("initialize", protocolVersion=HANDSHAKE, capabilities={}, clientInfo=info)
+        reply = self.post(
+            "initialize", protocolVersion=HANDSHAKE, capabilities=capabilities, clientInfo=info
+        )
         self.headers["mcp-session-id"] = reply.headers["mcp-session-id"]
         done = {"jsonrpc": "2.0", "method": "notifications/initialized"}
         self._served.http.post(self._served.url, json=done, headers=self.headers)

@@ -47,7 +47,10 @@ def refuse_empty(paths: list[str]) -> None:
 def following(
     operator: Operator, sources: Sequence[ProfileSource], on_change: Callable[[], None]
 ) -> Iterator[None]:
-    """Keep a program's first profiles in step with their files, which `sources` name."""
+    """Keep a program's first profiles in step with their files, which `sources` name.
+
+    Only where they state callers, who must be removable. Any other program keeps its rights.
+    """
 
     def say(text: str) -> None:
         operator.console.write_error(f"pipe: {printable(operator.masker.masked(text))}\n")
@@ -71,7 +74,7 @@ def following(
             watch.look()
 
     callers = operator.part(Callers)
-    if not operator.profile_files or callers.is_outdated is not Callers.NEVER:
+    if not (operator.profile_files and callers.roster) or callers.is_outdated is not Callers.NEVER:
         yield
         return
     watch = ProfileWatch(operator, reload)

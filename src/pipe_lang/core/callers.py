@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pipe_lang.core.policy.profile import PRESETS
-from pipe_lang.core.policy.roster import Roster
+from pipe_lang.core.policy.roster import ANYONE, Roster
 from pipe_lang.core.policy.scope import Chain, Scope, root_scope
 from pipe_lang.core.policy.tool_rules import ToolRule, ToolRules
 from pipe_lang.core.state import Core
@@ -22,6 +22,8 @@ class _Seen(NamedTuple):
     # It holds the caller's entry alone, and is a parent of each scope that serves them.
     own: Scope
     serving: Scope
+    # Those scopes, by the server's. They are kept, since a handler may have narrowed one.
+    within: dict[Scope, Scope]
 
 
 class Callers:
@@ -36,6 +38,8 @@ class Callers:
         self.is_outdated = Callers.NEVER
         self._core = core
         self._seen: dict[str, _Seen] = {}
+        # The names that are a token's own subject. Only they can fall under ANYONE.
+        self._subjects: set[str] = set()
         self._were_stated = False
         self._lock = threading.RLock()
         core.sandbox.on_replaced.append(self._follow_roster)
@@ -48,15 +52,17 @@ class Callers:
         self._were_stated |= bool(rosters)
         return rosters[0] if rosters else _NOBODY if self._were_stated else None
 
-    def scope_for(self, name: str, serving: Scope) -> Scope:
+    def scope_for(self, name: str, serving: Scope, *, is_subject: bool) -> Scope:
         """Within `serving`, for a caller who has been recognised. It may read files."""
         with self._lock:
-            if not (seen := self._seen.get(name)):
-                seen = _Seen(root_scope(Chain()), serving)
+            seen = self._seen.get(name) or _Seen(root_scope(Chain()), serving, {})
+            if is_new_subject := is_subject and name not in self._subjects:
+                self._subjects.add(name)
+            if is_new_subject or name not in self._seen:
                 self._enter(name, seen)
                 self._tell_of(seen)
                 self._seen[name] = seen
-            return Scope(serving, seen.own)
+            return seen.within.setdefault(serving, Scope(serving, seen.own))
 
     def _follow_roster(self) -> None:
         with self._lock:
@@ -70,7 +76,8 @@ class Callers:
     def _enter(self, name: str, seen: _Seen) -> None:
         if (roster := self.roster) is None:
             raise Fault("the operator's profile states no callers")
-        profile = replace(roster.profile_of(name) or _REMOVED, name=f"callers.{name}")
+        key = ANYONE if name in self._subjects and name not in roster.profiles else name
+        profile = replace(roster.profiles.get(key, _REMOVED), name=f"callers.{name}")
         self._core.sandbox.enter_caller(name, profile, seen.own, after=seen.serving.chain)
 
     def _tell_of(self, seen: _Seen) -> None:

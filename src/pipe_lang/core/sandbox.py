@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.environment import Environment
@@ -61,6 +61,8 @@ class Sandbox:
         self.quotas_left: Callable[[Chain], list[dict[str, Any]]]
         # Orders for entries that replace others, and must still come before the program's.
         self._early_orders = itertools.count(-(2**40))
+        # Where each path in a first profile led when it was first read.
+        self._first_targets: dict[str, str] = {}
         self._gate = gate
         self._warn = warn
         self._threads = threads
@@ -78,10 +80,20 @@ class Sandbox:
         from pipe_lang.core.policy.profile import parse_profile
 
         where = self._environment.surroundings(self._gate.chain, is_later=is_later)
+        if not self._gate.chain.own:
+            where = replace(where, real_path=partial(self._target_of, where.real_path))
         profile = parse_profile(name, config, where)
         for variable, value in (profile.env or {}).items():
             self._environment.notice(variable, value or "")
         return profile
+
+    def _target_of(self, real_path: Callable[[str], str], path: str) -> str:
+        """By the time that profiles are read again, confined code may have put a link there."""
+        first = self._first_targets.setdefault(path, target := real_path(path))
+        if self._imposed is self.root or first == target:
+            return target
+        self._warn(f"a link has changed, but '{path}' keeps the target it had until a restart", "")
+        return first
 
     def register(self, name: str, config: Mapping[str, Any]) -> None:
         self._gate.show("sandbox_profile", config)
@@ -158,6 +170,7 @@ class Sandbox:
                     if kind not in before.marks:
                         set_mark([before.origin], kind, cause)
                 vars(entry)["_used"] = before._used
+                entry.loaded_variables.update(before.loaded_variables)
                 for kind in entry.followers.keys() & before.followers.keys():
                     vars(entry.followers[kind])["_used"] = before.followers[kind]._used
                 if self.limits:

@@ -82,7 +82,11 @@ def _is_as_wide(chain: Chain, sibling: Chain) -> bool:
     from pipe_lang.core.policy.profile import NONE, widening
 
     branch = [entry for entry in sibling if entry not in chain]
-    if not branch or any(widening(entry, chain) for entry in branch):
+    if (
+        not branch
+        or chain.caller != sibling.caller
+        or any(widening(entry, chain) for entry in branch)
+    ):
         return False
     # `widening` passes over what the sibling omits, so it must state each limit that `chain` does.
     limits_files = any(entry.profile.fs_level for entry in branch)

@@ -61,6 +61,7 @@ class Upstream:
         self._backoff = Backoff()
         self._is_starting = self._has_opened = False
         self._failure = self._caller = ""
+        self._of_callers: dict[str, Upstream] = {}
         settings = server.settings._replace(pins=self._pins, supervisor=self)
         with operator.threads.under(server.scope):
             self.connection = setup.context.service(Connections).add(
@@ -76,18 +77,20 @@ class Upstream:
 
     def redeclare(self, server: Declared, *, is_same_program: bool) -> None:
         """After its scope was replaced. An instance whose jail is still right goes on."""
-        self.server = server
-        # The cause of its failures may be gone.
-        self._backoff = Backoff()
+        for each in (self, *list(self._of_callers.values())):
+            # The cause of its failures may be gone.
+            each.server, each._backoff = server, Backoff()
         settings = server.settings._replace(pins=self._pins, supervisor=self)
         self.connection.redeclare(server.start, settings)
         self.connection.retire(every=not is_same_program)
 
     def for_caller(self, name: str) -> "Upstream":
         """One caller's roots are not another's, nor do their instance's failures delay others."""
-        made = copy.copy(self)
-        made._start_afresh(name)
-        return made
+        # A running instance goes on asking the one that it began with.
+        if name not in self._of_callers:
+            self._of_callers[name] = made = copy.copy(self)
+            made._start_afresh(name)
+        return self._of_callers[name]
 
     def _start_afresh(self, caller: str) -> None:
         self._caller, self._failure, self._is_starting = caller, "", False

@@ -52,7 +52,7 @@ class Shares:
 
     async def serve(self, credential: Credential, request: Any, receive: Any, send: Any) -> None:
         """Raises TurnedAway, unless the answer has begun."""
-        if credential.name not in self._shares:
+        if not ((share := self._shares.get(credential.name)) and share.knows(credential)):
             try:
                 scope = await self._auth.scope_for(credential)
             except PipeError as error:
@@ -76,7 +76,7 @@ class Shares:
                     if not share.sweep(self._auth.still_holds):
                         self._shares.pop(name).close()
                 # Not waited for: a server that is slow to start must not put off the next sweep.
-                if connections.all and ending.done():
+                if self._auth.has_callers and connections.all and ending.done():
                     listening = {name: share.is_open for name, share in self._shares.items()}
                     work = partial(connections.end_unused, IDLE_INSTANCE_SECONDS, listening)
                     ending = loop.offload(work, scope)
@@ -120,12 +120,15 @@ class _Share:
     def is_open(self) -> bool:
         return bool(self._open)
 
+    def knows(self, credential: Credential) -> bool:
+        return credential.holder in self._credentials
+
     async def serve(self, credential: Credential, request: Any, receive: Any, send: Any) -> None:
         if self._name and len(self._open) >= MAX_OPEN_REQUESTS:
             # A client that asks again at once would otherwise keep the loop busy.
             await asyncio.sleep(1)
             raise TurnedAway(429, f"A caller may have {MAX_OPEN_REQUESTS} requests open.")
-        self._credentials[credential.vouched or credential.digest] = credential
+        self._credentials[credential.holder] = credential
         has_begun = has_ended = False
 
         async def noting(event: Any) -> None:
@@ -154,7 +157,7 @@ class _Share:
         for cut, (credential, only_listens) in self._open.items():
             # A call that began in time may finish.
             is_over = only_listens and credential.has_expired
-            if is_over or (credential.vouched or credential.digest) not in self._credentials:
+            if is_over or not self.knows(credential):
                 with suppress(RuntimeError):
                     cut.reschedule(0)
         is_idle = not self._open and self._clock() - self._used_at > _IDLE_SHARE_SECONDS

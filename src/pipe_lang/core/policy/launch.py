@@ -132,9 +132,7 @@ def _rights(chain: Chain) -> Rights:
     hidden = {name: name in chain.secrets for name, _ in chain.stated_secrets}
     # Inspection cannot begin later: by then the child has chosen whose certificates it trusts.
     is_inspected = any(each.is_inspected for each in (chain, *chain.after_each_turn()))
-    lifting = (
-        [g for entry in chain for g in entry.first_grants] if chain.protects_paths else [ANY_PATH]
-    )
+    lifting = _first_grants(chain) if chain.protects_paths else [ANY_PATH]
     return Rights(
         sensitive=frozenset(rule for each in chain.sensitive for rule in each.paths + each.hosts),
         read=frozenset(granted_roots(chain, write=False)),
@@ -151,6 +149,12 @@ def _rights(chain: Chain) -> Rights:
         hide=frozenset(entry.profile.hide for entry in chain if entry.profile.hide.hiding),
         protect=frozenset(glob for entry in chain for glob in entry.profile.protect),
     )
+
+
+def _first_grants(chain: Chain) -> list[str]:
+    """What later entries have inherited may be from before the operator's file changed."""
+    operators = [e for e in chain.own if not (e.origin.by_program or e.origin.caller)]
+    return [grant for entry in operators or chain for grant in entry.first_grants]
 
 
 def _inspection(chain: Chain) -> Inspection:

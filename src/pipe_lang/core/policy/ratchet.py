@@ -72,11 +72,12 @@ class Ratchet:
     def _checked_entry(self, profile: Profile, chain: Chain) -> ProfileEntry:
         entry = replace(self.entry_for(profile, chain), by_program=True)
         entry.named_quota()
-        # A mark must not make a profile fail that could be entered before. The chain narrows it.
-        if key_at_fault := widening(entry, [each for each in chain.own if not each.follows]):
+        # Neither a mark nor a caller must make a program's profile fail. The chain narrows it.
+        switched = [each for each in _without_caller(chain) if not each.follows]
+        if key_at_fault := widening(entry, switched):
             raise Refusal(
                 f"profile '{profile.name}' is not a subset of active profile "
-                f"'{chain.active_name}'; the sandbox can only ratchet down",
+                f"'{_without_caller(chain).active_name}'; the sandbox can only ratchet down",
                 key_at_fault,
             )
         return entry

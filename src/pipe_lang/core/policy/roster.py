@@ -32,9 +32,6 @@ class Roster(Record, eq=False):
     subjects: Mapping[str, str]
     identity: Identity | None
 
-    def profile_of(self, name: str) -> Profile | None:
-        return self.profiles.get(name) or self.profiles.get(ANYONE)
-
     def name_for(self, subject: str) -> str | None:
         """A stated name is never a subject's own, or its holder could pose as that caller."""
         if subject in self.subjects:

@@ -11,6 +11,7 @@ import httpx2
 
 from pipe_lang.core.loop import Loop
 from pipe_lang.core.policy.roster import Identity, is_safe_url
+from pipe_lang.core.policy.scope import Chain, root_scope
 from pipe_lang.core.state import Core
 from pipe_lang.drivers.net.http.transport import GatedTransport
 from pipe_lang.errors import Fault, PipeError
@@ -120,8 +121,10 @@ class Issuer:
     async def _fetch(self) -> None:
         try:
             # For the operator, who named the issuer: only a ceiling has to allow its host.
-            ceilings = self._core.sandbox.ceilings
-            self._keys = await self._core.part(Loop).offload(self._find_keys, ceilings)
+            # The entries are new, so without marks: this request carries nothing that was read.
+            ceilings = [each for each in self._core.sandbox.ceilings.chain if not each.follows]
+            scope = root_scope(Chain(e.next_entry(e.profile, e.order) for e in ceilings))
+            self._keys = await self._core.part(Loop).offload(self._find_keys, scope)
             self._fetched_at, self._last_warning = time.monotonic(), ""
         except (PipeError, httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
             cause = error.text if isinstance(error, PipeError) else str(error)

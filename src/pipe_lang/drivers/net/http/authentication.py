@@ -37,6 +37,11 @@ class Credential(NamedTuple):
     expires: float = math.inf
 
     @property
+    def holder(self) -> object:
+        """The same for all the tokens that an issuer gives one subject."""
+        return self.vouched or self.digest
+
+    @property
     def has_expired(self) -> bool:
         return time.time() >= self.expires
 
@@ -95,8 +100,10 @@ class Authenticator:
     async def scope_for(self, credential: Credential) -> Scope:
         if not credential.name:
             return self._serving
+        name, serving = credential.name, self._serving
+        is_subject = credential.vouched is not None and credential.vouched[1] == name
         return await self._core.part(Loop).offload(
-            lambda: self._callers.scope_for(credential.name, self._serving), self._serving
+            lambda: self._callers.scope_for(name, serving, is_subject=is_subject), serving
         )
 
     async def _caller_with(self, token: bytes, roster: Roster) -> Credential:
