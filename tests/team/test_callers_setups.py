@@ -200,3 +200,13 @@ def test_a_handlers_set_sandbox_outlasts_the_callers_sessions(handlers):
     served.pipe.write("../team.toml", profile)
     assert "step" in served.client("ada").call("profile")
     assert "step" not in served.client("bob").call("profile")
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_shared_ledger_draws_a_warning_that_marks_are_not_shared(pipe, web, is_shared):
+    ledger = f"valkey://{web.address}" if is_shared else "sqlite"
+    pipe.write("main.pipe", WHO)
+    profile = "after_sensitive = {network = false}\n" + table("ada")
+    with serving(pipe, profile, "main.pipe", env={"PIPE_LEDGER": ledger}) as served:
+        assert served.client("ada").call("who") == "ada"
+    assert ("not their marks" in served.log) == is_shared

@@ -79,6 +79,13 @@ class Callers:
         key = ANYONE if name in self._subjects and name not in roster.profiles else name
         profile = replace(roster.profiles.get(key, _REMOVED), name=f"callers.{name}")
         self._core.sandbox.enter_caller(name, profile, seen.own, after=seen.serving.chain)
+        chain = (*seen.serving.chain, *seen.own.chain)
+        if self._core.environment.ledger and any(each.profile.after_sensitive for each in chain):
+            self._core.warn_once(
+                "replicas share a ledger but not their marks, so after_sensitive holds only while "
+                "a caller stays on this one",
+                "run a single replica",
+            )
 
     def _tell_of(self, seen: _Seen) -> None:
         with self._core.threads.under(Scope(seen.serving, seen.own)):

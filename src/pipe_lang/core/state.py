@@ -70,11 +70,11 @@ class Core:
         )
         self._warned: set[str] = set()
         self.threads = Threads()
-        self.threads.warn_of_loss = self._warn_once
+        self.threads.warn_of_loss = self.warn_once
         make_spans = options.spans or (lambda *_: Spans())
         self.spans = make_spans(options.script, self.masker, self._warn)
         self.gate = Gate(self.threads, self.trail, self.spans, self.masker)
-        self.sandbox = Sandbox(self.gate, self.threads, self.environment, self._warn_once)
+        self.sandbox = Sandbox(self.gate, self.threads, self.environment, self.warn_once)
         self.sandbox.quotas_left = self._quotas_left
         self.marks = Marks(self.gate, self.threads, self.masker, self.sandbox.on_narrowed)
         self._parts: dict[object, Any] = {}
@@ -110,7 +110,7 @@ class Core:
 
         return self.part(Quotas).left(chain)
 
-    def _warn_once(self, cause: str, example: str) -> None:
+    def warn_once(self, cause: str, example: str) -> None:
         if cause not in self._warned:
             self._warned.add(cause)
             # Masked before it is cut, or the start of a secret would show.

@@ -158,6 +158,10 @@ class ProfileEntry(Record, eq=False):
         return quota._replace(name=CALLERS_OWN + self.caller)
 
     @property
+    def is_inspecting_ceiling(self) -> bool:
+        return bool(self.ceiling and self.profile.inspect_tls)
+
+    @property
     def spent(self) -> float:
         return self._used.dollars
 

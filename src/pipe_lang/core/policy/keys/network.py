@@ -153,7 +153,7 @@ def withholding(socket: SocketRule, chain: Sequence[Entry[NetworkKeys]]) -> str 
         must_list = entry is first or profile.network is False or profile.network_whitelist
         # Or a profile could exempt a model's provider from a ceiling's inspection.
         is_https = isinstance(socket, HostRule) and socket.port == 443
-        must_list = must_list or (entry.ceiling and profile.inspect_tls and is_https)
+        must_list = must_list or (entry.is_inspecting_ceiling and is_https)
         if (must_list or profile.sockets is not None) and socket not in (profile.sockets or ()):
             return profile.name
     return None
