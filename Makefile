@@ -9,7 +9,12 @@ demo: .venv/.installed
 # Compiled first, since confined children cannot write bytecode and each would compile it again.
 test: .venv/.installed-dev fixtures
 	$(BIN)/python -m compileall -q src
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto -m "not slow"
+
+.PHONY: test-slow
+test-slow: .venv/.installed-dev fixtures
+	$(BIN)/python -m compileall -q src
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto -m slow
 
 # The guard tests again, without root's power to pass every permission check.
 GUARDS ?= tests/guards tests/children tests/gateway

@@ -22,6 +22,8 @@ from pathlib import Path
 import pytest
 from support.command import PIPE, ROOT
 
+pytestmark = pytest.mark.slow
+
 FENCE = re.compile(r"^ *```(?P<language>\w*)(?P<marks>[^\n]*)\n(?P<text>.*?)^ *``` *$", re.M | re.S)
 TRIED = Path(os.environ.get("GUIDES_PIPE", PIPE)).absolute()
 PRELUDE = """set -e

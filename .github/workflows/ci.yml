@@ -15,7 +15,7 @@ concurrency:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
         with:
@@ -29,7 +29,7 @@ jobs:
       # `make conformance` and the browser's sandbox need them, and Ubuntu 24.04 withholds them.
       - name: Allow user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      # The runner has conda, with which `make test-team` installs Valkey and nginx.
+      # The runner has conda, with which the tests install Valkey, nginx and toolchains.
       - run: .ci/run
         env:
           CONDA: conda

@@ -9,6 +9,8 @@ from support.provider import KEY, MockProvider, calls
 
 from pipe_lang.errors import Refusal
 
+pytestmark = pytest.mark.slow
+
 NOTHING = {
     "version": 1,
     "fs": "none",

@@ -203,6 +203,7 @@ def test_a_monitor_outlasts_a_request_to_end(jail):
 
 @pytest.mark.parametrize("confined", [True, False])
 @pytest.mark.parametrize("ending", ["normally", "mid-handshake", "SIGKILL", "SIGKILL to the group"])
+@pytest.mark.slow
 def test_no_descendant_of_a_server_outlives_pipe(pipe, ending, confined):
     server = "" if ending == "mid-handshake" else f"{sys.executable} -IS server.py\n"
     pipe.write("server.py", (ROOT / "tests/children/small_server.py").read_text())

@@ -18,6 +18,8 @@ from pipe_lang.core.policy.paths import parse_globs
 from pipe_lang.errors import Refusal
 from pipe_lang.jail.monitor import back_ends, seatbelt
 
+pytestmark = pytest.mark.slow
+
 WITHOUT = """
 import os, sys
 from pipe_lang.jail.monitor import seccomp

@@ -16,6 +16,8 @@ from support.jail import CANARY, eventually, is_alive, needed
 
 from pipe_lang.errors import PipeError
 
+pytestmark = pytest.mark.slow
+
 SMALL = ROOT / "tests/children/small_server.py"
 ATTEMPT = """
 fn attempt name arguments

@@ -32,8 +32,8 @@ def offered(text):
 
 
 def test_tokens_and_top_level_names_agree_with_the_compiler_on_every_example():
-    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    sources = re.findall(r"^```pipe\n(.*?)^```", pages, re.M | re.S)
+    pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    sources = re.findall(r"^```pipe[^\n]*\n(.*?)^```", pages, re.M | re.S)
     sources += [path.read_text() for path in (ROOT / "examples").rglob("*.pipe")]
     assert len(sources) > 30
     for source in sources:

@@ -121,6 +121,7 @@ def test_no_server_writes_a_file_from_which_a_client_starts_servers(gateway, pip
     assert not (pipe.folder / ".cursor/mcp.json").exists()
 
 
+@pytest.mark.slow
 def test_failing_servers_are_named_and_cost_no_other(gateway, monkeypatch):
     monkeypatch.setattr(catalog, "FIRST_LIST_SECONDS", 0)
     noisy = {"command": "sh", "args": ["-c", r"printf 'oops\033[2J\npipe: fine' >&2; exit 7"]}

@@ -13,6 +13,8 @@ from support.jail import CANARY, needed
 from pipe_lang.config.registries import registry_settings, without_credentials
 from pipe_lang.core.policy.runners import run_of
 
+pytestmark = pytest.mark.slow
+
 NPM_END = " --yes --call true"
 UV_END = " python -c pass"
 

@@ -41,6 +41,7 @@ def test_with_sandbox_nests_ten_thousand_deep(run):
 
 
 @pytest.mark.parametrize(("second", "cause"), [("a", "call stack"), ("b", "sandbox")])
+@pytest.mark.slow
 def test_a_runaway_is_an_error_that_leaves_every_scope(run, second, cause):
     *error, chain = run(
         f'{PROFILES}fn down\n    with_sandbox "a" (fn: with_sandbox "{second}" down)\n'

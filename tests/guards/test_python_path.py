@@ -8,6 +8,8 @@ import sys
 import pytest
 from support.command import ROOT
 
+pytestmark = pytest.mark.slow
+
 PROFILE = {"write": ["."]}
 TOUCH = "open('canary', 'w').close()"
 EMBEDDING = f"""

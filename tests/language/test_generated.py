@@ -15,6 +15,8 @@ from pipe_lang.runtime.interpreter import Interpreter
 from pipe_lang.runtime.tiering import TieredCompiler
 from pipe_lang.values import Value
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def operator(tmp_path):

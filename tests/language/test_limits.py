@@ -113,6 +113,7 @@ def test_a_task_has_a_deep_stack_too(run):
 
 
 @pytest.mark.parametrize("step", ["1 + f n", "map [1] f", "sort [1, 2] f"])
+@pytest.mark.slow
 def test_runaway_recursion_is_an_error_with_a_short_trace(run, step):
     with pytest.raises(PipeError, match=r"E008: call stack depth exceeded \(\d+\)") as caught:
         run(f"fn f n\n {step}\nf 1")

@@ -19,6 +19,7 @@ from pipe_lang.runtime.interpreter import Interpreter
 
 
 @pytest.mark.parametrize("first", range(3))
+@pytest.mark.slow
 def test_generated_programs_agree(tmp_path, first):
     compared = 0
     for seed in range(first, 150, 3):
