@@ -150,7 +150,7 @@ def withholding(socket: SocketRule, chain: Sequence[Entry[NetworkKeys]]) -> str 
     )
     for entry in chain:
         profile = entry.profile
-        must_list = entry is first or profile.network is False or profile.network_whitelist
+        must_list = entry is first or profile.network is False or bool(profile.network_whitelist)
         # Or a profile could exempt a model's provider from a ceiling's inspection.
         is_https = isinstance(socket, HostRule) and socket.port == 443
         must_list = must_list or (entry.is_inspecting_ceiling and is_https)
