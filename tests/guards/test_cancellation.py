@@ -71,12 +71,16 @@ def test_a_glob_cannot_take_for_ever(run):
     assert "no such file" in missing and refused(denied, "read of")
 
 
-@pytest.mark.parametrize("double", ["s: s ++ s", 's: "" ++ s ++ s'])
+@pytest.mark.parametrize("double", ["s: s ++ s", 's: "" ++ s ++ s', "s: s + s"])
 def test_doubling_without_a_loop_or_call_is_stopped(pipe, double):
     body = "".join(f"    {line}\n" for line in ['s: "x"', *[double] * 29, "len s"])
     source = f'sandbox_profile "p" {{max_memory: "16M"}}\nfn body\n{body}    print "done"\n'
-    [error] = pipe.ok(source + trying('with_sandbox "p" body'))
+    status = 'read_file "/proc/self/status"' if sys.platform == "linux" else '"VmHWM: 0"'
+    error, *lines = pipe.ok(source + trying('with_sandbox "p" body') + f"\nprint ({status})")
     assert refused(error, "max_memory")
+    # Leaving the profile gives that error too. The last doubling alone needs 768 MiB.
+    [peak_kib] = [int(line.split()[1]) for line in lines if line.startswith("VmHWM:")]
+    assert peak_kib < 768 * 1024
 
 
 def test_closing_wakes_a_crowd_of_waiting_tasks_and_lowers_the_flag():

@@ -31,7 +31,10 @@ def add(a: Any, b: Any) -> Value:
         if kind is int:
             total = a + b
             return total if INT_MIN <= total <= INT_MAX else wrap_int(total)
-        if kind is float or kind is str:
+        if kind is float:
+            return a + b
+        if kind is str:
+            checkpoint()
             return a + b
     return _mixed("+", add, a, b)
 
