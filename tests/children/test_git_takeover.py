@@ -67,6 +67,7 @@ def test_what_the_config_points_to_is_protected(run, jail, user):
     paths = ["a #1", "deep/b", "watch", "of-submodule", ".hooks/pre-commit", "inner/.hooks"]
     paths += ["inner/my hooks", "bare/config", "bare/hooks/update", "bare/HEAD"]
     paths += [".git/modules/logs/lib/config", ".git/modules/logs/lib/HEAD"]
+    paths += [".git/.hooks/pre-receive"]
     control, *lines = run(
         under('{write: ["."]}', *(f'write_file "{p}" ""' for p in ["ok", *paths]))
     )

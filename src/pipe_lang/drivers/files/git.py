@@ -229,6 +229,9 @@ def _controls(git: str, top: str, user: GitUser) -> Iterator[str]:
         )
         programs = [f"{folder}/hooks"]
         for path in (*user.programs, *_program_paths(settings, user.home)):
+            # A push runs its hooks in the git folder, so a relative path starts there too.
+            if os.path.normpath(path).partition("/")[0] not in ("", ".", ".."):
+                programs.append(os.path.join(folder, path))
             path = os.path.join(tree, path)
             holds_tree = within(os.path.realpath(tree), os.path.realpath(path))
             programs += [f"{path}/{hook}" for hook in _HOOKS.split()] if holds_tree else [path]
