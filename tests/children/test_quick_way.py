@@ -133,3 +133,21 @@ def test_threads_that_swap_a_folder_for_a_link_reach_nothing_denied(jail):
     assert seen.strip() == "['', 'No such file or directory', 'Permission denied']"
     assert os.listdir(jail.folder / "vault") == ["key"]
     assert (jail.folder / "vault/key").read_text() == CANARY
+
+
+MAKE_AND_RUN = """
+import os, subprocess
+for turn, (mask, mode) in enumerate([(0o022, 0o777), (0o027, 0o666), (0o077, 0o777)] * 5):
+    os.umask(mask)
+    file = os.open(f"made{turn}", os.O_WRONLY | os.O_CREAT, mode)
+    assert os.fstat(file).st_mode & 0o777 == mode & ~mask
+    os.write(file, b"#!/bin/sh\\nprintf .")
+    os.close(file)
+    if not mode & 0o100:
+        os.chmod(f"made{turn}", 0o700)
+    subprocess.run(f"./made{turn}", check=True)
+"""
+
+
+def test_a_new_file_has_the_present_umask_and_runs_at_once(jail):
+    assert jail.ok(python(MAKE_AND_RUN), write=["."], protect=["kept"]).strip() == "." * 15

@@ -42,9 +42,14 @@ _HOOKS = (
     "post-merge post-rewrite pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push "
     "pre-rebase prepare-commit-msg reference-transaction sendemail-validate"
 )
-# As `lexists`, at a third of its cost for what is missing. Old containers refuse the call.
-_ACCESS = functools.partial(os.access, mode=os.F_OK, effective_ids=True, follow_symlinks=False)
-_exists = _ACCESS if sys.platform == "linux" and _ACCESS("/") else os.path.lexists
+
+
+def _is_accessible(path: bytes) -> bool:
+    """As `lexists`, at a third of its cost for what is missing. Old containers refuse the call."""
+    return os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False)
+
+
+_exists = _is_accessible if sys.platform == "linux" and _is_accessible(b"/") else os.path.lexists
 
 
 class Repositories:
@@ -119,12 +124,18 @@ class Repositories:
 
 def work_trees_around(folder: str) -> Iterator[str]:
     """The top of each work tree that `folder` lies in, innermost first."""
-    while True:
-        if _exists(f"{folder}/.git"):
-            yield folder
-        if folder == "/":
-            return
-        folder = folder.rpartition("/")[0] or "/"
+    for top, dot_git in _possible_tops(folder):
+        if _exists(dot_git):
+            yield top
+
+
+@functools.lru_cache(maxsize=256)
+def _possible_tops(folder: str) -> tuple[tuple[str, bytes], ...]:
+    """`folder` and those above it, each with the path that its `.git` would have."""
+    tops = [folder]
+    while tops[-1] != "/":
+        tops.append(tops[-1].rpartition("/")[0] or "/")
+    return tuple((top, os.fsencode(f"{top}/.git")) for top in tops)
 
 
 def is_git_folder(folder: str, *, adding: str = "") -> bool:
@@ -145,6 +156,11 @@ def completing_entry(real: str) -> str | None:
         if not os.path.lexists(path) and is_git_folder(folder, adding=entry[1]):
             return path
     return None
+
+
+def completes(real: str) -> bool:
+    """Whether `real` itself is such an entry."""
+    return real.rpartition("/")[2].lower() in GIT_MARKERS and completing_entry(real) == real
 
 
 def is_valid_head(path: str) -> bool:

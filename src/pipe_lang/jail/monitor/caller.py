@@ -7,6 +7,7 @@ time. `tests/children/test_quick_way.py` holds the two ways to the same result.
 
 import errno
 import functools
+import io
 import os
 import re
 import socket
@@ -43,6 +44,23 @@ def reopened(descriptor: int, flags: int, mode: int) -> int:
 
 def _name_of(descriptor: int) -> str:
     return os.readlink(str(descriptor), dir_fd=_our_descriptors())
+
+
+@functools.lru_cache(maxsize=8)
+def _status_file(thread: int) -> io.FileIO:
+    """Opening it costs as much as reading it. Each read gives the thread's present state."""
+    return io.FileIO(f"/proc/{thread}/status")
+
+
+def _status_of(thread: int) -> bytes:
+    try:
+        file = _status_file(thread)
+        return os.pread(file.fileno(), 1024, 0)
+    except ProcessLookupError:
+        # The file is that of an earlier thread with this number.
+        _status_file.cache_clear()
+        file = _status_file(thread)
+        return os.pread(file.fileno(), 1024, 0)
 
 
 class Place(NamedTuple):
@@ -291,8 +309,7 @@ class Caller:
         return os.readlink(link)
 
     def _status_field(self, field: bytes) -> bytes:
-        state = os.read(self.hold(os.open(f"/proc/{self.thread}/status", os.O_RDONLY)), 1024)
-        return state.partition(b"\n" + field + b":")[2].split()[0]
+        return _status_of(self.thread).partition(b"\n" + field + b":")[2].split(None, 1)[0]
 
 
 def signed(word: int) -> int:

@@ -169,7 +169,9 @@ class FileCalls:
         if place.is_folder or flags & _AT_REMOVEDIR or not self._work_trees.releases(place.real):
             self._guard.check_replacing(place)
         folder, name = caller.folder_of(place)
-        linux.call("unlinkat", folder, os.fsencode(name), signed(flags))
+        if signed(flags) & ~_AT_REMOVEDIR:
+            raise failure(errno.EINVAL)
+        (os.rmdir if flags & _AT_REMOVEDIR else os.unlink)(name, dir_fd=folder)
         caller.succeed()
 
     def rename(self, caller: Caller, old: int, new: int) -> None:

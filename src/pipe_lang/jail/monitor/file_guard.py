@@ -7,7 +7,7 @@ import errno
 import os
 import re
 import stat
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NoReturn
 
 from pipe_lang.core.locations import descendants, status_of
@@ -31,6 +31,8 @@ class FileGuard:
         self._watch = Watch(plan, line)
         self._repositories = git.Repositories(plan.git_user, plan.own_repositories)
         self._concealing = [*plan.deny, *(glob for each in plan.hide for glob in each.hiding)]
+        # It rests on the names and the plan alone, and one call asks it more than once.
+        self._may_match = lru_cache(maxsize=64)(self._has_clue)
         self._reported: set[tuple[bool, str]] = set()
         self._read_hidden: set[str] = set()
         # Empty once the ratchet has turned.
@@ -49,12 +51,9 @@ class FileGuard:
     def check_read(self, place: Place, *, granted: bool = False) -> bool:
         """Like `check`. Gives whether the file is hidden, and so must read as empty."""
         names = self._judge(place, write=False, granted=granted)
-        if (
-            not self._may_match(names, write=False)
-            or place.is_folder
-            or not self.plan.hides(*names)
-        ):
-            self._note_names(names, place.is_folder, is_nameless=self._is_nameless(place))
+        if not self._may_match(names, False) or place.is_folder or not self.plan.hides(*names):
+            if self._sensitive:
+                self._note_names(names, place.is_folder, is_nameless=self._is_nameless(place))
             return False
         if place.real not in self._read_hidden:
             self._read_hidden.add(place.real)
@@ -123,7 +122,7 @@ class FileGuard:
 
     def check_globs(self, place: Place, *, write: bool, is_link: bool = False) -> None:
         plan, names = self.plan, (place.real, *place.aliases)
-        if not (is_link or self._may_match(names, write=write)):
+        if not (is_link or self._may_match(names, write)):
             return
         if plan.deny and any(map(plan.denies, names)):
             self._refuse(place, write)
@@ -132,7 +131,7 @@ class FileGuard:
         if write and plan.protect and plan.keeps_read_only(*names, is_link=is_link):
             self._refuse(place, write, is_link=is_link)
 
-    def _may_match(self, names: tuple[str, ...], *, write: bool) -> bool:
+    def _has_clue(self, names: tuple[str, ...], write: bool) -> bool:
         """False only if no glob matches any of the names, which one search shows of most."""
         text = "\0".join(self.plan.with_twins(*names) if self.plan.twins else names)
         clues = self._write_clues if write else self._read_clues
@@ -269,7 +268,7 @@ class FileGuard:
             and not self.plan.lifts(control, real)
         ):
             return control
-        return self._takeover(real) if git.completing_entry(real) == real else None
+        return self._takeover(real) if git.completes(real) else None
 
     def _takeover(self, entry: str) -> str | None:
         """`entry`, if the bare repository that it belongs to may not be put there."""
@@ -287,7 +286,7 @@ class FileGuard:
                 return
 
     def _note_new_entry(self, real: str) -> None:
-        if git.completing_entry(real) == real and not self._is_own(real):
+        if git.completes(real) and not self._is_own(real):
             self._adopt(os.path.dirname(real))
 
     def _adopt(self, path: str, *, at: str = "") -> None:

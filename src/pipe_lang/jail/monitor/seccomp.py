@@ -125,10 +125,11 @@ class Listener:
 
     def answer_with(self, notice: Notification, descriptor: int, flags: int) -> None:
         """Give the caller a descriptor that was opened with these flags, and close ours."""
-        # One step is quicker. But a file cannot be run while we still have it open for writing.
-        at_once = 0 if flags & _WRITABLE else _AND_SEND
-        request = _NEW_FD.pack(notice.id, at_once, descriptor, 0, flags & os.O_CLOEXEC)
         try:
+            # One step is quicker. But a file cannot be run while we still have it open for writing.
+            # One that is not executable yet needs a `chmod` first, which is trapped too.
+            at_once = 0 if flags & _WRITABLE and os.fstat(descriptor).st_mode & 0o111 else _AND_SEND
+            request = _NEW_FD.pack(notice.id, at_once, descriptor, 0, flags & os.O_CLOEXEC)
             number = fcntl.ioctl(self._descriptor, _ADD_FD, bytearray(request))
         finally:
             os.close(descriptor)
@@ -136,6 +137,8 @@ class Listener:
             self._send(notice, 0, 0, number)
 
     def _send(self, notice: Notification, error: int, flags: int, value: int = 0) -> None:
-        with suppress(OSError):
-            reply = bytearray(_REPLY.pack(notice.id, value, error, flags))
+        reply = bytearray(_REPLY.pack(notice.id, value, error, flags))
+        try:
             fcntl.ioctl(self._descriptor, _SEND, reply)
+        except OSError:
+            return
