@@ -7,12 +7,12 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from pipe_lang.audit.entries import Entry, parse_entry, text_of
 from pipe_lang.audit.trail_files import SUFFIX, past_trails, read_lines
 from pipe_lang.drivers.files.drafts import replace_file
 from pipe_lang.errors import Fault
+from pipe_lang.records import NamedTuple
 
 # In the order shown: programs look at many files that they can do without.
 KINDS = ("host", "socket", "write", "read")

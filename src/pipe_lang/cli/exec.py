@@ -1,12 +1,12 @@
 """`pipe exec`: any command under a profile, with the streams and status of the plain command."""
 
+import gc
 import os
 import select
 import shlex
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple
 
 from pipe_lang.api.operator import new_operator
 from pipe_lang.cli.exec_streams import Streams, fill_closed_streams
@@ -20,7 +20,7 @@ from pipe_lang.drivers.spend.usage import Usage
 from pipe_lang.errors import Fault, PipeError
 from pipe_lang.handles import Operator, Options
 from pipe_lang.jail.processes import Child, Processes
-from pipe_lang.records import replace
+from pipe_lang.records import NamedTuple, replace
 from pipe_lang.values.text import printable
 
 HELP = """\
@@ -122,6 +122,8 @@ def main(words: list[str]) -> int:
 
 
 def _run(request: Request) -> int:
+    # The set-up makes many objects and little garbage, so the collector waits for the command.
+    gc.disable()
     flags, command = request.flags, request.command
     options = Options(
         audit_file=flags.audit_file,
@@ -218,6 +220,8 @@ def _attend(operator: Operator, command: list[str], seconds: float | None) -> in
         child = operator.part(Processes).start_for_operator(command, variables, streams.given)
         ending.callback(child.close)
         streams.release()
+        gc.freeze()
+        gc.enable()
         status = _wait(child, terminal, events, seconds)
     if streams.failure:
         _say(f"some of the command's output was lost: {os_text(streams.failure)}")

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipe_lang.drivers.files.saved_text import read_saved_text
 from pipe_lang.errors import Fault
+from pipe_lang.records import NamedTuple
 
 MAX_MIB = 1
 # JSON with comments takes a far slower parser.
@@ -18,10 +19,10 @@ STRING_OR_COMMENT = (
     r""""[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'?"""
     r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
 )
-_JSON_TOKEN = re.compile(rf"{STRING_OR_COMMENT}|[\w$]+|[\[\]{{}}:]", re.DOTALL)
+_JSON_TOKEN = rf"(?s){STRING_OR_COMMENT}|[\w$]+|[\[\]{{}}:]"
 # As it was copied from a README or a chat.
-_FENCED = re.compile(r"(\s*+```\w*[ \t]*\n)(.*)```", re.DOTALL)
-_NOT_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|#[^\n]*", re.DOTALL)
+_FENCED = r"(?s)(\s*+```\w*[ \t]*\n)(.*)```"
+_NOT_STRUCTURE = rf"(?s){STRING_OR_COMMENT}|#[^\n]*"
 
 
 class ConfigFile(NamedTuple):
@@ -48,7 +49,7 @@ def parse_config(
 ) -> ConfigFile:
     """Text from a stranger should not be `lenient`, which is slow."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if fenced := _FENCED.fullmatch(text.rstrip()):
+    if fenced := re.fullmatch(_FENCED, text.rstrip()):
         text = "\n" * fenced[1].count("\n") + fenced[2]
     if len(text) > max_mib * 2**20 or _depth(text) > MAX_DEPTH:
         raise Fault(f"{path} is over {max_mib} MiB or nested more than {MAX_DEPTH} deep")
@@ -114,7 +115,7 @@ def _parse_json(text: str, lenient: bool) -> Any:
 def _parse_lenient_json(text: str) -> Any:
     import json5
 
-    for token in _JSON_TOKEN.finditer(text):
+    for token in re.finditer(_JSON_TOKEN, text):
         # JSON5 would drop the backslash of "C:\dir" or "\.env" without a word.
         if token[0][0] in "\"'" and re.search(r"\\[^\"'/bfnrtu\n]", token[0].replace("\\\\", "")):
             raise _Malformed(_line_at(text, token.start()), r"write a backslash twice, as \\")
@@ -166,7 +167,7 @@ def _depth(text: str) -> int:
     depth = deepest = 0
     # A string of several lines can look like a comment, so only JSON's brackets are told apart.
     is_json = text.lstrip().startswith("{")
-    for bracket in re.findall(r"[\[\]{}]", _NOT_STRUCTURE.sub("", text) if is_json else text):
+    for bracket in re.findall(r"[\[\]{}]", re.sub(_NOT_STRUCTURE, "", text) if is_json else text):
         depth = max(0, depth + (1 if bracket in "[{" else -1))
         deepest = max(deepest, depth)
     return deepest
@@ -179,7 +180,7 @@ def _json_keys(text: str) -> Iterator[tuple[tuple[str, ...], int, int]]:
     path: list[str] = []
     openings: list[int] = []
     word, place = "", 0
-    for token in _JSON_TOKEN.finditer(text):
+    for token in re.finditer(_JSON_TOKEN, text):
         if token[0] in ("{", "["):
             path.append("")
             openings.append(token.start())

@@ -9,9 +9,9 @@ import json
 import os
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 from pipe_lang.core import trail_format
+from pipe_lang.records import NamedTuple
 
 LAYOUT_VERSION = 1
 PART_NAME = re.compile(r"([0-9a-f]{16})-([0-9]{6,})\.part")

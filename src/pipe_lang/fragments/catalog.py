@@ -5,10 +5,11 @@ import glob
 import os
 import tomllib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipe_lang.core.policy.profile import suggestion
 from pipe_lang.drivers.files.saved_text import read_saved_text
+from pipe_lang.records import NamedTuple
 
 UNTRIED = "Not tried against the real program."
 

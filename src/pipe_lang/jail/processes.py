@@ -32,7 +32,7 @@ from pipe_lang.core.threads import Job
 from pipe_lang.drivers.files.files import Files
 from pipe_lang.drivers.files.protected import ProtectedPaths
 from pipe_lang.errors import Fault, PipeError, Stop
-from pipe_lang.jail.launch import needs, packages
+from pipe_lang.jail.launch import needs
 from pipe_lang.jail.launch.child import Child, Launch
 from pipe_lang.jail.launch.child_limits import ChildLimits
 from pipe_lang.jail.launch.commands import (
@@ -44,12 +44,12 @@ from pipe_lang.jail.launch.commands import (
     run_plainly,
 )
 from pipe_lang.jail.launch.fork_client import ForkClient
-from pipe_lang.jail.launch.server_code import ServerCode
 from pipe_lang.records import replace
 from pipe_lang.values import encode
 
 if TYPE_CHECKING:
     from pipe_lang.jail.launch.launcher import Launcher
+    from pipe_lang.jail.launch.packages import Package
 
 __all__ = ["Child", "Outcome", "Processes", "Server"]
 
@@ -200,13 +200,16 @@ class Processes:
         folder: str | None = None,
         unconfined: bool = False,
         home: Sequence[str] = (),
-        package: packages.Package | None = None,
+        package: "Package | None" = None,
     ) -> Server:
         """Ask the gate, as `mcp_use_stdio`. Raises Refusal, or Fault if it cannot be started.
 
         A server with a `name` is from the operator's configuration, and needs no `exec`.
         `package` is needed where `variables` are more than the entry's own.
         """
+        from pipe_lang.jail.launch.packages import package_of
+        from pipe_lang.jail.launch.server_code import ServerCode
+
         core, by_operator = self._core, name is not None
         _check_words([*argv, *(f"{key}={value}" for key, value in variables.items())])
         if bad := [key for key in variables if not key or "=" in key]:
@@ -215,7 +218,7 @@ class Processes:
             core.environment.notice(key, value)
         program = self._admit("mcp_use_stdio", shlex.join(argv), argv[0], exempt=by_operator)
         start = folder or core.environment.cwd
-        package = package or packages.package_of(argv, variables, start, core.environment)
+        package = package or package_of(argv, variables, start, core.environment)
         is_fetched = bool(package and any(package.filled(core.gate.chain, core.environment)))
         code = ServerCode(argv, variables, start, core.environment, is_fetched=is_fetched)
         for path in (*code.scripts, *code.stand_ins, *([program] if "/" in argv[0] else [])):
@@ -241,9 +244,7 @@ class Processes:
             self._configured_writes[server] = granted_roots(core.gate.chain, write=True)
         return server
 
-    def download(
-        self, package: packages.Package, variables: Mapping[str, str], folder: str
-    ) -> Outcome:
+    def download(self, package: "Package", variables: Mapping[str, str], folder: str) -> Outcome:
         """Run the operator's runner into the cache that a server's instances start from."""
         argv = package.run.download
         launch = self.declare_server(argv, variables, name=argv[0], folder=folder)

@@ -1,7 +1,6 @@
 """From a chain of profiles to what a child may do."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from pipe_lang.core.policy.hosts import HostRule, ListenRule, is_loopback
 from pipe_lang.core.policy.keys.files import granted_roots
@@ -11,7 +10,7 @@ from pipe_lang.core.policy.paths import HideList, PathGlob, outermost, within, w
 from pipe_lang.core.policy.protected import ANY_PATH, GitUser
 from pipe_lang.core.policy.scope import Chain, ProfileEntry
 from pipe_lang.core.policy.secrets import Secret
-from pipe_lang.records import Record, replace
+from pipe_lang.records import NamedTuple, Record, replace
 
 
 class Rights(Record):

@@ -14,7 +14,7 @@ from pipe_lang.core.policy.recipients import Recipients, argument_key
 from pipe_lang.records import Record
 from pipe_lang.values import Value, display
 
-_RECIPIENT = re.compile(
+_RECIPIENT = (
     r"(to|b?cc|replyto|forwardto)(address(es)?|emails?|list)?|(.*(recipient|attendee|participant"
     r"|invitee|channel|webhook|email|url|phone)s?|user(name)?s?)(ids?|address(es)?|number)?"
 )
@@ -135,7 +135,7 @@ class ToolRule(Record):
     def left_out(self, parameters: Collection[str]) -> list[str]:
         """Those that look like recipients, and that a rule with `to` says nothing of."""
         ruled = {*map(argument_key, [*(self.to or ()), *(g.argument for g in self.arguments)])}
-        likely = (each for each in parameters if _RECIPIENT.fullmatch(argument_key(each)))
+        likely = (each for each in parameters if re.fullmatch(_RECIPIENT, argument_key(each)))
         return [] if self.to is None else [e for e in likely if argument_key(e) not in ruled]
 
     def covers(self, other: "ToolRule") -> bool:

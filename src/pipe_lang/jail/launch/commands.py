@@ -8,13 +8,14 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO
 
 from pipe_lang.core.deadlines import deadline_in, seconds_until, wait_slice
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Fault, Refusal
 from pipe_lang.jail.launch.child import Child
 from pipe_lang.jail.monitor import process_tree
+from pipe_lang.records import NamedTuple
 from pipe_lang.values import decode
 from pipe_lang.values.room import make_room
 

@@ -12,17 +12,18 @@ from pipe_lang.core.locations import resolve
 
 _TAIL_LENGTH = 16 * 1024
 _MAX_LINES = 50
-_FORBIDDEN = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
+_FORBIDDEN = r"(?i)permission denied|EACCES|operation not permitted|EPERM"
 # In quotes, absolute, or as dash names what it cannot create.
-_MARKED = re.compile(
+_MARKED = (
     r"(?<!\w)['‘`]([^'\"‘’`\n]+)['’`]|(?<![\w.])(/[^\s'\"‘’`:,()\\]+)|cannot create ([^\s:]+):"
 )
 # As in `cat: my notes.txt: Permission denied`. Most such words are no path at all.
-_BEFORE_CAUSE = re.compile(r": (?:cannot \w+ |open )?([^:]+): permission denied", re.IGNORECASE)
+_BEFORE_CAUSE = r"(?i): (?:cannot \w+ |open )?([^:]+): permission denied"
 
 
 def _lines(text: str) -> list[str]:
-    return list(filter(_FORBIDDEN.search, text[-_TAIL_LENGTH:].splitlines()))[-_MAX_LINES:]
+    lines = text[-_TAIL_LENGTH:].splitlines()
+    return [line for line in lines if re.search(_FORBIDDEN, line)][-_MAX_LINES:]
 
 
 def blames(text: str, path: str) -> bool:
@@ -35,11 +36,11 @@ def blames(text: str, path: str) -> bool:
 def forbidden_paths(text: str, cwd: str) -> Iterator[tuple[str, str]]:
     """The real and the given name of each path that the text says was forbidden."""
     for line in _lines(text):
-        bare = [n for n in _BEFORE_CAUSE.findall(line) if os.path.lexists(os.path.join(cwd, n))]
-        for name in bare or list(map("".join, _MARKED.findall(line)))[-2:]:
+        bare = [n for n in re.findall(_BEFORE_CAUSE, line) if os.path.lexists(os.path.join(cwd, n))]
+        for name in bare or list(map("".join, re.findall(_MARKED, line)))[-2:]:
             try:
                 real = resolve(os.path.join(cwd, name)).real
             except (OSError, ValueError):
                 continue
-            if os.path.isdir(os.path.dirname(real)) and not _FORBIDDEN.search(name):
+            if os.path.isdir(os.path.dirname(real)) and not re.search(_FORBIDDEN, name):
                 yield real, name

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -54,7 +55,10 @@ class ForkClient:
         with suppress(OSError):
             self._requests.shutdown(socket.SHUT_RDWR)
         self._requests.close()
-        with suppress(subprocess.TimeoutExpired):
-            # The fork server removes the folder, unless it has been killed.
-            if self._process.wait(_CLOSING_SECONDS) != 0:
-                shutil.rmtree(self.folder, ignore_errors=True)
+        # The pauses of `Popen.wait` double, so it may take twice as long as the fork server does.
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while (status := self._process.poll()) is None and time.monotonic() < deadline:
+            time.sleep(0.0005)
+        # The fork server removes the folder, unless it has been killed.
+        if status:
+            shutil.rmtree(self.folder, ignore_errors=True)

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.locations import resolve
@@ -13,6 +12,7 @@ from pipe_lang.core.policy.keys.files import granted_roots
 from pipe_lang.core.policy.paths import within, within_any
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.drivers.files.protected import OWN_SOURCE
+from pipe_lang.records import NamedTuple
 
 # Not /usr or /etc as a whole: people keep projects in /usr/src, and /etc has keys.
 _SYSTEM = """

@@ -12,8 +12,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipe_lang.core.environment import Environment
 from pipe_lang.core.policy.launch import Rights, rights_of
@@ -21,6 +20,7 @@ from pipe_lang.core.policy.runners import FOR_NODE, Run, run_of
 from pipe_lang.core.policy.scope import Chain
 from pipe_lang.errors import Fault
 from pipe_lang.jail.launch.needs import CA_VARIABLES, beginning
+from pipe_lang.records import NamedTuple
 
 _SETTING = re.compile(r"(?:npm_config|bun_config|uv|pip)_.+", re.IGNORECASE)
 # The other variables that a download gets. They choose its programs, and whom it believes.
@@ -115,6 +115,8 @@ def is_for_download(variable: str) -> bool:
 
 def _needs_more(run: Run, folder: str) -> bool:
     """Whether `uv run` would add a project's packages or a script's, which only uv can do."""
+    from pathlib import PurePath
+
     if any(word.startswith(("--project", "--directory")) for word in run.options):
         return True
     places = [] if "--no-project" in run.options else [folder, *PurePath(folder).parents]
