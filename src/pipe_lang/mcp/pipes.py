@@ -45,10 +45,18 @@ class Input:
     @property
     def is_finite(self) -> bool:
         """Whether nothing more can be sent to it, though some may be unread."""
+        return self._may_show(select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+
+    @property
+    def may_have_more(self) -> bool:
+        """Whether a read might give something now. Any thread may ask."""
+        return bool(self.lines) or self._may_show(select.POLLIN)
+
+    def _may_show(self, events: int) -> bool:
         if self.has_ended or not isinstance(self._source, int):
             return True
         poller = select.poll()
-        poller.register(self._source, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        poller.register(self._source, events)
         return bool(poller.poll(0))
 
     def read(self, seconds: float) -> bytes | None:
@@ -183,7 +191,8 @@ class Writer:
             return
         except (OSError, ValueError):
             self._drop_all()
-        self._release()
+        if self._waiting:
+            self._release()
 
     def _drop_all(self) -> None:
         self._closed, self._size = True, 0

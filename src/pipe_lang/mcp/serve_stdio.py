@@ -44,6 +44,8 @@ from pipe_lang.runtime.context import Context
 _LINGER_SECONDS = 5
 # A call that is found running twice, this far apart, no longer holds up the reading.
 _WATCH_SECONDS = 0.002
+# Each look takes the interpreter's lock from the call, so looks get rarer while no input waits.
+_LONGEST_WATCH_SECONDS = 0.016
 _IDLE_SECONDS = 0.2
 # So many requests start at once. Further ones are paced, so that a client that does not read is
 # noticed before hundreds of replies have been made.
@@ -322,9 +324,12 @@ class _Reading:
 
     def _watch(self) -> None:
         seen: list[Call] = []
+        pause = _WATCH_SECONDS
         while not self._is_over:
             started_at = self._started_at
-            self._watcher.wait(_WATCH_SECONDS)
+            self._watcher.wait(pause)
+            is_wanted = self._due or self._backlog or self._input.may_have_more
+            pause = _WATCH_SECONDS if is_wanted else min(2 * pause, _LONGEST_WATCH_SECONDS)
             if seen and self._inline and self._inline[0] is seen[0]:
                 with suppress(ValueError):
                     self._inline.remove(seen[0])
@@ -335,7 +340,7 @@ class _Reading:
                 self._is_watched = False
                 if not (self._inline or self._is_over):
                     self._watcher.wait()
-                self._is_watched, seen = True, self._inline.copy()
+                self._is_watched, seen, pause = True, self._inline.copy(), _WATCH_SECONDS
 
     def _hand_over(self) -> None:
         while not self._is_over:
