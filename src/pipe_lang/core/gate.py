@@ -1,7 +1,7 @@
 """The one gate: every effect is decided and recorded here before it takes place."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from pipe_lang.core.masking import Masker
@@ -131,27 +131,18 @@ class Gate:
         self._raise_if_stopped()
         return self.recording_begun(event, detail, **facts)
 
-    @contextmanager
-    def recording_begun(self, event: str, detail: str, **facts: Any) -> Iterator[None]:
-        """Like `recording`, for what has been counted already: a stop does not keep that out."""
-        entry = self._write(event, detail, "allow", self.chain, facts)
-        with self.spans.lasting(entry):
-            yield
+    def recording_begun(
+        self, event: str, detail: str, **facts: Any
+    ) -> AbstractContextManager[None]:
+        """Like `recording`, for what has been counted already: a stop does not keep that out.
 
-    @contextmanager
-    def recording_end(self, event: str, detail: str) -> Iterator[dict[str, object]]:
+        The entry is written at once, and the span starts with the block.
+        """
+        return self.spans.lasting(self._write(event, detail, "allow", self.chain, facts))
+
+    def recording_end(self, event: str, detail: str) -> AbstractContextManager[dict[str, object]]:
         """Record how the block ends, with the facts that it adds. `event` is one of `ENDINGS`."""
-        chain, facts = self.chain, dict[str, object](outcome="ok")
-        try:
-            yield facts
-        except BaseException as error:
-            facts["outcome"] = "failed" if isinstance(error, Exception) else "stopped"
-            raise
-        finally:
-            # What is done cannot be refused. If the trail is broken, the next effect will be.
-            with suppress(Refusal):
-                if self._trail.always_on or chain.audited:
-                    self._write(event, detail, "allow", chain, facts)
+        return _Ending(self, event, detail)
 
     def record_outcome(self, event: str, detail: str, chain: Chain, **facts: Any) -> None:
         """Record what has happened under `chain`, such as a charge, even for a stopped task."""
@@ -169,10 +160,39 @@ class Gate:
         kept = self._trail.always_on or chain.audited
         if not (kept or self.spans.exporting):
             return {}
-        facts = {"caller": chain.caller} | facts
-        given = {name: fact for name, fact in facts.items() if fact != ""}
-        entry = {"event": event, "decision": decision}
-        entry |= harmless({"profile": chain.active_name, "detail": detail, **given}, self._masker)
+        masker = self._masker
+        entry = {
+            "event": event,
+            "decision": decision,
+            "profile": harmless(chain.active_name, masker),
+            "detail": harmless(detail, masker),
+        }
+        for name, fact in ({"caller": chain.caller} | facts).items():
+            if fact != "":
+                entry[name] = harmless(fact, masker)
         if kept:
             self._trail.record(entry, chain)
         return entry
+
+
+class _Ending:
+    """See `Gate.recording_end`. It is a class because that is cheaper than a generator."""
+
+    __slots__ = ("_chain", "_detail", "_event", "_facts", "_gate")
+
+    def __init__(self, gate: Gate, event: str, detail: str) -> None:
+        self._gate, self._event, self._detail, self._chain = gate, event, detail, gate.chain
+        self._facts: dict[str, object] = {"outcome": "ok"}
+
+    def __enter__(self) -> dict[str, object]:
+        return self._facts
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is not None:
+            self._facts["outcome"] = "failed" if isinstance(error, Exception) else "stopped"
+        if self._gate._trail.always_on or self._chain.audited:
+            try:
+                self._gate._write(self._event, self._detail, "allow", self._chain, self._facts)
+            except Refusal:
+                # What is done cannot be refused. If the trail is broken, the next effect will be.
+                return

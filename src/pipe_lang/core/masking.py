@@ -60,13 +60,17 @@ class _Replacements:
                 self._unspelled.append(value)
 
     def applied(self, text: str) -> str:
+        if self._unspelled:
+            self._spell()
+        return self._replaced(text)
+
+    def _spell(self) -> None:
         with self._lock:
             for value in self._unspelled:
                 # A value that holds an older one is met with that part already replaced.
                 added = map(self._replaced, spellings(value))
                 self._spellings = self._spellings | dict.fromkeys(added, self.values[value])
             self._unspelled.clear()
-        return self._replaced(text)
 
     def _replaced(self, text: str) -> str:
         for spelling, shown in self._spellings.items():
@@ -130,12 +134,15 @@ class Masker:
 
     def masked(self, text: str) -> str:
         """For the trail and for errors: anything that looks like a credential is taken out."""
-        text = self.without_secrets(text)
+        if self._secrets.values or self._variables.values:
+            text = self.without_secrets(text)
         if "://" in text:
             text = re.sub(_URL_USER, f"{MASK}@", text)
         if "=" in text:
             text = re.sub(_URL_SECRET, rf"\1{MASK}", text)
-        return re.sub(_AUTHORIZATION, rf"\1{MASK}", text) if ":" in text else text
+        if ":" in text and "author" in text.lower():
+            text = re.sub(_AUTHORIZATION, rf"\1{MASK}", text)
+        return text
 
     def mask_error(self, error: PipeError) -> None:
         """Mask all that a report would show, before the report cuts any of it short."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+_NO_SPAN = nullcontext()
+
 
 class Spans:
     """Exports nothing. `telemetry/spans.py` has the subclass that does."""
@@ -15,13 +17,13 @@ class Spans:
 
     def lasting(self, entry: Mapping[str, Any]) -> AbstractContextManager[None]:
         """One span for an entry whose effect is the block. Spans made inside are its children."""
-        return nullcontext()
+        return _NO_SPAN
 
     def serving(
         self, method: str, version: str, params: Mapping[str, Any], caller: str = ""
     ) -> AbstractContextManager[None]:
         """The same for an MCP client's request, which goes on with the client's trace."""
-        return nullcontext()
+        return _NO_SPAN
 
     def carrier(self) -> dict[str, str]:
         """The `_meta` fields with which an MCP server can go on with the current trace."""

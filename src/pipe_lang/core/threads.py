@@ -50,7 +50,10 @@ class Job:
 
     @property
     def stopped(self) -> bool:
-        return self._stopped or (self._parent is not None and self._parent.stopped)
+        job: Job | None = self
+        while job and not job._stopped:
+            job = job._parent
+        return job is not None
 
     def mark_stopped(self) -> None:
         self._stopped = True

@@ -10,7 +10,7 @@ import contextvars
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -32,6 +32,9 @@ EVENT = "tool_call"
 LOCAL = "local"
 # `execution` offers tasks, which we do not carry.
 _NOT_EXTRAS = ("name", "description", "inputSchema", "execution")
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+_IMMUTABLE = (str, int, float, bool, type(None))
+_NOTHING = nullcontext()
 
 Json = dict[str, Any]
 Function = Callable[[dict[str, Value]], Value]
@@ -162,39 +165,41 @@ class ToolAdmission:
             raise Fault(f"unknown tool: {name}")
         threads, gate = self._core.threads, self._core.gate
         call, ask = _snapshot(held, arguments), ask or self._ask.get()
-        both = threads.scope.meet(held.scope)
-        self._note_rules(both.chain, gate.chain)
+        both = (scope := threads.scope).meet(held.scope)
+        self._note_rules(both.chain, scope.chain)
         with threads.under(both):
             # The schema of a tool that is not offered stays unknown.
-            offered = is_offered(held.callee, gate.chain)
-            ruled = call.ruled_arguments(gate.chain)
+            offered = is_offered(held.callee, both.chain)
+            ruled = call.ruled_arguments(both.chain)
             if offered and (problem := problem_with(held.tool, call.arguments, ruled)):
                 gate.record_denial(EVENT, f"{call.detail} (invalid arguments)")
                 raise Fault(f"invalid arguments for tool '{name}': {problem}")
             gate.check(EVENT, call)
             with ExitStack() as running:
                 # A call that the journal answers does nothing, and its quota was used at the time.
-                askers, claimed = call.askers(gate.chain), None
+                askers, claimed = call.askers(both.chain), None
                 if askers and not (claimed := self._claim(call, running, needs_approval=True)):
                     self._get_approval(call, askers, ask)
                     # The scope may have narrowed while the question was open.
                     gate.check(EVENT, call)
                 claimed = claimed or self._claim(call, running, needs_approval=False)
-                uses_quota = gate.chain.quotas and not claimed
-                with self._within_quotas(call) if uses_quota else nullcontext():
-                    self._count_and_record(held.tool, call, running)
-                if gate.chain.markable:
-                    names = (name, *held.callee.aliases)
-                    running.enter_context(self._core.marks.running_tool(names))
-                end = running.enter_context(gate.recording_end("tool_end", name))
-                run = partial(self._run, held, dict(call.arguments), ask)
-                if gate.journal:
-                    return gate.journal.tool_call(name, call.detail, held.scope, run, end, claimed)
-                return run()
+                uses_quota = both.chain.quotas and not claimed
+                with self._within_quotas(call) if uses_quota else _NOTHING:
+                    span = self._count_and_record(held.tool, call)
+                with span, self._marking(held), gate.recording_end("tool_end", name) as end:
+                    run = partial(self._run, held, dict(call.arguments), ask)
+                    if journal := gate.journal:
+                        return journal.tool_call(name, call.detail, held.scope, run, end, claimed)
+                    return run()
 
     def close(self) -> None:
         """A program that only calls tools may register more until its end, so this is the time."""
         self._review_rules()
+
+    def _marking(self, held: _Registered) -> AbstractContextManager[None]:
+        if self._core.gate.chain.markable:
+            return self._core.marks.running_tool((held.tool.name, *held.callee.aliases))
+        return _NOTHING
 
     def _claim(self, call: ToolCall, running: ExitStack, *, needs_approval: bool) -> object:
         if journal := self._core.gate.journal:
@@ -261,24 +266,27 @@ class ToolAdmission:
         finally:
             quotas.end_call(ticket, chain, is_admitted=is_admitted)
 
-    def _count_and_record(self, tool: Tool, call: ToolCall, running: ExitStack) -> None:
-        """As one step, or a call that ends in between would use up the cap unlogged."""
+    def _count_and_record(self, tool: Tool, call: ToolCall) -> AbstractContextManager[None]:
+        """As one step, or a call that ends in between would use up the cap unlogged.
+
+        Gives the call's span.
+        """
         gate, server = self._core.gate, "" if tool.source == LOCAL else tool.source
         with self._core.trail.lock:
             gate.check(EVENT)
-            with gate.recording_refusal(EVENT, call.detail):
+            try:
                 gate.ledger.count_tool_call(gate.chain)
-            facts = {"tool": tool.name, "server": server}
-            running.enter_context(gate.recording_begun(EVENT, call.detail, **facts))
+            except Refusal as refusal:
+                gate.refuse(EVENT, call.detail, refusal)
+            return gate.recording_begun(EVENT, call.detail, tool=tool.name, server=server)
 
     def _run(self, held: _Registered, arguments: dict[str, Value], ask: Ask | None) -> Value:
         context = contextvars.copy_context()
         context.run(self._ask.set, ask)
-        run = partial(context.run, partial(held.function, arguments))
         if (seconds := self._core.gate.chain.limited(None)) is None:
-            return run()
+            return context.run(held.function, arguments)
         try:
-            return self._core.threads.within(seconds, run)
+            return self._core.threads.within(seconds, lambda: context.run(held.function, arguments))
         except TimeoutError:
             raise PipeError(
                 f"tool '{held.tool.name}' timed out after {seconds:g} s and was stopped; "
@@ -435,8 +443,8 @@ def _snapshot(held: _Registered, arguments: Mapping[str, Value]) -> ToolCall:
     """A private copy, so that what is checked and approved is what runs."""
     if held.bridge:
         # A bridged tool gets its JSON as it came, down to the difference between 1 and 1.0.
-        copy = deepcopy(dict(arguments))
+        copy = {k: v if type(v) in _IMMUTABLE else deepcopy(v) for k, v in arguments.items()}
     else:
         # Models send null for an optional argument that they leave out.
         copy = to_plain({name: value for name, value in arguments.items() if value is not None})
-    return ToolCall(f"{held.tool.name} {json.dumps(copy, ensure_ascii=False)}", held.callee, copy)
+    return ToolCall(f"{held.tool.name} {_ENCODER.encode(copy)}", held.callee, copy)

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core import trail_format
@@ -137,11 +137,12 @@ class Trail:
     def record(self, fields: Mapping[str, Any], chain: Chain) -> None:
         """Append an entry. `fields` are harmless already."""
         with self.lock:
-            self.open()
+            descriptor = self.open()
             if self._end >= self._rolls_at and not self._owed:
                 self._roll_over(fields["profile"], chain)
+                descriptor = self.open()
             line, new_ids = self._line(fields, chain)
-            self._append(self.open(), self._owed + line + b"\n")
+            self._append(descriptor, self._owed + line + b"\n")
             self._start += len(self._owed)
             self._owed = b""
             self._note_written(line, new_ids)
@@ -195,12 +196,17 @@ class Trail:
         if opens_part or not self.count:
             script = trail_format.harmless(self.script, self._masker)
             entry |= {"script": script, "started": self._started}
-        profiles = dict.fromkeys(link.profile for link in chain)
-        unseen = (each for each in profiles if opens_part or each not in self._profile_ids)
-        new_ids = {p: number for number, p in enumerate(unseen, self._last_profile_id + 1)}
+        ids: list[int] = []
+        new_ids: dict[Profile, int] = {}
+        for link in chain:
+            known = None if opens_part else self._profile_ids.get(link.profile)
+            unused = self._last_profile_id + len(new_ids) + 1
+            ids.append(known or new_ids.setdefault(link.profile, unused))
         if chain:
+            entry["chain"] = ids
             entry |= self._about(chain, new_ids, fields)
-        line = trail_format.line_of(entry | self._links)
+        entry |= self._links
+        line = trail_format.line_of(entry)
         if len(line) > trail_format.MAX_LINE_BYTES:
             raise Refusal("the profiles in force are too large to log", "state fewer rules")
         return line, new_ids
@@ -208,8 +214,9 @@ class Trail:
     def _note_written(self, line: bytes, new_ids: Mapping[Profile, int]) -> None:
         self.count += 1
         self._links = {"prev": trail_format.digest(line)}
-        self._profile_ids.update(new_ids)
-        self._last_profile_id += len(new_ids)
+        if new_ids:
+            self._profile_ids.update(new_ids)
+            self._last_profile_id += len(new_ids)
 
     def _roll_over(self, profile: str, chain: Chain) -> None:
         """Where that cannot be done, as in a folder that is not ours, the file just grows."""
@@ -244,9 +251,8 @@ class Trail:
     def _about(
         self, chain: Chain, new_ids: Mapping[Profile, int], fields: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The profiles in force, what the new ones state, and how far this entry uses them up."""
-        ids = [new_ids.get(entry.profile) or self._profile_ids[entry.profile] for entry in chain]
-        about: dict[str, Any] = {"chain": ids}
+        """What the new profiles state, and how far this entry uses up those in force."""
+        about: dict[str, Any] = {}
         if new_ids:
             stated = [
                 {"id": n, "name": p.name, "keys": p.stated_keys()} for p, n in new_ids.items()
@@ -329,4 +335,9 @@ class Trail:
 
 def _timestamp() -> str:
     seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
+    return f"{_date_and_time(seconds)}.{milliseconds:03}Z"
+
+
+@lru_cache(1)
+def _date_and_time(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

@@ -1,6 +1,7 @@
 """The bytes of a trail's lines, which the writer and the readers must agree on. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pipe_lang.core.masking import Masker
@@ -33,9 +34,14 @@ def digest(data: bytes) -> str:
 
 def line_of(entry: Mapping[str, Any]) -> bytes:
     """An entry, ending in a checksum of itself: the chain alone says nothing of the last line."""
+    return _with_check(_encoder()(entry).encode()[:-1])
+
+
+@cache
+def _encoder() -> Callable[[object], str]:
     import json
 
-    return _with_check(json.dumps(entry, ensure_ascii=False, separators=(",", ":")).encode()[:-1])
+    return json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def is_whole(line: bytes) -> bool:
@@ -67,7 +73,8 @@ def links_after(trail: "mmap") -> dict[str, str]:
 def harmless(value: Any, masker: Masker) -> Any:
     """A copy in which each string is masked, on one line, and short."""
     if isinstance(value, str):
-        return _one_line(masker.masked(value))
+        text = masker.masked(value)
+        return text if len(text) <= MAX_TEXT_LENGTH and text.isprintable() else _one_line(text)
     if isinstance(value, dict):
         return {name: harmless(item, masker) for name, item in value.items()}
     return [harmless(item, masker) for item in value] if isinstance(value, list) else value

@@ -93,20 +93,20 @@ class GatewayCatalog(Catalog):
         server.subscribe(own)
 
     def readable(self, source: str, item: Json) -> Json:
-        def rewritten(key: str, value: Any, depth: int) -> Any:
-            if key in _LINKS and isinstance(value, str):
-                return self._link(source, value)
-            if key not in _HOLDERS or not depth:
-                return value
-            if isinstance(value, dict):
-                return {name: rewritten(name, each, depth - 1) for name, each in value.items()}
-            return (
-                [rewritten(key, each, depth - 1) for each in value]
-                if type(value) is list
-                else value
-            )
+        return self._with_links(source, item, 7)  # type: ignore[no-any-return]
 
-        return {key: rewritten(key, value, 6) for key, value in item.items()}
+    def _with_links(self, source: str, holder: Any, depth: int) -> Any:
+        if type(holder) is list and depth:
+            return [self._with_links(source, each, depth - 1) for each in holder]
+        if not (isinstance(holder, dict) and depth):
+            return holder
+        rewritten = dict(holder)
+        for key, value in holder.items():
+            if key in _LINKS and isinstance(value, str):
+                rewritten[key] = self._link(source, value)
+            elif key in _HOLDERS:
+                rewritten[key] = self._with_links(source, value, depth - 1)
+        return rewritten
 
     def _by_served_name(self, kind: str) -> dict[str, Entry]:
         key, entries = wire.LISTS[kind].key, list(self.entries(kind))

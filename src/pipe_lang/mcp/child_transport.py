@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
@@ -272,9 +272,7 @@ class Messages:
 def _messages_in(line: bytes) -> list[Json]:
     if b'"id"' not in line and b'"method"' not in line:
         return []
-    # The second try is for noise that was written without a line break.
-    start = _MESSAGE_START.search(line)
-    for candidate in dict.fromkeys((line, line[start.start() :] if start else line)):
+    for candidate in _candidates(line):
         try:
             data = decoded(candidate)
         except TooDeep as deep:
@@ -287,6 +285,13 @@ def _messages_in(line: bytes) -> list[Json]:
     if reply := _REPLY_ID.match(line):
         return [error_message(int(reply[1]), INTERNAL_ERROR, "the reply is not valid JSON")]
     return []
+
+
+def _candidates(line: bytes) -> Iterator[bytes]:
+    yield line
+    # The second try is for noise that was written without a line break.
+    if (start := _MESSAGE_START.search(line)) and start.start():
+        yield line[start.start() :]
 
 
 def _mended(item: Any) -> Json | None:

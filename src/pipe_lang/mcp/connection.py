@@ -276,7 +276,8 @@ class Connection:
         """One request, repeated for as long as the server wants input."""
         seconds = seconds or self.settings.seconds + session.transport.login_seconds
         seconds = self._task.gate.chain.limited(seconds) or seconds
-        deadline, inputs = self._task.clock.monotonic() + seconds, dict[str, object]()
+        deadline = self._task.clock.monotonic() + seconds
+        inputs: Json = {}
         try:
             for _ in range(MAX_INPUT_ROUNDS):
                 result = session.request(method, params | inputs, deadline, schema)
@@ -440,6 +441,8 @@ def _for_caller(settings: Settings, name: str) -> Settings:
 
 def _without_envelope(result: Json) -> Json:
     """What belongs to this one hop is not passed on."""
+    if result.keys().isdisjoint((*_ENVELOPE_FIELDS, "_meta")):
+        return result
     kept = {key: value for key, value in result.items() if key not in _ENVELOPE_FIELDS}
     meta = {
         key: value

@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 from pipe_lang.errors import Fault
@@ -36,10 +35,12 @@ def decoded(line: bytes) -> Any:
         data = _DECODER.decode(text)
     except RecursionError:
         raise TooDeep(None) from None
-    with suppress(Fault):
-        if not is_deeper_than(PIPE_NESTING, data, line):
-            return to_plain(data) if _SURROGATE_ESCAPE.search(text) else data
-    raise TooDeep(data)
+    if is_deeper_than(PIPE_NESTING, data, line):
+        raise TooDeep(data)
+    try:
+        return to_plain(data) if _SURROGATE_ESCAPE.search(text) else data
+    except Fault:
+        raise TooDeep(data) from None
 
 
 def is_id(value: object) -> bool:
@@ -48,9 +49,10 @@ def is_id(value: object) -> bool:
 
 def id_key(request_id: object) -> object:
     """Some peers give a number back as a string. None for what is no id."""
-    if type(request_id) is str and request_id.isascii() and request_id.isdecimal():
-        return int(request_id) if len(request_id) < 20 else request_id
-    return request_id if is_id(request_id) else None
+    if type(request_id) is not str:
+        return request_id if type(request_id) is int else None
+    is_number = request_id.isascii() and request_id.isdecimal() and len(request_id) < 20
+    return int(request_id) if is_number else request_id
 
 
 def is_message(data: Any) -> bool:

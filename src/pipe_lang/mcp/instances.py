@@ -43,20 +43,22 @@ class Instances:
     def fitting(self) -> Session:
         """An open session for the calling thread's scope, started if there is none."""
         session = self._found_or_started()
-        seconds = self.settings.seconds
-        seconds = max(self._task.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
-        seconds += session.transport.login_seconds
-        try:
-            dialect = session.wait_until_open(self._task.clock.monotonic() + seconds)
-        except TimeoutError:
-            text = f"the server did not answer within {seconds:g} s{session.transport.evidence()}"
-            session.end(text, at_once=True)
-            raise Fault(text) from None
-        except Fault:
-            if session.transport.fall_back():
-                with suppress(Fault):
-                    return self.fitting()
-            raise
+        if (dialect := session.dialect) is None:
+            seconds = self.settings.seconds
+            seconds = max(self._task.gate.chain.limited(seconds) or 0, _MIN_OPENING_SECONDS)
+            seconds += session.transport.login_seconds
+            try:
+                dialect = session.wait_until_open(self._task.clock.monotonic() + seconds)
+            except TimeoutError:
+                evidence = session.transport.evidence()
+                text = f"the server did not answer within {seconds:g} s{evidence}"
+                session.end(text, at_once=True)
+                raise Fault(text) from None
+            except Fault:
+                if session.transport.fall_back():
+                    with suppress(Fault):
+                        return self.fitting()
+                raise
         with self._lock:
             watcher = self._sessions.get(session) or Watcher(self._task.loop, dialect)
             self._sessions[session] = watcher

@@ -31,7 +31,7 @@ def sendable(what: str, body: Json, nesting: int = SDK_NESTING) -> Json:
 
 def is_deeper_than(most: int, data: Any, text: bytes) -> bool:
     """`text` is the data as JSON."""
-    if text.count(b"[") + text.count(b"{") <= most:
+    if len(text) <= most or text.count(b"[") + text.count(b"{") <= most:
         return False
     level = [data] if isinstance(data, list | dict) else []
     for _ in range(most):

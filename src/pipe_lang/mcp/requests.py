@@ -27,11 +27,12 @@ class Requests:
     @property
     def is_waiting(self) -> bool:
         """Whether a reply is due. None is to a request to listen."""
-        return any(not isinstance(each, _Standing) for each in list(self._pending.values()))
+        return Future in map(type, list(self._pending.values()))
 
     def send(self, method: str, params: Json, *, withdraws: bool = True) -> Future[Json]:
         """Cancel the reply to give up. If it `withdraws`, the other end is then told."""
-        number, reply = next(self._ids), _Standing() if method == wire.LISTEN else Future[Json]()
+        number = next(self._ids)
+        reply: Future[Json] = _Standing() if method == wire.LISTEN else Future()
         line = encoded(notice(method, params) | {"id": number})
 
         def give_up(_: object) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, reduce
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from pipe_lang.core.deadlines import wait_slice
 from pipe_lang.core.masking import map_texts
@@ -76,8 +76,9 @@ class Session:
 
     def wait_until_open(self, deadline: float) -> Dialect:
         """Raises TimeoutError."""
-        while not self._settled.wait(wait_slice(deadline)):
-            pass
+        seconds = wait_slice(deadline)
+        while not (self.dialect or self._settled.wait(seconds)):
+            seconds = wait_slice(deadline)
         if self.dialect is None:
             raise self._why_ended()
         return self.dialect
@@ -100,7 +101,7 @@ class Session:
         """Raises TimeoutError. A request that is not waited for to the end is cancelled."""
         sendable("the request", params, self._nesting)
         dialect = self.wait_until_open(deadline)
-        served, meta = SERVED_CALL.get(), dict[str, Any](self._task.spans.carrier())
+        served, meta = SERVED_CALL.get(), cast(Json, self._task.spans.carrier())
         token = next(self._tokens)
         caller = Caller(self._task.threads.scope, served and served.client)
         if self._settings.on_progress or (served and served.wants_progress):

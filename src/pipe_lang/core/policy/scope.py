@@ -222,7 +222,7 @@ class Chain(tuple[ProfileEntry, ...]):
         """Whether the paths that decide the next run are read-only. A mere ceiling may not care."""
         return not all(entry.ceiling and "/" in entry.roots(write=True) for entry in self)
 
-    @property
+    @cached_property
     def active_name(self) -> str:
         return self.active().name if self else "none"
 
@@ -243,6 +243,16 @@ class Chain(tuple[ProfileEntry, ...]):
         return [e for e in self if e.followers or e.profile.sensitive.lists_any]
 
     @cached_property
+    def with_tool_rules(self) -> list[ProfileEntry]:
+        """The entries that have rules on tools, in the order in which to ask them."""
+        return [entry for entry in self.by_blame if entry.profile.tools]
+
+    @cached_property
+    def spans_callers(self) -> bool:
+        """Whether one caller has come upon what was registered for another."""
+        return any(entry.caller not in ("", self.caller) for entry in self)
+
+    @cached_property
     def sensitive(self) -> list[Sources]:
         return [entry.profile.sensitive for entry in self if entry.profile.sensitive.lists_any]
 
@@ -258,7 +268,7 @@ class Chain(tuple[ProfileEntry, ...]):
     def _absent_followers(self) -> list[tuple[str, ProfileEntry]]:
         return [each for e in self for each in e.followers.items() if each[1] not in self]
 
-    @property
+    @cached_property
     def audited(self) -> bool:
         return any(entry.profile.audit_log for entry in self)
 
@@ -288,8 +298,13 @@ class Chain(tuple[ProfileEntry, ...]):
 
     def limited(self, seconds: float | None) -> float | None:
         """`seconds`, cut to the shortest `timeout` in force. None is no limit."""
-        limits = [entry.profile.timeout for entry in self if entry.profile.timeout]
-        return min(limits if seconds is None else [seconds, *limits], default=None)
+        if (timeout := self._timeout) is None:
+            return seconds
+        return timeout if seconds is None else min(seconds, timeout)
+
+    @cached_property
+    def _timeout(self) -> float | None:
+        return min((e.profile.timeout for e in self if e.profile.timeout), default=None)
 
     @property
     def secrets(self) -> dict[str, Secret]:
@@ -397,7 +412,9 @@ class Scope:
 
     @property
     def chain(self) -> Chain:
-        if (chain := self._chain_in(Scope._epoch)) is not None:
+        # `_chain_in`, spelled out because every decision comes this way.
+        epoch, own, chain = self._cached
+        if epoch is Scope._epoch and own is self._own:
             return chain
         with _WORKING_OUT:
             return self._worked_out(Scope._epoch)
@@ -433,7 +450,7 @@ class Scope:
 
     def meet(self, other: Scope) -> Scope:
         """The scope that allows what both allow."""
-        if self._is_within(other):
+        if other is self or self._is_within(other):
             return self
         return other if other._is_within(self) else Scope(self, other)
 

@@ -10,13 +10,10 @@ from pipe_lang.values import Value
 
 
 def is_offered(tool: Callee, chain: Chain) -> bool:
-    hidden = any(entry.profile.tools and entry.profile.tools.hides(tool) for entry in chain)
-    return not (hidden or _spans_callers(chain))
-
-
-def _spans_callers(chain: Chain) -> bool:
-    """Whether one caller has come upon what was registered for another."""
-    return bool(chain.caller) and any(entry.caller not in ("", chain.caller) for entry in chain)
+    for entry in chain.with_tool_rules:
+        if entry.profile.tools and entry.profile.tools.hides(tool):
+            return False
+    return not chain.spans_callers
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class ServerUse:
         return self.server
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        if _spans_callers(chain):
+        if chain.spans_callers:
             return Refusal(f"server '{self.server}' is another caller's")
         # No rule names this tool, so only a glob for all of them matches it.
         any_tool = Callee(f"{self.prefix}\0", (f"{self.server}_\0",))
@@ -66,9 +63,9 @@ class ToolCall:
     arguments: Mapping[str, Value]
 
     def refusal(self, chain: Chain) -> Refusal | None:
-        if _spans_callers(chain):
+        if chain.spans_callers:
             return Refusal(f"tool '{self.tool.name}' is another caller's")
-        for entry in chain.by_blame:
+        for entry in chain.with_tool_rules:
             rules = entry.profile.tools
             if rules and (objection := rules.objection(self.tool, self.arguments, entry.known)):
                 reason = f"tool '{self.tool.name}' blocked by profile '{entry.name}'"
@@ -81,7 +78,7 @@ class ToolCall:
         """The names of the arguments that some rule on this tool looks at."""
         return {
             glob.argument
-            for entry in chain
+            for entry in chain.with_tool_rules
             if (rules := entry.profile.tools)
             for rule in (*(rules.allow or ()), *rules.ask, *rules.deny)
             if rule.arguments and rule.names(self.tool, wholly=False)
@@ -92,7 +89,7 @@ class ToolCall:
         """The entries that want this call approved, each with the recipients it does not know."""
         return {
             entry: strangers
-            for entry in chain.by_blame
+            for entry in chain.with_tool_rules
             if (rules := entry.profile.tools)
             and (strangers := rules.asks(self.tool, self.arguments, entry.known)) is not None
         }
