@@ -199,6 +199,21 @@ ai_tool "release" "" {} release
     assert {client.reply(number)["content"][0]["text"] for number in started} == {"met"}
 
 
+def test_a_call_that_waits_after_many_quick_ones_holds_up_no_other(serve):
+    client = serve("""
+gate: chan 1
+ai_tool "quick" "" {} (fn: 1)
+ai_tool "wait" "" {} (fn: recv gate)
+ai_tool "open" "" {} (fn: send gate "let through")
+""")
+    client.tool_names()
+    for _ in range(200):
+        client.call("quick")
+    waiting = client.start("tools/call", name="wait")
+    client.call("open")
+    assert client.reply(waiting)["content"][0]["text"] == "let through"
+
+
 def test_the_trail_has_the_call_before_the_tool_runs(serve):
     client = serve("""
 sandbox_profile "cell" {audit_log: true, max_tool_calls: 1}

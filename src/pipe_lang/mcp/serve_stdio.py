@@ -326,7 +326,6 @@ class _Reading:
         seen: list[Call] = []
         pause = _WATCH_SECONDS
         while not self._is_over:
-            started_at = self._started_at
             self._watcher.wait(pause)
             is_wanted = self._due or self._backlog or self._input.may_have_more
             pause = _WATCH_SECONDS if is_wanted else min(2 * pause, _LONGEST_WATCH_SECONDS)
@@ -336,7 +335,7 @@ class _Reading:
                     self._suspect = len(self._input.lines)
                     self._hand_over()
             seen = self._inline.copy()
-            if not seen and started_at == self._started_at:
+            if not seen and self._now() - self._started_at > _LONGEST_WATCH_SECONDS:
                 self._is_watched = False
                 if not (self._inline or self._is_over):
                     self._watcher.wait()
