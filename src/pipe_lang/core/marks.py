@@ -106,10 +106,11 @@ class Marks:
             self.receive(running.source)
 
     def _due(self, kind: str, source: Source, chain: Chain) -> list[ProfileEntry]:
-        waiting = [entry for entry in chain.markable if entry.awaits(kind)]
+        if not (waiting := [entry for entry in chain.markable if entry.awaits(kind)]):
+            return []
         if kind == UNTRUSTED:
             return [entry for entry in waiting if not self._is_trusted(source, entry)]
-        return waiting if waiting and self._is_sensitive(source, chain) else []
+        return waiting if self._is_sensitive(source, chain) else []
 
     def _tools_around(self) -> list[Source]:
         running = (each for each in self._threads.job.marks if isinstance(each, _RunningTool))

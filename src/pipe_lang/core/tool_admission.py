@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakSet
 
 from pipe_lang.core.policy.recipients import offer_for
 from pipe_lang.core.policy.scope import Chain, ProfileEntry, Scope
@@ -114,6 +115,8 @@ class ToolAdmission:
         self._registering = threading.RLock()
         # The rules met so far, by their profile's name: true if they govern every tool.
         self._used: dict[tuple[str, ToolRules], bool] = {}
+        # The entries that they came from, since hashing rules is too slow for every call.
+        self._noted: WeakSet[ProfileEntry] = WeakSet()
         self._reviewed: set[tuple[str, ToolRules]] = set()
         # A tool that calls a tool asks the same party as the outer call would.
         self._ask: contextvars.ContextVar[Ask | None] = contextvars.ContextVar("ask", default=None)
@@ -311,8 +314,9 @@ class ToolAdmission:
 
     def _note_rules(self, chain: Chain, callers: Chain) -> None:
         for entry in chain:
-            if entry.profile.tools:
+            if entry.profile.tools and entry not in self._noted:
                 self._used.setdefault((entry.name, entry.profile.tools), entry in callers)
+                self._noted.add(entry)
 
     def _review_rules(self) -> None:
         """Warn, once for each profile, of rules that seem to miss."""

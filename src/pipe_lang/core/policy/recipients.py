@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import filterfalse
 from typing import Any
 
 from pipe_lang.cancellation import checked
@@ -23,6 +24,7 @@ _LINK_START = r"(?i)(?:https?|ftps?|wss?):[/\\]*|(?<![\w/\\])[/\\]{2,}"
 _WITHOUT_SCHEME = r"(?i)(?<![\w./@-])(?:www\.[\w-]|[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}(?::\d+)?/)\S*"
 # Not `@alice` or `lunch @ 12.30`. Mail libraries skip spaces and comments around the sign.
 _AT_SIGN = r"""(?<=[\w"])@(?=\S)|@(?=\s*(?:[(\[]|[^\s@.]+(?:\.|\s+\.\s*)[^\s@]*[^\W\d]))"""
+_SIGN_IN_WORD = re.compile(r"[.@:]|[/\\]{2}")
 _FOR_LINKS = r"(?i)ur[il]|link|href|webhook|endpoint"
 _CLOSERS = ".,;:!?)]}<>\"'`*_"
 # A longer word is not searched for links, which could take quadratic time. It is a stranger.
@@ -177,6 +179,8 @@ def _link(text: str, rest: str) -> Recipient:
 
 def _mentioned_in(text: str) -> Iterator[Recipient]:
     """The addresses and links in free text, also as a browser, Markdown or JSON decodes it."""
+    if text.isascii() and text.isalnum():
+        return
     readings = [text]
     if not text.isascii() or re.search(r"[&%\\]", text):
         from html import unescape
@@ -190,8 +194,8 @@ def _mentioned_in(text: str) -> Iterator[Recipient]:
         readings.append(re.sub(r"(?a)(?<=\w)。(?=\w)", ".", folded))
     for reading in dict.fromkeys(readings):
         yield from _across_spaces(reading)
-        for word in checked(reading.split()):
-            if "." in (core := word.rstrip(_CLOSERS)) or re.search(r"[@:]|[/\\]{2}", core):
+        for word in checked(filterfalse(str.isalnum, reading.split())):
+            if _SIGN_IN_WORD.search(word.rstrip(_CLOSERS)):
                 yield from _in_word(word) if len(word) <= _MAX_WORD else [Recipient(word, None)]
 
 

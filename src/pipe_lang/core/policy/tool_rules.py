@@ -117,8 +117,9 @@ class ToolRule(Record):
     contained: bool = False
 
     def names(self, tool: Callee, *, wholly: bool) -> bool:
-        names = (tool.name,) if wholly else (tool.name, *tool.aliases)
-        return any(fnmatchcase(name, self.name) for name in names)
+        if fnmatchcase(tool.name, self.name):
+            return True
+        return not wholly and any(fnmatchcase(name, self.name) for name in tool.aliases)
 
     def matches(self, tool: Callee, given: Mapping[str, Value], *, wholly: bool) -> bool:
         """Recipients aside. A list matches if all its items do (`wholly`) or if any does."""

@@ -182,7 +182,8 @@ class Child:
         if self.ended_by or (wanted not in (own, self._fitted) and _terms(jail) != _terms(own)):
             return False
         self._fitted = wanted
-        self.used_under = max(self.used_under, wanted, key=_timed_entries)
+        if wanted != self.used_under:
+            self.used_under = max(self.used_under, wanted, key=_timed_entries)
         return True
 
     def _close(self, *descriptors: int) -> None:
