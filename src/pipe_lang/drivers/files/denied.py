@@ -1,12 +1,13 @@
 """Finding the files that `deny`, `hide` and `protect` globs match on disk."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipe_lang.cancellation import checkpoint
 from pipe_lang.core.locations import status_of
-from pipe_lang.core.policy.paths import PathGlob, first_match, within
+from pipe_lang.core.policy.paths import PathGlob, clues_to, first_match, within
 from pipe_lang.core.policy.scope import Chain
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
@@ -30,7 +31,8 @@ def denied_paths(
     if any(glob.anywhere for glob in globs):
         starts.update(granted)
     listings = {} if listings is None else listings
-    matches, pending = _sorted_out(filter(os.path.lexists, starts), globs)
+    clues, existing = clues_to(globs), filter(os.path.lexists, starts)
+    matches, pending = _sorted_out({path: os.path.isdir(path) for path in existing}, globs, clues)
     yield from matches
     while pending:
         checkpoint()
@@ -39,21 +41,23 @@ def denied_paths(
         version, known = (status.st_ino, status.st_ctime_ns), listings.get(folder)
         if not known or known[0] != version:
             is_settled = status.st_ctime_ns < time.time_ns() - _CLOCK_SLACK_NS
-            entries = (entry for entry in _children(folder) if entry not in starts)
-            known = (version, *_sorted_out(entries, globs))
+            entries = {path: kind for path, kind in _children(folder).items() if path not in starts}
+            known = (version, *_sorted_out(entries, globs, clues))
             if is_settled:
                 listings[folder] = known
         yield from known[1]
         pending += known[2]
 
 
-def _sorted_out(paths: Iterable[str], globs: Sequence[PathGlob]) -> tuple[list[str], list[str]]:
+def _sorted_out(
+    entries: dict[str, bool], globs: Sequence[PathGlob], clues: re.Pattern[str]
+) -> tuple[list[str], list[str]]:
     """Those that match, and the folders in which something may."""
     matches, folders = [], []
-    for path in paths:
-        if any(glob.matches(path) for glob in globs):
+    for path, is_folder in entries.items():
+        if (clues.search(path) or not path.isascii()) and any(glob.matches(path) for glob in globs):
             matches.append(path)
-        elif os.path.isdir(path) and path not in _NOT_FILES:
+        elif is_folder and path not in _NOT_FILES:
             folders += [path] if any(_can_match_below(glob, path) for glob in globs) else []
     return matches, folders
 
@@ -69,11 +73,22 @@ def _can_match_below(glob: PathGlob, folder: str) -> bool:
     )
 
 
-def _children(path: str) -> list[str]:
+def _children(path: str) -> dict[str, bool]:
+    """Each entry's path, and whether it is a folder. A link has none."""
     try:
-        return [] if os.path.islink(path) else [os.path.join(path, n) for n in os.listdir(path)]
+        if os.path.islink(path):
+            return {}
+        with os.scandir(path) as entries:
+            return {entry.path: _is_folder(entry) for entry in entries}
     except OSError:
-        return []
+        return {}
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir(follow_symlinks=False)
+    except OSError:
+        return False
 
 
 class HardLinks:
