@@ -133,23 +133,15 @@ def milliseconds(clock, command, folder, variables):
 
 def bubblewrap(folder):
     """The nearest that it has: the project and home writable, one file masked, no network."""
-    home = folder.with_name("home")
+    home, temporary = folder.with_name("home"), folder.with_name("tmp")
     command = [
         *("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", "/tmp", "--unshare-net"),
-        *(
-            "--bind",
-            folder,
-            folder,
-            "--bind",
-            home,
-            home,
-            "--bind",
-            folder.with_name("tmp"),
-            "/tmp/t",
-        ),
-        *("--setenv", "TMPDIR", "/tmp/t", "--ro-bind", "/dev/null", folder / ".env", "--"),
+        # The checkout has the toolchains, and may itself lie in /tmp.
+        *("--ro-bind", ROOT, ROOT, "--bind", folder, folder, "--bind", home, home),
+        *("--bind", temporary, "/tmp/t", "--setenv", "TMPDIR", "/tmp/t"),
+        *("--ro-bind", "/dev/null", folder / ".env", "--"),
     ]
-    folder.with_name("tmp").mkdir()
+    temporary.mkdir()
     works = shutil.which("bwrap") and not subprocess.run([*command, "true"]).returncode
     return {"bubblewrap": command} if works else {}
 
