@@ -110,12 +110,8 @@ def test_a_programs_prices_do_not_void_a_callers_quota(ledger):
         operator = runtime.engine.operator
         root = operator.sandbox.root
         assert root.chain.price("gpt-4o-mini") == (0, 0)
-        assert (
-            operator.part(Callers)
-            .scope_for("ada", root, is_subject=False)
-            .chain.price("gpt-4o-mini")
-            is None
-        )
+        scope = operator.part(Callers).scope_for("ada", root, is_subject=False)
+        assert scope.chain.price("gpt-4o-mini") is None
 
 
 def test_a_servers_entry_cannot_name_a_quota(pipe):
