@@ -62,7 +62,9 @@ class Callers:
                 self._enter(name, seen)
                 self._tell_of(seen)
                 self._seen[name] = seen
-            return seen.within.setdefault(serving, Scope(serving, seen.own))
+            if serving not in seen.within:
+                seen.within[serving] = Scope(serving, seen.own)
+            return seen.within[serving]
 
     def _follow_roster(self) -> None:
         with self._lock:
